@@ -1,0 +1,66 @@
+"""Makes benchmark data of any size by drawing pairs from small real corpora."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import sentencepiece
+
+FIELDS = ("src", "trg")
+MAX_TOKENS = 4096
+
+
+class Corpora:
+    """A folder of line-parallel NAME.en.gz and NAME.de.gz, with one SentencePiece *.model."""
+
+    def __init__(self, folder: Path) -> None:
+        models, english = sorted(folder.glob("*.model")), sorted(folder.glob("*.en.gz"))
+        if not (models and english):
+            raise SystemExit(f"{folder} needs NAME.en.gz, NAME.de.gz and a SentencePiece *.model")
+        self.model = models[0].absolute()
+        german = [path.with_name(path.name.replace(".en.", ".de.")) for path in english]
+        self.texts = [
+            [line for path in side for line in _lines(path)] for side in (english, german)
+        ]
+
+    def write_ids(self, folder: Path, pairs: int, shards: int) -> Path:
+        """Parquet shards of token ids with eos, and a job file for them."""
+        model = sentencepiece.SentencePieceProcessor(model_file=str(self.model))
+        columns = [
+            pa.array(model.encode(t, add_eos=True), pa.list_(pa.int32())) for t in self.texts
+        ]
+        table = pa.table(columns, names=FIELDS)
+        (folder / "ids").mkdir(parents=True)
+        for shard in range(shards):
+            drawn = table.take(self._draw(pairs // shards, seed=shard))
+            pq.write_table(drawn, folder / f"ids/part{shard}.parquet")
+        return _write_job(folder / "ids.toml", 'files = "ids"', fields="")
+
+    def write_text(self, folder: Path, pairs: int) -> Path:
+        """One gzip TSV, and a job file for it."""
+        folder.mkdir(parents=True, exist_ok=True)
+        lines = [
+            f"{source}\t{target}\n".encode() for source, target in zip(*self.texts, strict=True)
+        ]
+        with gzip.open(folder / "text.tsv.gz", "wb", compresslevel=1) as file:
+            for start in range(0, pairs, 100_000):
+                drawn = self._draw(min(100_000, pairs - start), seed=start)
+                file.write(b"".join([lines[number] for number in drawn.tolist()]))
+        fields = "".join(f'[fields.{name}]\ntokenizer = "{self.model}"\n' for name in FIELDS)
+        source = 'files = "text.tsv.gz"\ncolumns = ["src", "trg"]'
+        return _write_job(folder / "text.toml", source, fields)
+
+    def _draw(self, count: int, seed: int) -> np.ndarray:
+        return np.random.default_rng(seed).integers(len(self.texts[0]), size=count)
+
+
+def _lines(path: Path) -> list[str]:
+    text = gzip.decompress(path.read_bytes()).decode().replace("\r\n", "\n").replace("\t", " ")
+    return text.removesuffix("\n").split("\n")
+
+
+def _write_job(path: Path, source: str, fields: str) -> Path:
+    path.write_text(f"{fields}[sources.pairs]\n{source}\n[batch]\nmax_tokens = {MAX_TOKENS}\n")
+    return path

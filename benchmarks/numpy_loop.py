@@ -1,0 +1,62 @@
+"""The loop to beat: shuffle, sort, cut and pad in the trainer's own process, all in NumPy.
+
+It holds the corpus in memory, sorts by seqfeed's own key, and gives the same int32 batches.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from numpy.lib.stride_tricks import sliding_window_view
+
+from corpus import FIELDS, MAX_TOKENS
+
+WINDOW = 100_000
+
+
+class NumpyLoop:
+    def __init__(self, folder: Path) -> None:
+        table = pq.read_table(folder)
+        self._rng = np.random.default_rng(0)
+        self._fields = {}
+        for name in FIELDS:
+            column = table[name].combine_chunks()
+            offsets = column.offsets.to_numpy().astype(np.int64)
+            lengths = np.diff(offsets).astype(np.int16)
+            longest = int(lengths.max())
+            tokens = np.append(column.values.to_numpy(), np.zeros(longest, np.int32))
+            self._fields[name] = (
+                # Each row of this view starts one token later, so a batch is one fancy index.
+                sliding_window_view(tokens.astype(np.uint16), longest),
+                offsets[:-1],
+                lengths,
+                # Row n is n ones and then zeros: times a batch, it widens and pads in one pass.
+                np.tri(longest + 1, longest, -1, np.int32),
+            )
+
+    def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
+        """One epoch."""
+        shuffled = self._rng.permutation(len(self._fields[FIELDS[0]][1]))
+        for first in range(0, len(shuffled), WINDOW):
+            yield from self._batches(shuffled[first : first + WINDOW])
+
+    def _batches(self, window: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
+        source, target = (self._fields[name][2][window] for name in FIELDS)
+        longest = np.maximum(source, target)
+        order = np.lexsort(((source - target) * (longest % 2 * 2 - 1), -longest))  # Radix sorts.
+        window, longest = window[order], longest[order]
+        edges = [0]
+        while edges[-1] < len(window):
+            edges.append(edges[-1] + MAX_TOKENS // int(longest[edges[-1]]))
+        fields = []
+        for name, (rows, starts, lengths, masks) in self._fields.items():
+            own = lengths[window].astype(np.intp)
+            widths = np.maximum.reduceat(own, edges[:-1]).tolist()
+            fields.append((name, rows, starts[window], own, widths, masks))
+        for number in self._rng.permutation(len(edges) - 1).tolist():
+            span = slice(edges[number], edges[number + 1])
+            yield {
+                name: rows[starts[span], : widths[number]] * masks[lengths[span], : widths[number]]
+                for name, rows, starts, lengths, widths, masks in fields
+            }

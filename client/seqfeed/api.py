@@ -1,0 +1,93 @@
+"""The two ways to get a Loader."""
+
+import operator
+import os
+from typing import Any
+
+from seqfeed.address import normalize
+from seqfeed.errors import JobError
+from seqfeed.feed import RemoteFeed
+from seqfeed.loader import Loader
+from seqfeed.protocol import Seat
+from seqfeed.ranks import find_rank
+
+PREFETCH_BYTES = 32 << 20
+
+
+def connect(
+    address: str,
+    stream: str | None = None,
+    *,
+    rank: int | None = None,
+    world_size: int | None = None,
+    group: Any = None,
+    per_step: int | None = None,
+    order: str | None = None,
+    timeout: float = 120,
+    prefetch_bytes: int = PREFETCH_BYTES,
+) -> Loader:
+    """Read `stream` (a job file's stem; optional if there is one job) from a running service.
+
+    Waits for a service that is starting or restarting. `timeout` is seconds without progress,
+    here and in every later call; preparing counts as progress.
+    """
+    seat = _seat(stream, find_rank(rank, world_size, group), per_step, order)
+    _check_limits(timeout, prefetch_bytes)
+    feed = RemoteFeed(normalize(address), seat, timeout, int(prefetch_bytes))
+    return Loader(feed, seat.rank, seat.world_size)
+
+
+def local(
+    job: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    cache: str | os.PathLike[str] | None = None,
+    in_process: bool = False,
+    rank: int | None = None,
+    world_size: int | None = None,
+    group: Any = None,
+    per_step: int | None = None,
+    order: str | None = None,
+    timeout: float = 120,
+    prefetch_bytes: int = PREFETCH_BYTES,
+) -> Loader:
+    """Read a job file through a service of its own, and return once the data is prepared.
+
+    The ranks on this machine share the service, and it ends when the last has left.
+    `in_process=True` builds the batches in the caller instead, with no sockets or processes.
+    """
+    seat = _seat(None, find_rank(rank, world_size, group), per_step, order)
+    _check_limits(timeout, prefetch_bytes)
+    if in_process:
+        from seqfeed_service.launch.in_process import InProcessFeed
+
+        if workers:
+            raise JobError("in_process=True uses no workers; leave one of the two out")
+        return Loader(InProcessFeed(job, cache, seat), seat.rank, seat.world_size)
+
+    from seqfeed_service.launch.private import PrivateService
+
+    service = PrivateService(job, workers, cache)
+    feed = RemoteFeed(service.address, seat, timeout, int(prefetch_bytes), service)
+    try:
+        feed.opened()
+    except BaseException:
+        feed.close()
+        raise
+    return Loader(feed, seat.rank, seat.world_size)
+
+
+def _seat(
+    stream: str | None, place: tuple[int, int], per_step: int | None, order: str | None
+) -> Seat:
+    for name, value in (("stream", stream), ("order", order)):
+        if not isinstance(value, str | None):
+            raise JobError(f"{name} must be a string, not {value!r}")
+    return Seat(stream, *place, None if per_step is None else operator.index(per_step), order)
+
+
+def _check_limits(timeout: float, prefetch_bytes: int) -> None:
+    if not timeout > 0:
+        raise JobError(f"timeout must be above 0 seconds, not {timeout!r}")
+    if prefetch_bytes < 0:
+        raise JobError(f"prefetch_bytes must be 0 or more, not {prefetch_bytes!r}")

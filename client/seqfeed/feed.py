@@ -1,0 +1,127 @@
+"""Where a Loader gets its parcels: the interface, and the feed that reads from a service."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from seqfeed.cursor import Cursor
+from seqfeed.errors import Unavailable
+from seqfeed.link import Link
+from seqfeed.protocol import BEAT_S, Delivery, Opened, Seat
+from seqfeed.reader import Reader
+
+ResultT = TypeVar("ResultT")
+_QUIET_S = 3 * BEAT_S
+
+
+class Feed(Protocol):
+    per_step: int
+
+    def seek(self, cursor: Cursor, *, allow_changes: bool = False) -> None:
+        """Go on from `cursor`. It need not wait; a refusal may come from the next call."""
+
+    def opened(self) -> Opened:
+        """What became of the last `seek`."""
+
+    def next(self) -> Delivery: ...
+
+    def ask(self, question: str, cursor: Cursor) -> dict[str, Any]: ...
+
+    def close(self) -> None: ...
+
+
+class Lease(Protocol):
+    """A hold on a service that runs only while it has readers."""
+
+    def revive(self) -> None:
+        """Start the service again if it has died."""
+
+    def release(self) -> None: ...
+
+
+class RemoteFeed:
+    def __init__(
+        self,
+        address: str,
+        seat: Seat,
+        timeout_s: float,
+        prefetch_bytes: int,
+        lease: Lease | None = None,
+    ) -> None:
+        self._address = address
+        self._timeout_s = timeout_s
+        self._lease = lease
+        self._pid = os.getpid()
+        reader = Reader(seat, prefetch_bytes, secrets.randbits(60), time.monotonic())
+        self._link = Link(address, reader)
+        try:
+            self.per_step = self._wait(Reader.per_step)
+        except BaseException:
+            self.close()
+            raise
+
+    def seek(self, cursor: Cursor, *, allow_changes: bool = False) -> None:
+        with self._link.core() as reader:
+            reader.seek(cursor, allow_changes=allow_changes)
+
+    def opened(self) -> Opened:
+        return self._wait(Reader.opened)
+
+    def next(self) -> Delivery:
+        started_s = time.monotonic()
+
+        def take(reader: Reader) -> Delivery | None:
+            if delivery := reader.take():
+                reader.waited_s += time.monotonic() - started_s
+            return delivery
+
+        return self._wait(take)
+
+    def ask(self, question: str, cursor: Cursor) -> dict[str, Any]:
+        with self._link.core() as reader:
+            reader.ask(question, cursor)
+        return self._wait(Reader.answer)
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        with self._link.core() as reader:
+            reader.close()
+        self._link.close()
+        if self._lease:
+            self._lease.release()
+
+    def _wait(self, poll: Callable[[Reader], ResultT | None]) -> ResultT:
+        started_s = revived_s = time.monotonic()
+
+        def poll_in_time(reader: Reader) -> ResultT | None:
+            nonlocal revived_s
+            if (result := poll(reader)) is not None:
+                return result
+            now_s = time.monotonic()
+            if now_s - max(started_s, reader.progress_at_s) > self._timeout_s:
+                raise Unavailable(self._explain(reader, now_s))
+            if self._lease and now_s - max(revived_s, reader.heard_at_s or 0) > _QUIET_S:
+                revived_s = now_s
+                self._lease.revive()
+            return None
+
+        return self._link.wait(poll_in_time)
+
+    def _explain(self, reader: Reader, now_s: float) -> str:
+        if reader.heard_at_s is None:
+            return (
+                f"no seqfeed service answered at {self._address} within {self._timeout_s:g} s; "
+                "start one with `seqfeed serve JOB`, or check the address"
+            )
+        if now_s - reader.heard_at_s > min(_QUIET_S, max(self._timeout_s, 1.5 * BEAT_S)):
+            return (
+                f"the service at {self._address} has been silent for "
+                f"{now_s - reader.heard_at_s:.0f} s; start it again, and this loader carries on"
+            )
+        return (
+            f"the service at {self._address} made no progress in {self._timeout_s:g} s: "
+            f"it waits for {reader.waiting_for}"
+        )

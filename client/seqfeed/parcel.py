@@ -1,0 +1,76 @@
+"""A parcel: consecutive batches of one rank, as a worker packed them.
+
+The content is a dict. B counts its batches and R their rows.
+
+    rows          [B] rows in each batch
+    filler        [B] bool
+    seen          [B] the window's examples that all ranks have had once this batch is out
+    step_examples [B]
+    step_tokens   {field: [B]}
+    sequences     {field: (padded batches end to end, [B] widths, the dtype to hand out)}
+    fields        the names, in the job file's order
+    values        {field: [R] array, or list}
+    collated      [B] dicts from the user's collate function (None where it has none), or None
+    lengths       {field: [R]}
+    ids           [R]
+    sources       [R] indices into source_names; -1 for an empty row
+    source_names
+    keys          list of R, or None
+    segments      None, or for joined rows: offsets [R + 1], sources, ids, begins, lengths {field}
+    warnings
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from seqfeed import codec
+from seqfeed.protocol import Delivery
+
+
+class Parcel:
+    """Does once what its batches share, so that a batch costs a slice and a widening per field."""
+
+    def __init__(self, delivery: Delivery, world_size: int) -> None:
+        self.delivery = delivery
+        self.world_size = world_size
+        self.content: dict[str, Any] = codec.decode(delivery.payload)
+        rows = self.content["rows"].astype(np.int64)
+        self.count = len(rows)
+        self.row_starts: list[int] = [0, *rows.cumsum().tolist()]
+        self._values = self.content["values"]
+        self._collated = self.content["collated"]
+        self._order = self.content["fields"]
+        self._sequences = []
+        for name, (items, widths, dtype) in self.content["sequences"].items():
+            starts = [0, *(rows * widths).cumsum().tolist()]
+            shapes = [
+                (height, width, *items.shape[1:])
+                for height, width in zip(rows.tolist(), widths.tolist(), strict=True)
+            ]
+            self._sequences.append((name, items, starts, shapes, np.dtype(dtype)))
+
+    def fields(self, index: int) -> dict[str, Any]:
+        if self._collated and self._collated[index] is not None:
+            return dict(self._collated[index])
+        fields = {
+            name: items[starts[index] : starts[index + 1]]
+            .reshape(shapes[index])
+            .astype(dtype, copy=False)
+            for name, items, starts, shapes, dtype in self._sequences
+        }
+        if not self._values:
+            return fields
+        rows = self.rows(index)
+        for name, values in self._values.items():
+            fields[name] = values[rows]
+        return {name: fields[name] for name in self._order}
+
+    def rows(self, index: int) -> slice:
+        return slice(self.row_starts[index], self.row_starts[index + 1])
+
+    @cached_property
+    def source_names(self) -> list[str | None]:
+        """Index -1 gives None."""
+        return [*self.content["source_names"], None]

@@ -1,0 +1,57 @@
+"""Which data-parallel rank this process is."""
+
+import operator
+import os
+import sys
+from typing import Any
+
+from seqfeed.errors import JobError
+
+
+def find_rank(rank: int | None, world_size: int | None, group: Any) -> tuple[int, int]:
+    """The rank and world size that were given, or else those of the launcher."""
+    if (rank is None) != (world_size is None):
+        raise JobError("give both rank and world_size, or neither")
+    if group is not None and rank is not None:
+        raise JobError("give either a process group or rank and world_size, not both")
+    _refuse_dataloader_workers(explicit=rank is not None)
+    if rank is None or world_size is None:
+        rank, world_size = _from_torch(group) or _from_environment() or (0, 1)
+    rank, world_size = operator.index(rank), operator.index(world_size)
+    if not 0 <= rank < world_size:
+        raise JobError(f"rank {rank} is not in a world of size {world_size}; ranks count from 0")
+    return rank, world_size
+
+
+def _from_torch(group: Any) -> tuple[int, int] | None:
+    # A trainer that has a process group has imported torch; one that has none need not.
+    dist = sys.modules.get("torch.distributed")
+    if dist and dist.is_available() and dist.is_initialized():
+        return dist.get_rank(group), dist.get_world_size(group)
+    if group is not None:
+        raise JobError("group was given, but torch.distributed is not initialized")
+    return None
+
+
+def _from_environment() -> tuple[int, int] | None:
+    names = ("RANK", "WORLD_SIZE")
+    if not any(name in os.environ for name in names):
+        # A batch script also has SLURM_PROCID, though it is one process; only srun sets a step.
+        if "SLURM_STEP_NUM_TASKS" not in os.environ:
+            return None
+        names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
+    try:
+        return int(os.environ[names[0]]), int(os.environ[names[1]])
+    except (KeyError, ValueError):
+        found = " and ".join(f"{name}={os.environ.get(name)!r}" for name in names)
+        raise JobError(f"the environment has {found}; set both to whole numbers") from None
+
+
+def _refuse_dataloader_workers(*, explicit: bool) -> None:
+    data = sys.modules.get("torch.utils.data")
+    worker = data.get_worker_info() if data else None
+    if worker is not None and worker.num_workers > 1 and not explicit:
+        raise JobError(
+            f"each of this DataLoader's {worker.num_workers} workers would read the same batches; "
+            "use num_workers=0, or iterate over the seqfeed loader itself"
+        )

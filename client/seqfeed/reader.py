@@ -1,0 +1,170 @@
+"""The reader's side of the protocol, with no socket, thread or clock.
+
+Invariants:
+- `_queue` holds the stream in order, without gaps, from the last `seek`.
+- `_cursor` is the place just after the queue's end, so a new session carries on from there.
+"""
+
+from collections import deque
+from typing import Any
+
+from seqfeed import errors
+from seqfeed.codec import size_bytes
+from seqfeed.cursor import Cursor
+from seqfeed.protocol import (
+    BEAT_S,
+    PROTOCOL_VERSION,
+    Answer,
+    Ask,
+    Close,
+    Credit,
+    Delivery,
+    Failed,
+    Open,
+    Opened,
+    Pulse,
+    Seat,
+)
+from seqfeed.wire import Message
+
+
+class Reader:
+    def __init__(self, seat: Seat, prefetch_bytes: int, first_serial: int, now_s: float) -> None:
+        """`first_serial` should be random, so that no two readers' sessions share a number."""
+        self.outbox: list[Message] = []
+        self.seat = seat
+        self.progress_at_s = now_s
+        self.heard_at_s: float | None = None
+        self.waiting_for = ""
+        self.waited_s = 0.0
+        self._prefetch_bytes = prefetch_bytes
+        self._serial = first_serial
+        self._queue: deque[Delivery] = deque()
+        self._beat_at_s = now_s
+        self._progress = 0
+        self._greeted = False
+        self._ask: Ask | None = None
+        self._answer: Answer | None = None
+        self.seek(Cursor(), allow_changes=False)
+
+    def seek(self, cursor: Cursor, *, allow_changes: bool) -> None:
+        self._queue.clear()
+        self._held_bytes = 0
+        self._cursor = cursor
+        self._epoch = cursor.epoch
+        self._allow_changes = allow_changes
+        self._opened: Opened | None = None
+        self._failed: Failed | None = None
+        self._open()
+
+    def ask(self, question: str, cursor: Cursor) -> None:
+        self._serial += 1
+        self._ask = Ask(self._session, self._serial, question, cursor.pack())
+        self._answer = None
+        self.outbox.append(self._ask)
+
+    def close(self) -> None:
+        self.outbox.append(Close(self._session))
+
+    # Each of the next four gives None until its result has come, and raises what the service said.
+
+    def per_step(self) -> int | None:
+        return self.seat.per_step if self._greeted else self._raise_failure()
+
+    def opened(self) -> Opened | None:
+        return self._opened or self._raise_failure()
+
+    def take(self) -> Delivery | None:
+        if not self._queue:
+            self._raise_failure()
+            return None
+        delivery = self._queue.popleft()
+        self._held_bytes -= size_bytes(delivery.payload)
+        self._epoch = delivery.epoch
+        self._grant(beat=False)
+        return delivery
+
+    def answer(self) -> dict[str, Any] | None:
+        if self._answer is None:
+            return None if self._opened else self._raise_failure()
+        if self._answer.kind:
+            raise errors.rebuild(self._answer.kind, self._answer.text)
+        return self._answer.value
+
+    def on_tick(self, now_s: float) -> None:
+        if now_s - self._beat_at_s >= BEAT_S:
+            self._beat_at_s = now_s
+            self._grant(beat=True)
+            self._repeat_ask()
+
+    def on_message(self, message: Message, now_s: float) -> None:
+        self.heard_at_s = now_s
+        match message:
+            case Answer(serial=serial) if self._ask and serial == self._ask.serial:
+                self._ask, self._answer = None, message
+            case Pulse(session=self._session):
+                self._on_pulse(message, now_s)
+            case Opened() | Delivery() | Failed() if message.session == self._session:
+                if message.number > self._received:
+                    self._open()
+                elif message.number == self._received:
+                    self._received += 1
+                    self._accept(message, now_s)
+
+    def _on_pulse(self, pulse: Pulse, now_s: float) -> None:
+        if not pulse.known or pulse.sent > self._received:
+            self._open()
+            return
+        if pulse.per_step:
+            # Pinned, so that a service restarted with another job cannot change it unnoticed.
+            self.seat = self.seat._replace(per_step=pulse.per_step)
+            self._greeted = True
+        if pulse.progress != self._progress:
+            self._progress, self.progress_at_s = pulse.progress, now_s
+        self.waiting_for = pulse.waiting_for
+
+    def _accept(self, message: Opened | Delivery | Failed, now_s: float) -> None:
+        if isinstance(message, Failed):
+            self._failed = message
+        elif isinstance(message, Opened):
+            self._opened = self._opened or message
+            self._cursor = Cursor.unpack(message.cursor)
+            self._allow_changes = False
+        else:
+            self.progress_at_s = now_s
+            self._queue.append(message)
+            self._held_bytes += size_bytes(message.payload)
+            self._cursor = message.cursor_at(message.stop, self.seat.world_size)
+            if message.ends_epoch:
+                self._cursor = self._cursor.at_start_of(message.epoch + 1)
+
+    def _open(self) -> None:
+        self._serial += 1
+        self._session = self._serial
+        self._received = 0
+        if self._failed:
+            return
+        place = self._cursor.pack()
+        self.outbox.append(
+            Open(PROTOCOL_VERSION, self._session, *self.seat, place, self._allow_changes)
+        )
+        self._grant(beat=False)
+        self._repeat_ask()
+
+    def _repeat_ask(self) -> None:
+        if ask := self._ask:
+            self.outbox.append(Ask(self._session, ask.serial, ask.question, ask.cursor))
+
+    def _grant(self, *, beat: bool) -> None:
+        room_bytes = max(0, self._prefetch_bytes - self._held_bytes)
+        empty = not self._queue
+        self.outbox.append(
+            Credit(
+                self._session, self._received, room_bytes, empty, self._epoch, beat, self.waited_s
+            )
+        )
+
+    def _raise_failure(self) -> Any:
+        if self._failed:
+            raise errors.rebuild(self._failed.kind, self._failed.text)
+        return None

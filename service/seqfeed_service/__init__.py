@@ -1,0 +1,1 @@
+"""The data service: everything that a trainer need not import."""

@@ -1,0 +1,3 @@
+from seqfeed_service.cli.main import main
+
+main()

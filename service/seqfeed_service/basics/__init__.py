@@ -1,0 +1,1 @@
+"""What every layer uses: index arithmetic, keyed randomness, and signs of life."""

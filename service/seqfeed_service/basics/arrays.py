@@ -1,0 +1,96 @@
+"""Index arithmetic on whole arrays."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+def offsets_of(counts: Array) -> Ints:
+    """Where each run starts when they lie end to end, then the total."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Array | int, counts: Array) -> Ints:
+    """`arange(start, start + count)` for each pair, end to end."""
+    offsets = offsets_of(counts)
+    numbers: Ints = np.repeat(starts - offsets[:-1], counts)
+    numbers += np.arange(offsets[-1])
+    return numbers
+
+
+def sums(values: Array, offsets: Array) -> Ints:
+    """The sum of each run of whole numbers. Unlike `reduceat`, it takes empty runs."""
+    return np.diff(offsets_of(values)[offsets])
+
+
+def sort_stably(keys: Array) -> tuple[Ints, Ints]:
+    """Whole numbers from 0, sorted, and where each was. Ties keep their order."""
+    bits = len(keys).bit_length()
+    if len(keys) and int(keys.max()).bit_length() + bits > 63:
+        order = np.argsort(keys, kind="stable")
+        return keys[order], order
+    # NumPy's plain sort uses SIMD and its argsort does not, so each key carries its own index.
+    packed = keys.astype(np.int64)
+    packed <<= bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    return packed >> bits, packed & ((1 << bits) - 1)
+
+
+def order_by(*keys: Array) -> Ints:
+    """The stable order by several integer keys, compared in turn, each rising."""
+    if not len(keys[0]):
+        return np.zeros(0, np.int64)
+    combined, span = np.zeros(len(keys[0]), np.int64), 1
+    for key in keys:
+        low = int(key.min())
+        width = int(key.max()) - low + 1
+        span *= width
+        if span >= 1 << 62:
+            return np.lexsort(keys[::-1])
+        combined *= width
+        combined += key
+        combined -= low
+    return sort_stably(combined)[1]
+
+
+def inverse(order: Array) -> Ints:
+    undo = np.empty(len(order), np.int64)
+    undo[order] = np.arange(len(order))
+    return undo
+
+
+def run_offsets(values: Array) -> Ints:
+    """Where each run of equal values starts, then the total."""
+    changes = np.flatnonzero(values[1:] != values[:-1]) + 1
+    return np.concatenate([[0], changes, [len(values)]]) if len(values) else np.zeros(1, np.int64)
+
+
+def groups(owners: Array) -> Iterator[tuple[int, Ints]]:
+    """Each owner in rising order, with the indices that it owns."""
+    ordered, order = sort_stably(owners)
+    edges = run_offsets(ordered).tolist()
+    for start, stop in itertools.pairwise(edges):
+        yield int(ordered[start]), order[start:stop]
+
+
+def narrowed(values: Array) -> Array:
+    """Whole numbers in the smallest of uint16, int32 and int64 that holds them all."""
+    low, high = (int(values.min()), int(values.max())) if values.size else (0, 0)
+    for dtype in (np.uint16, np.int32, np.int64):
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return values.astype(dtype, copy=False)
+    return values
+
+
+def round_up(value: Any, multiple: Any) -> Any:
+    return -(-value // multiple) * multiple

@@ -1,0 +1,36 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from seqfeed.errors import Error
+
+Jobs = Annotated[
+    list[Path], typer.Argument(metavar="JOB...", help="Job files.", show_default=False)
+]
+Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="The service's address.")]
+Workers = Annotated[
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="Worker processes.", show_default="one a core, 16 at most"
+    ),
+]
+CacheFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--cache",
+        metavar="DIR",
+        help="Where prepared data is kept.",
+        show_default="$SEQFEED_CACHE, or the user's cache folder",
+    ),
+]
+
+
+def parse_size(flag: str, text: str) -> int:
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        raise Error(f"{flag} is {text!r}; write a size such as 500MB or 2GiB") from None

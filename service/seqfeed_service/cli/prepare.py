@@ -1,0 +1,46 @@
+"""`seqfeed prepare`."""
+
+import tempfile
+import time
+
+import typer
+
+from seqfeed.errors import printable
+from seqfeed_service.cli.options import CacheFolder, Jobs, Workers
+from seqfeed_service.job.resolve import resolve
+from seqfeed_service.launch.daemon import Daemon, stop_requests
+from seqfeed_service.launch.pool import default_workers
+from seqfeed_service.launch.private import socket_parent
+from seqfeed_service.store.catalog import SourceFacts
+from seqfeed_service.store.folder import cache_folder
+
+_INTERRUPTED_STATUS = 130
+
+
+def prepare(jobs: Jobs, workers: Workers = None, cache: CacheFolder = None) -> None:
+    """Fill the cache now, so that the first batch need not wait for it."""
+    started_s = time.monotonic()
+    resolved, count = [resolve(job) for job in jobs], workers or default_workers()
+    with (
+        stop_requests() as stop,
+        tempfile.TemporaryDirectory(prefix="seqfeed-", dir=socket_parent()) as folder,
+        Daemon(resolved, f"ipc://{folder}/socket", count, cache_folder(cache)) as daemon,
+    ):
+        while not all(job.catalog for job in daemon.core.jobs.values()):
+            daemon.turn()
+            for error in daemon.errors().values():
+                raise error
+            if stop.is_set():
+                raise typer.Exit(_INTERRUPTED_STATUS)
+    for job in daemon.core.jobs.values():
+        assert job.catalog
+        for name, facts in job.catalog.sources.items():
+            print(printable(f"{job.name}: source {name}: {_summary(facts)}"))
+    print(printable(f"prepared in {time.monotonic() - started_s:.1f} s, in {cache_folder(cache)}"))
+
+
+def _summary(facts: SourceFacts) -> str:
+    told = [f"{facts.kept:,} examples"]
+    told += [f"{tokens:,} tokens of {name}" for name, tokens in facts.tokens.items()]
+    told += [f"{count:,} dropped ({reason})" for reason, count in facts.dropped.items()]
+    return ", ".join(told)

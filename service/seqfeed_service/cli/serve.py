@@ -1,0 +1,67 @@
+"""`seqfeed serve`."""
+
+import logging
+import time
+from typing import Annotated
+
+import typer
+
+from seqfeed.address import DEFAULT_ADDRESS, is_loopback, normalize
+from seqfeed.errors import Error
+from seqfeed_service.cli.options import CacheFolder, Jobs, parse_size
+from seqfeed_service.coordinator.core import MEMORY_BYTES
+from seqfeed_service.job.messages import listing
+from seqfeed_service.job.resolve import resolve
+from seqfeed_service.launch.daemon import Daemon, stop_requests
+from seqfeed_service.launch.pool import default_workers
+from seqfeed_service.store.folder import cache_folder
+
+log = logging.getLogger(__name__)
+# When no job can be served, trainers that are just connecting still get to hear why.
+_LAST_WORDS_S = 1.5
+
+
+def serve(
+    jobs: Jobs,
+    bind: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where trainers and workers connect.")
+    ] = DEFAULT_ADDRESS,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Worker processes. With 0, it waits for `seqfeed worker`.",
+            show_default="one a core, 16 at most",
+        ),
+    ] = None,
+    cache: CacheFolder = None,
+    memory: Annotated[
+        str, typer.Option(metavar="SIZE", help="For batches that are built ahead.")
+    ] = f"{MEMORY_BYTES >> 20}MiB",
+) -> None:
+    """Run the daemon, in the foreground, until SIGTERM or Ctrl-C."""
+    address, memory_bytes = normalize(bind), parse_size("--memory", memory)
+    if not is_loopback(address):
+        raise Error(f"{address} can be reached from other machines; bind to 127.0.0.1 or ipc://")
+    count = default_workers() if workers is None else workers
+    with stop_requests() as stop:
+        resolved = [resolve(job) for job in jobs]
+        with Daemon(resolved, address, count, cache_folder(cache), memory_bytes) as daemon:
+            log.info("serving %s at %s", listing(daemon.core.jobs), daemon.address)
+            failed: set[str] = set()
+            while not stop.is_set():
+                daemon.turn()
+                if len(errors := daemon.errors()) == len(jobs):
+                    _let_readers_hear(daemon)
+                    raise next(error for name, error in errors.items() if name not in failed)
+                for name in errors.keys() - failed:
+                    log.error("stream %r cannot be served: %s", name, errors[name])
+                    failed.add(name)
+    log.info("stopped")
+
+
+def _let_readers_hear(daemon: Daemon) -> None:
+    deadline_s = time.monotonic() + _LAST_WORDS_S
+    while time.monotonic() < deadline_s:
+        daemon.turn()

@@ -1,0 +1,1 @@
+"""Order, credit and work assignment: a state machine, and a socket loop around it."""

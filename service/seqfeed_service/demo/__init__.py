@@ -1,0 +1,1 @@
+"""The whole system on data that it makes itself."""

@@ -1,0 +1,1 @@
+"""Fields as columns: ragged arrays, tokenizers, and the user's functions."""

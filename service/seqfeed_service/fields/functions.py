@@ -1,0 +1,135 @@
+"""Finds and calls the user's functions."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, reduce
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from seqfeed.errors import JobError
+from seqfeed_service.basics.activity import activity
+from seqfeed_service.basics.keyed import digest
+from seqfeed_service.fields.source import SourceFields
+from seqfeed_service.fields.tokenizers.base import Tokenizer
+from seqfeed_service.job.scope import BUILT_INS
+
+Example = dict[str, Any]
+
+
+class Context:
+    """What a function knows of the example that it is given."""
+
+    def __init__(self, fields: SourceFields, id_: int, pass_number: int, seed: object) -> None:
+        self.source = fields.scope.name
+        self.id = id_
+        self.pass_number = pass_number
+        self._fields = fields
+        self._seed = seed
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """Its draws depend on the job and the example, never on the worker."""
+        return np.random.Generator(np.random.PCG64(int.from_bytes(digest(self._seed))))
+
+    def tokenizer(self, field: str) -> Tokenizer:
+        return self._fields.tokenizer(field)
+
+
+class Raised(Exception):
+    """The user's function failed. The message has its name and traceback."""
+
+
+class UserFunction:
+    def __init__(
+        self, call: str, folders: Sequence[str], args: Mapping[str, Any], positional: int = 2
+    ) -> None:
+        self.call = call
+        self._args = args
+        module_name, _, path = (BUILT_INS[call].call if call in BUILT_INS else call).partition(":")
+        try:
+            module = _import(module_name, folders)
+        except ModuleNotFoundError as fault:
+            raise JobError(f"cannot import {call}: {fault}, here or in {folders[0]}") from None
+        except (Exception, SystemExit) as fault:
+            raise JobError(f"cannot import {call}:\n{_traceback(fault)}") from None
+        try:
+            self._function: Callable[..., Any] = reduce(getattr, path.split("."), module)  # type: ignore[assignment]
+            inspect.signature(self._function).bind(*[None] * positional, **args)
+        except (AttributeError, TypeError) as fault:
+            raise JobError(
+                f"cannot call {call} with {positional} arguments and args: {fault}"
+            ) from None
+        except ValueError:
+            pass  # A compiled function may have no signature to check.
+        file = getattr(module, "__file__", None)
+        self.code_digest = digest(Path(file).read_bytes() if file else None)
+
+    def __call__(self, subject: str, *arguments: object) -> Any:
+        """`subject` names the example, should the call kill or hang the process."""
+        activity.doing(f"{self.call} on {subject}")
+        try:
+            return self._function(*arguments, **self._args)
+        except MemoryError:
+            raise
+        except (Exception, SystemExit) as fault:
+            if isinstance(fault, OSError) and fault.errno:
+                # An I/O fault may pass, so it is retried, and never skipped as a bad record.
+                raise OSError(
+                    fault.errno, f"{self.call} on {subject}:\n{_traceback(fault)}"
+                ) from None
+            raise Raised(f"{self.call} raised an error:\n{_traceback(fault)}") from None
+        finally:
+            activity.doing("")
+
+    def on_example(self, subject: str, example: object, context: Context) -> Example | None:
+        result = self(subject, example, context)
+        if result is None or isinstance(result, dict):
+            return result
+        raise Raised(f"{self.call} returned a {type(result).__name__}, where a dict is needed")
+
+
+def _traceback(fault: BaseException) -> str:
+    """From the user's own first frame on."""
+    frames = fault.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(
+        (__name__, "importlib")
+    ):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(fault), fault, frames)).rstrip()
+
+
+def _import(name: str, folders: Sequence[str]) -> ModuleType:
+    """A module beside the job gets a name of its own: two jobs may each have a `functions.py`."""
+    top, dot, inner = name.partition(".")
+    importlib.invalidate_caches()
+    found = PathFinder.find_spec(top, list(folders))
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+    was_writing, sys.dont_write_bytecode = (
+        sys.dont_write_bytecode,
+        True,
+    )  # The folder is the user's.
+    try:
+        if found is None or found.origin is None:
+            return importlib.import_module(name)
+        alias = f"{top}_{digest(found.origin, Path(found.origin).read_bytes(), size=6).hex()}"
+        if alias not in sys.modules:
+            spec = importlib.util.spec_from_file_location(alias, found.origin)
+            assert spec is not None
+            assert spec.loader is not None
+            module = sys.modules[alias] = importlib.util.module_from_spec(spec)
+            try:
+                spec.loader.exec_module(module)
+            except BaseException:
+                del sys.modules[alias]
+                raise
+        return importlib.import_module(alias + dot + inner)
+    finally:
+        sys.dont_write_bytecode = was_writing

@@ -1,0 +1,40 @@
+"""Tokenizers, one file a kind. Each library is imported only by a job that uses it."""
+
+import json
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+from seqfeed.errors import JobError
+from seqfeed_service.fields.tokenizers.base import Bytes, Tokenizer
+from seqfeed_service.formats.streams import open_stream
+from seqfeed_service.job.files import look_up
+
+
+def load_tokenizer(name: str) -> Tokenizer:
+    if name == "bytes":
+        return Bytes()
+    return _load(name, "" if name.startswith("hf:") else look_up(name).stamp)
+
+
+@lru_cache(maxsize=64)
+def _load(name: str, _stamp: str) -> Tokenizer:
+    from seqfeed_service.fields.tokenizers import huggingface, sentencepiece, vocabulary
+
+    if name.startswith("hf:"):
+        return huggingface.from_hub(name.removeprefix("hf:"))
+    with open_stream(name) as file:
+        content = file.read()
+    suffixes = PurePosixPath(name.lower()).suffixes
+    try:
+        if ".json" in suffixes:
+            tree = json.loads(content)
+            if isinstance(tree, dict) and isinstance(tree.get("model"), dict):
+                return huggingface.from_file(name, content)
+            return vocabulary.from_mapping(tree)
+        if ".yml" in suffixes or ".yaml" in suffixes:
+            return vocabulary.from_yaml(content)
+        if ".model" in suffixes or ".spm" in suffixes:
+            return sentencepiece.SentencePiece(content)
+        return vocabulary.from_lines(content)
+    except ValueError as fault:
+        raise JobError(f"{name} cannot be used as a tokenizer: {fault}") from None

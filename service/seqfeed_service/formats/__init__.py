@@ -1,0 +1,1 @@
+"""One file per format: a path in, pieces of records out."""

@@ -1,0 +1,42 @@
+"""The first row of a delimited file: the header, or data if the job names the columns."""
+
+from collections import Counter
+
+from seqfeed.errors import DataError
+from seqfeed_service.job.messages import listing
+from seqfeed_service.job.schema import Files
+
+_DELIMITERS = "\t,;|"
+
+
+def column_names(path: str, first_row: list[str], spec: Files) -> list[str]:
+    if spec.columns:
+        if [cell.strip().casefold() for cell in first_row] == [c.casefold() for c in spec.columns]:
+            raise DataError(
+                f"{path} starts with a header, {listing(first_row)}, which would be read as data; "
+                f"leave out columns, or set skip_rows = {spec.skip_rows + 1}"
+            )
+        return spec.columns
+    # A spreadsheet saves its unused columns too. They get no name, and no field takes them.
+    names = [cell.strip() for cell in first_row]
+    if twice := [name for name, times in Counter(names).items() if name and times > 1]:
+        raise DataError(
+            f"{path}: the header has {listing(twice)} twice; if the file has none, set columns"
+        )
+    return names
+
+
+def wrong_count(found: int, names: list[str], line: str, delimiter: str) -> str:
+    """Why a row with another number of cells is bad, and the likely cause."""
+    problem = f"it has {found} fields where {len(names)} are expected ({listing(names)})"
+    if found == 1 and (other := other_delimiter(line, delimiter, len(names))):
+        return f"{problem}; if fields are separated by {other!r}, set delimiter"
+    if found == 1 or len(names) == 1:
+        return f"{problem}; if the file starts with a title, set skip_rows"
+    return problem
+
+
+def other_delimiter(line: str, delimiter: str, fields: int) -> str | None:
+    """A common delimiter that would give the line at least this many fields."""
+    others = [each for each in _DELIMITERS if each != delimiter and line.count(each) >= fields - 1]
+    return max(others, key=line.count, default=None)

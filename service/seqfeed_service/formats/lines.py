@@ -1,0 +1,145 @@
+"""Splits a text file into lines, many at a time.
+
+Only LF ends a line, and a CR before it is removed. A last line without LF counts. A byte order
+mark is removed from the start of any line, since `cat` leaves those of all its inputs.
+"""
+
+import codecs
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from seqfeed.errors import DataError
+from seqfeed_service.formats.records import PIECE_BYTES, RECORD_BYTES_MAX
+from seqfeed_service.formats.streams import open_stream
+from seqfeed_service.job.schema import Files
+
+_LF, _CR = 10, 13
+_NOT_UTF8 = "it is not valid UTF-8; if the file has another encoding, set encoding"
+_MAGIC = {
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): 'is UTF-16 text; set encoding = "utf-16"',
+    (b"\x1f\x8b",): "is gzip data; give it a name that ends in .gz",
+    (b"\x28\xb5\x2f\xfd",): "is zstd data; give it a name that ends in .zst",
+    (b"\xfd7zXZ",): "is xz data; give it a name that ends in .xz",
+    (b"version https://git-lfs",): "is a Git LFS pointer; run `git lfs pull`",
+}
+
+
+class Lines(NamedTuple):
+    """Whole lines with their ends, as spans of one buffer."""
+
+    content: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]  # Of the text: before CR and LF.
+    numbers: NDArray[np.int64]
+
+    @property
+    def total(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def size_bytes(self) -> int:
+        return int((self.stops - self.starts).sum()) + self.total
+
+    def only(self, which: slice | NDArray[np.bool_]) -> "Lines":
+        return Lines(self.content, self.starts[which], self.stops[which], self.numbers[which])
+
+    def raw(self) -> pa.Array:
+        """The lines as an array of bytes."""
+        # The spans and the gaps between them make one valid array, of which every other is taken.
+        edges = np.column_stack([self.starts, self.stops]).reshape(-1)
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.content)]
+        spans = pa.Array.from_buffers(pa.large_binary(), max(len(edges) - 1, 0), buffers)
+        return spans.take(np.arange(0, len(edges), 2))
+
+    def text(self) -> tuple[pa.Array, dict[int, str]]:
+        """The lines as strings, and those that are not text, which are null."""
+        raw = self.raw()
+        try:
+            return raw.cast(pa.large_string()), {}
+        except pa.ArrowInvalid:
+            decoded = [_decoded(line) for line in raw.to_pylist()]
+        bad = {index: _NOT_UTF8 for index, line in enumerate(decoded) if line is None}
+        return pa.array(decoded, pa.large_string()), bad
+
+    def without_blanks(self, fillers: str = "") -> "Lines":
+        """Leave out the lines that hold only white space and `fillers`."""
+        blank_bytes = np.zeros(256, bool)
+        blank_bytes[list(f" \t\r{fillers}".encode())] = True
+        maybe = (self.starts == self.stops) | blank_bytes[self.content[self.starts]]
+        if not maybe.any():
+            return self
+        pattern = "".join(f"\\x{byte:02x}" for byte in np.flatnonzero(blank_bytes))
+        blank = pc.match_substring_regex(self.only(maybe).raw(), f"^[{pattern}]*$")
+        maybe[maybe] = blank.to_numpy(zero_copy_only=False)
+        return self.only(~maybe)
+
+
+def read_lines(path: str, spec: Files) -> Iterator[Lines]:
+    """The lines after `skip_rows`, about PIECE_BYTES at a time."""
+    pending: list[bytes] = []
+    count = pending_bytes = 0
+    for data in _read_utf8(path, spec.encoding):
+        end = data.rfind(b"\n") + 1
+        if end:
+            lines = _split(b"".join([*pending, memoryview(data)[:end]]), count)
+            yield lines.only(slice(max(spec.skip_rows - count, 0), None))
+            count, pending, pending_bytes = count + lines.total, [], 0
+        pending.append(data[end:])
+        pending_bytes += len(data) - end
+        if pending_bytes > RECORD_BYTES_MAX:
+            raise DataError(
+                f"{path}, line {count + 1} is longer than {RECORD_BYTES_MAX >> 20} MiB, the limit "
+                "for one record; check that LF ends its lines"
+            )
+    last = b"".join(pending)
+    if count == 0 and (last.count(b"\r") > 1 or (b"\r" in last and not last.endswith(b"\r"))):
+        raise DataError(f"{path} has no LF, and seems to end its lines with CR; convert it to LF")
+    if last.removeprefix(codecs.BOM_UTF8) and count >= spec.skip_rows:
+        yield _split(last + b"\n", count)
+
+
+def _read_utf8(path: str, encoding: str) -> Iterator[bytes]:
+    with open_stream(path) as stream:
+        chunks = iter(lambda: stream.read(PIECE_BYTES), b"")
+        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+            for number, data in enumerate(chunks):
+                if number == 0:
+                    _check_is_text(path, data)
+                yield data
+            return
+        try:
+            yield from (text.encode() for text in codecs.iterdecode(chunks, encoding))
+        except UnicodeError as fault:
+            raise DataError(f"{path} is not {encoding} text ({fault}); check encoding") from None
+
+
+def _check_is_text(path: str, head: bytes) -> None:
+    for prefixes, problem in _MAGIC.items():
+        if head.startswith(prefixes):
+            raise DataError(f"{path} {problem}")
+    if head[:1024].count(0) > len(head[:1024]) // 4:
+        raise DataError(f'{path} is full of zero bytes; if it is text, try encoding = "utf-16-le"')
+
+
+def _split(data: bytes, count: int) -> Lines:
+    content = np.frombuffer(data, np.uint8)
+    stops = np.flatnonzero(content == _LF)
+    starts = np.concatenate([[0], stops[:-1] + 1])
+    marked = np.flatnonzero(content[starts] == codecs.BOM_UTF8[0])
+    for offset in (1, 2):
+        marked = marked[content[starts[marked] + offset] == codecs.BOM_UTF8[offset]]
+    starts[marked] += len(codecs.BOM_UTF8)
+    stops -= (content[stops - 1] == _CR) & (stops > starts)
+    return Lines(content, starts, stops, np.arange(count + 1, count + len(stops) + 1))
+
+
+def _decoded(line: bytes) -> str | None:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return None

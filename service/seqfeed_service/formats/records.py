@@ -1,0 +1,93 @@
+"""What every format's `read(shard, reading)` yields, and how columns are found by name."""
+
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqfeed_service.formats.header import other_delimiter
+from seqfeed_service.job.messages import hint, listing
+from seqfeed_service.job.schema import Files
+from seqfeed_service.job.shards import Shard
+
+# A piece holds about this much of a file once decompressed, and one record at least.
+PIECE_BYTES = 4 << 20
+RECORD_BYTES_MAX = 256 << 20
+
+Values = Any  # An Arrow array, or a list of Python values; null or None where there is none.
+
+
+class Reading(NamedTuple):
+    spec: Files
+    wanted: Sequence[str] | None  # Columns that may be left out if not here. None wants them all.
+
+
+class Records(NamedTuple):
+    columns: dict[str, Values]
+    names: list[str]  # Every column that the file has, wanted or not.
+    numbers: NDArray[np.int64]  # Each record's line, or its number in the file, from 1.
+    bad: dict[int, str]  # Why the record at an index cannot be used. It still takes an id.
+
+
+class Piece(NamedTuple):
+    """Consecutive records, counted but perhaps not parsed: a worker skips those that others take.
+
+    Where pieces end must depend on the file's content alone.
+    """
+
+    records: int
+    size_bytes: int
+    load: Callable[[], Records]  # Stays valid after the reader has moved on.
+
+
+def read_shard(shard: Shard, reading: Reading) -> Iterator[Piece]:
+    """Raises DataError for a file that cannot be read on, and OSError for a fault of storage."""
+    if all(file.size == 0 for file in shard.files):
+        return
+    module = importlib.import_module(f"seqfeed_service.formats.{shard.format}")
+    yield from (piece for piece in module.read(shard, reading) if piece.records)
+
+
+def place(shard: Shard, number: int) -> str:
+    """Where a record is, for a message."""
+    unit = "line" if shard.format in ("text", "tsv", "csv", "jsonl") else "record"
+    return f"{' and '.join(file.path for file in shard.files)}, {unit} {number}"
+
+
+def find_column(name: str, names: Sequence[str]) -> str | None:
+    """The column called `name`, or else the only one that differs just in case and spacing."""
+    if name in names:
+        return name
+    alike = [each for each in names if each.strip().casefold() == name.strip().casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def select(names: Sequence[str], reading: Reading) -> list[str]:
+    """The file's names for the wanted columns that it has."""
+    if reading.wanted is None:
+        return list(names)
+    found = {find_column(name, names) for name in reading.wanted}
+    return [name for name in names if name in found]
+
+
+def no_column(name: str, shard: Shard, records: Records, spec: Files) -> str:
+    """The message for a column that is not there, with the likely cause."""
+    names = records.names
+    advice = f"{hint(name, names)}; " if get_close_matches(name, names) else ""
+    if shard.format in ("tsv", "csv") and not spec.columns:
+        other = other_delimiter(names[0], spec.delimiter or "", 2) if len(names) == 1 else None
+        advice += (
+            f"if they are separated by {other!r}, set delimiter"
+            if other
+            else "its first row is taken as the header: if it has none, set columns, and if a "
+            "title comes first, set skip_rows"
+        )
+    else:
+        advice += "name one of those, with `column` if the field is called otherwise"
+    files = " and ".join(file.path for file in shard.files)
+    return (
+        f"{files}: there is no column {name!r}, only {listing(names)}; {advice.replace('?;', '?')}"
+    )

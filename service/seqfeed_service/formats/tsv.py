@@ -1,0 +1,49 @@
+"""Tab-separated text. Nothing is quoted or escaped, and every cell is text."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqfeed.errors import DataError
+from seqfeed_service.formats.header import column_names, wrong_count
+from seqfeed_service.formats.lines import Lines, read_lines
+from seqfeed_service.formats.records import Piece, Reading, Records, place, select
+from seqfeed_service.job.shards import Shard
+
+
+def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
+    spec, path = reading.spec, shard.files[0].path
+    delimiter = spec.delimiter or "\t"
+    names = None
+    for every_line in read_lines(path, spec):
+        lines = every_line.without_blanks(delimiter)
+        if names is None and lines.total:
+            first, bad = lines.only(slice(1)).text()
+            if bad and not spec.columns:
+                raise DataError(f"{place(shard, int(lines.numbers[0]))}: {bad[0]}")
+            names = column_names(path, (first[0].as_py() or "").split(delimiter), spec)
+            lines = lines if spec.columns else lines.only(slice(1, None))
+        if names:
+            yield Piece(
+                lines.total, lines.size_bytes, partial(_load, lines, names, delimiter, reading)
+            )
+
+
+def _load(lines: Lines, names: list[str], delimiter: str, reading: Reading) -> Records:
+    text, bad = lines.text()
+    rows = pc.split_pattern(text, delimiter)
+    offsets = rows.offsets.to_numpy()
+    counts = np.diff(offsets)
+    wrong = counts != len(names)
+    for index in np.flatnonzero(wrong).tolist():
+        if index not in bad:
+            bad[index] = wrong_count(int(counts[index]), names, text[index].as_py(), delimiter)
+    named = [name for name in names if name]
+    columns = {
+        name: rows.values.take(pa.array(offsets[:-1] + names.index(name), mask=wrong))
+        for name in select(named, reading)
+    }
+    return Records(columns, named, lines.numbers, bad)

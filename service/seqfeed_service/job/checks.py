@@ -1,0 +1,261 @@
+"""The rules that span several keys. Each refuses an option that could not be honoured."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from seqfeed.errors import JobError
+from seqfeed_service.job.messages import hint, listing
+from seqfeed_service.job.schema import Field, ForSources, Job, Table, names
+from seqfeed_service.job.scope import BUILT_INS, Scope, scopes, stage_of
+
+
+def check_job(job: Job) -> None:
+    for scope in scopes(job):
+        _check_source(scope)
+        for name, field in scope.fields.items():
+            _check_field(scope, name, field)
+    _check_mix(job)
+    _check_batch(job)
+    _check_functions(job)
+    _check_regrouping(job)
+    if job.fields:
+        check_field_names(job, job.fields, sequences=job.fields)
+
+
+def check_field_names(job: Job, fields: Collection[str], sequences: Collection[str]) -> None:
+    """Called again once the data has shown which fields there are, and which are sequences."""
+    for key, name, needs_sequence in _field_uses(job):
+        if name not in fields:
+            raise JobError(f"{key} names {name!r}, which is no field; {hint(name, fields)}")
+        if needs_sequence and name not in sequences:
+            raise JobError(
+                f"{key} names {name!r}, which has no length: give it a tokenizer or a type"
+            )
+
+
+def _field_uses(job: Job) -> Iterator[tuple[str, str, bool]]:
+    def keys(table: object) -> Iterable[str]:
+        return table if isinstance(table, dict) else ()
+
+    lengths: dict[str, Iterable[str]] = {
+        "sort_by": job.sort_by or (),
+        "batch.max_tokens": keys(job.batch.max_tokens),
+        "batch.max_unpadded_tokens": keys(job.batch.max_unpadded_tokens),
+        "mix.by": () if job.mix.by == "examples" else [job.mix.by],
+        "concat.max_length": keys(job.concat and job.concat.max_length),
+        "chunk.field": [job.chunk.field] if job.chunk else (),
+        "pack.field": [job.pack.field] if job.pack else (),
+    }
+    others: dict[str, Iterable[str]] = {
+        "concat.same": [job.concat.same] if job.concat and job.concat.same else (),
+        "concat.fields": job.concat.fields if job.concat else (),
+        "chunk.copy": job.chunk.whole if job.chunk else (),
+    }
+    for name, field in job.fields.items():
+        lengths[f"fields.{name}.follows"] = [field.follows, name] if field.follows else ()
+    for name, source in job.sources.items():
+        others[f"sources.{name}.fields"] = source.fields
+    yield from ((key, name, True) for key, used in lengths.items() for name in used)
+    yield from ((key, name, False) for key, used in others.items() for name in used)
+
+
+def _refuse(where: str, table: Table, keys: Iterable[str], reason: str) -> None:
+    if given := table.given(*keys):
+        raise JobError(f"{where}{given[0]} {reason}")
+
+
+def _check_field(scope: Scope, name: str, field: Field) -> None:
+    where = f"fields.{name}."
+    if field.tokenizer:
+        _refuse(where, field, ["type", "follows"], "does not go with a tokenizer")
+    else:
+        _refuse(where, field, ["online"] * field.online + ["sampling"], "needs a tokenizer")
+    if field.sampling and not field.online:
+        raise JobError(f"{where}sampling draws anew at each visit, so it needs online = true")
+    if field.pad is False:
+        raise JobError(f"{where}pad cannot be false: rows of unequal length need padding")
+    if field.max_length is None:
+        _refuse(where, field, ["too_long"], "needs max_length")
+    elif field.min_length > field.max_length:
+        raise JobError(f"{where}min_length is above max_length, so nothing would be left")
+    if field.follows is None:
+        _refuse(where, field, ["stride", "max_mismatch"], "needs follows")
+    elif field.follows in scope.fields and scope.fields[field.follows].follows:
+        raise JobError(f"{where}follows names {field.follows!r}, which itself follows a field")
+    elif field.follows in scope.fields and scope.fields[field.follows].online:
+        raise JobError(f"{where}follows names {field.follows!r}, whose tokens change when online")
+    if field.too_long == "crop" and (field.follows or field.type == "word_alignment"):
+        raise JobError(f'{where}too_long = "crop" belongs on the field that {name!r} refers to')
+    if field.type == "word_alignment":
+        _refuse(where, field, ["bos", "eos", "prefix", "follows"], "does not go with an alignment")
+        if any(each.online for each in scope.fields.values()):
+            raise JobError(f"{where}type: an alignment cannot link tokens that are made online")
+        if scope.chunk or scope.pack or (scope.concat and not scope.concat.merge):
+            raise JobError(f"{where}type: an alignment does not survive concat, chunk or pack")
+
+
+def _check_source(scope: Scope) -> None:
+    source, where = scope.source, f"sources.{scope.name}."
+    if source.key is None:
+        keys = ["keep_keys"] + ["unique_keys"] * source.unique_keys + ["join"]
+        _refuse(where, source, keys, "needs key, the column that names an example")
+        if scope.grouped:
+            raise JobError(f"concat.groups lists keys, so {where}key is needed")
+    if scope.grouped:
+        _refuse(
+            where, source, ["keep_keys"], "does not go with concat.groups, which lists the keys"
+        )
+    if source.split and source.split[0] >= source.split[1]:
+        raise JobError(f"{where}split is [from, to], and from must be below to")
+    if source.fields and not scope.job.fields:
+        raise JobError(f"{where}fields overrides fields, but the job declares none")
+    if scope.job.mix.mode == "mix" and len(scope.job.sources) > 1:
+        reason = 'needs batches of one source: set mix.mode to "polling" or "sequential"'
+        _refuse(where, source, ["collate"], reason)
+        for name, override in source.fields.items():
+            _refuse(f"{where}fields.{name}.", override, ["pad"], reason)
+
+
+def _check_mix(job: Job) -> None:
+    mix, sources = job.mix, job.sources
+    weighted = [name for name, source in sources.items() if source.weight is not None]
+    repeated = [name for name, source in sources.items() if source.repeat is not None]
+    ways = [f"sources.{name}.weight" for name in weighted[:1]]
+    ways += [f"sources.{name}.repeat" for name in repeated[:1]]
+    ways += [f"mix.{key}" for key in mix.given("sizes", "temperature")]
+    if len(ways) > 1:
+        raise JobError(f"{ways[0]} and {ways[1]} both set the shares; keep one")
+    if weighted and (bare := [name for name in sources if name not in weighted]):
+        raise JobError(f"weights are relative, so every source needs one; {listing(bare)} has none")
+    if weighted and not any(source.weight for source in sources.values()):
+        raise JobError("every source has weight 0; at least one must be above 0")
+    if mix.by != "examples" and not (weighted or mix.temperature or mix.schedule):
+        raise JobError("mix.by says what weights are shares of, but there are no weights")
+    if job.epoch_size:
+        _refuse("", job, ["partition_epoch"], "cuts the default epoch; leave out epoch_size")
+    if job.evaluate:
+        ways += job.given("epoch_size", "partition_epoch")
+        ways += ["mix.schedule"] * bool(mix.schedule) + ["batch.drop_last"] * job.batch.drop_last
+        if ways:
+            raise JobError(f"evaluate gives every example once, so {ways[0]} cannot be honoured")
+    _check_schedule(job, has_weights=bool(weighted))
+
+
+def _check_schedule(job: Job, *, has_weights: bool) -> None:
+    after = 0
+    for number, phase in enumerate(job.mix.schedule):
+        where = f"mix.schedule[{number}]"
+        if phase.after <= after:
+            raise JobError(f"{where}.after must be above the one before it, {after}")
+        if (phase.weights is None) == (phase.temperature is None):
+            raise JobError(f"{where} needs either weights or temperature")
+        if phase.weights is not None:
+            _check_patterns(job, f"{where}.weights", phase.weights)
+            bare = [name for name in job.sources if not any(names(name, p) for p in phase.weights)]
+            if bare and not has_weights:
+                raise JobError(f"{where}.weights leaves out {listing(bare)}, which has no weight")
+        after, has_weights = phase.after, phase.weights is not None
+
+
+def _check_batch(job: Job) -> None:
+    batch = job.batch
+    if not (batch.max_tokens or batch.max_rows or batch.max_unpadded_tokens or batch.fit):
+        raise JobError("[batch] needs a limit: max_tokens, max_rows, max_unpadded_tokens or fit")
+    for key, lengths in (("fit", [each[0] for each in batch.fit or ()]), ("shapes", batch.shapes)):
+        if lengths and lengths != sorted(set(lengths)):
+            raise JobError(f"batch.{key} must list its lengths in rising order, each once")
+    if batch.drop_last and not batch.rows_only:
+        raise JobError("batch.drop_last needs max_rows as the only limit")
+    if batch.drop_last and any(scope.regroups for scope in scopes(job)):
+        raise JobError("batch.drop_last counts examples, so it cannot follow concat, chunk or pack")
+    if batch.shuffle and job.mix.mode == "polling":
+        raise JobError('batch.shuffle would undo the turns of mix.mode = "polling"')
+    if batch.shapes:
+        keys = ["max_unpadded_tokens", "pad_multiple", "collate"]
+        _refuse("batch.", batch, keys, "does not go with shapes, which fix each batch's size")
+        if job.mix.mode == "polling" or any(source.collate for source in job.sources.values()):
+            raise JobError("batch.shapes gives a step one shape, which polling or collate cannot")
+    if job.on_error == "fail":
+        _refuse("", job, ["max_errors"], 'needs on_error = "skip"')
+    if job.fields and not any(field.output for field in job.fields.values()):
+        raise JobError("every field has output = false, so batches would be empty")
+
+
+def _check_functions(job: Job) -> None:
+    for table, functions in (("prepare", job.prepare), ("transform", job.transform)):
+        for number, function in enumerate(functions):
+            _check_sources(job, f"{table}[{number}]", function)
+            if ":" not in function.call and function.call not in BUILT_INS:
+                raise JobError(
+                    f'{table}[{number}].call is {function.call!r}: write "module:function", or '
+                    f"for a built-in, {hint(function.call, BUILT_INS)}"
+                )
+    for number, transform in enumerate(job.transform):
+        built_in = BUILT_INS.get(transform.call)
+        if built_in and stage_of(transform) != built_in.stage:
+            raise JobError(f"transform[{number}]: {transform.call} has the {built_in.stage} stage")
+        if transform.call == "casing":
+            _check_casing(job, f"transform[{number}].args", transform.args)
+
+
+def _check_casing(job: Job, where: str, args: dict[str, Any]) -> None:
+    odds = [args.get(key, 0) for key in ("lower", "upper", "title")]
+    if (
+        not all(isinstance(each, int | float) and each >= 0 for each in odds)
+        or sum(odds) > 1 + 1e-9
+    ):
+        raise JobError(f"{where}: lower, upper and title are probabilities, 1 at most in all")
+    if not isinstance(args.get("fields"), list):
+        raise JobError(f"{where}.fields must list the fields to recase")
+    for name in args["fields"] if job.fields else ():
+        field = job.fields.get(str(name))
+        if field is None or (field.tokenizer and not field.online):
+            raise JobError(
+                f"{where}.fields: {name!r} must be a field of text, or have online = true"
+            )
+
+
+def _check_regrouping(job: Job) -> None:
+    for key, table in (("concat", job.concat), ("chunk", job.chunk), ("pack", job.pack)):
+        if table:
+            _check_sources(job, key, table)
+    if concat := job.concat:
+        ways = concat.given("groups", "choose")
+        if len(ways) > 1:
+            raise JobError("concat.groups and concat.choose both choose the parts; keep one")
+        if ways:
+            keys = ["probability", "max_segments", "max_length", "same"]
+            _refuse("concat.", concat, keys, f"is for a random choice, not with concat.{ways[0]}")
+        if not concat.groups:
+            _refuse("concat.", concat, ["delimiter"], "needs concat.groups")
+        if concat.merge:
+            _refuse("concat.", concat, ["fields"], "is not applied when concat.merge joins parts")
+    if chunk := job.chunk:
+        if chunk.min_length > chunk.length:
+            raise JobError("chunk.min_length is above chunk.length, so nothing would be left")
+        _check_strides(job, "chunk", chunk.field, length=chunk.length, hop=chunk.hop or 0)
+    if pack := job.pack:
+        if pack.overlap >= pack.length:
+            raise JobError("pack.overlap must be below pack.length")
+        if pack.overlap and not pack.split:
+            raise JobError("pack.overlap needs split = true")
+        _check_strides(job, "pack", pack.field, length=pack.length, overlap=pack.overlap)
+
+
+def _check_strides(job: Job, table: str, leader: str, **sizes: int) -> None:
+    if leader in job.fields and (followed := job.fields[leader].follows):
+        raise JobError(f"{table}.field follows {followed!r}; name that field, and both are cut")
+    for name, field in job.fields.items():
+        for key, size in sizes.items():
+            if field.follows == leader and size % field.stride:
+                raise JobError(f"{table}.{key} must be a multiple of fields.{name}.stride")
+
+
+def _check_sources(job: Job, where: str, table: ForSources) -> None:
+    _check_patterns(job, f"{where}.sources", table.sources or ())
+
+
+def _check_patterns(job: Job, key: str, patterns: Iterable[str]) -> None:
+    for pattern in patterns:
+        if not any(names(source, pattern) for source in job.sources):
+            raise JobError(f"{key}: {pattern!r} names no source; {hint(pattern, job.sources)}")

@@ -1,0 +1,121 @@
+"""From a job file on disk to a checked Job whose paths are absolute."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from seqfeed.errors import JobError
+from seqfeed_service.job.checks import check_job
+from seqfeed_service.job.messages import explain
+from seqfeed_service.job.schema import Job
+
+Raw = dict[str, Any]
+JOB_BYTES_MAX = 16 << 20
+_PROBLEMS_SHOWN = 5
+
+# Where a job file holds paths. A star stands for every entry of a table or list.
+_PATHS = [
+    "fields.*.tokenizer",
+    "sources.*.fields.*.tokenizer",
+    "sources.*.files",
+    "sources.*.keep_keys",
+    "sources.*.join.*.files",
+    "concat.groups",
+]
+# A training job's ways of seeing an example more or less than once.
+_NOT_FOR_EVALUATION = [
+    "epoch_size",
+    "partition_epoch",
+    "batch.drop_last",
+    "sources.*.weight",
+    "sources.*.repeat",
+    *(f"mix.{key}" for key in ("sizes", "temperature", "by", "schedule")),
+]
+
+
+def load_job(path: Path) -> tuple[Job, list[str]]:
+    """The job, and the folders of its files, where its functions' modules may lie."""
+    raw, folders = _read_chain(Path(os.path.abspath(path.expanduser())), ())
+    try:
+        job = Job.model_validate(raw)
+        check_job(job)
+    except ValidationError as invalid:
+        # A misspelt key is also a missing one, and the first says more.
+        problems = sorted(invalid.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        text = "\n".join(f"{path}: {explain(each)}" for each in problems[:_PROBLEMS_SHOWN])
+        raise JobError(text) from None
+    except JobError as refusal:
+        raise JobError(f"{path}: {refusal}") from None
+    return job, folders
+
+
+def _read_chain(path: Path, children: tuple[Path, ...]) -> tuple[Raw, list[str]]:
+    if path.resolve() in children:
+        raise JobError(f"{path} extends itself, by way of {children[-1]}")
+    raw = _read(path)
+    for pattern in _PATHS:
+        for table, key in _places(raw, pattern):
+            table[key] = _absolute(table[key], path.parent, is_tokenizer=key == "tokenizer")
+    parent = raw.pop("extends", None)
+    if parent is None:
+        return raw, [str(path.parent)]
+    if not isinstance(parent, str):
+        raise JobError(f"{path}: extends should be the path of one job file")
+    base, folders = _read_chain(Path(_absolute(parent, path.parent)), (*children, path.resolve()))
+    dropped = ["sources", "mix", "epoch_size", "partition_epoch"] if "sources" in raw else []
+    for pattern in dropped + (_NOT_FOR_EVALUATION if raw.get("evaluate") is True else []):
+        for table, key in _places(base, pattern):
+            del table[key]
+    return _merged(base, raw), [str(path.parent), *folders]
+
+
+def _read(path: Path) -> Raw:
+    try:
+        with path.open("rb") as file:
+            content = file.read(JOB_BYTES_MAX + 1)
+        if len(content) > JOB_BYTES_MAX:
+            raise JobError(f"{path} is over {JOB_BYTES_MAX >> 20} MiB, too large for a job file")
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as fault:
+        raise JobError(f"cannot read the job file {path}: {fault.strerror}") from None
+    except UnicodeDecodeError:
+        raise JobError(f"{path} is not UTF-8 text; a job file is TOML, saved as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as fault:
+        raise JobError(f"{path} is not valid TOML: {fault}") from None
+
+
+def _places(raw: Raw, pattern: str) -> list[tuple[Raw, str]]:
+    """Each table and key that the pattern names. What has the wrong type is left to the schema."""
+    *steps, key = pattern.split(".")
+    found: list[Any] = [raw]
+    for step in steps:
+        if step == "*":
+            groups = [each.values() if isinstance(each, dict) else each for each in found]
+            found = [entry for group in groups for entry in group]
+        else:
+            found = [each.get(step) for each in found if isinstance(each, dict)]
+        found = [each for each in found if isinstance(each, dict | list)]
+    return [(table, key) for table in found if isinstance(table, dict) and key in table]
+
+
+def _absolute(value: Any, folder: Path, *, is_tokenizer: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {key: _absolute(each, folder) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_absolute(each, folder) for each in value]
+    if not isinstance(value, str) or not value or "://" in value:
+        return value
+    if is_tokenizer and (value == "bytes" or value.startswith("hf:")):
+        return value
+    return str(folder / os.path.expanduser(value))
+
+
+def _merged(base: Raw, override: Raw) -> Raw:
+    merged = dict(base)
+    for key, value in override.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both_tables else value
+    return merged

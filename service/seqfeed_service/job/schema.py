@@ -1,0 +1,252 @@
+"""The job file's keys and types. Rules that span several keys are in `checks`."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import BaseModel, ConfigDict, ValidationError, WrapValidator
+
+WINDOW_MAX = 20_000_000
+PER_STEP_MAX = 65_536
+
+
+def _expects(what: str) -> WrapValidator:
+    """One message for a key that takes several forms, in place of one for each form."""
+
+    def validate(value: Any, handler: pydantic.ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"should be {what}") from None
+
+    return WrapValidator(validate)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Count = Annotated[int, pydantic.Field(ge=0, lt=1 << 48)]
+Positive = Annotated[int, pydantic.Field(gt=0, lt=1 << 48)]
+Length = Annotated[int, pydantic.Field(gt=0, lt=1 << 31)]
+Amount = Annotated[float, pydantic.Field(ge=0, lt=1e18)]
+AboveZero = Annotated[float, pydantic.Field(gt=0, lt=1e18)]
+Temperature = Annotated[float, pydantic.Field(ge=0.01, lt=1e18)]
+Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
+Text = Annotated[str, pydantic.Field(min_length=1)]
+Names = Annotated[list[Text], pydantic.BeforeValidator(_listed), pydantic.Field(min_length=1)]
+Call = Annotated[
+    str, pydantic.Field(pattern=r"^[\w.]+:[\w.]+$"), _expects('written as "module:function"')
+]
+Special = Annotated[bool | int | Text, _expects("true, false, a token or an id")]
+Tokens = Annotated[
+    list[int | Text] | int | Text, _expects("a token, an id, or a list of tokens and ids")
+]
+ByField = Annotated[
+    Length | Annotated[dict[str, Length], pydantic.Field(min_length=1)],
+    _expects("a whole number above 0, or a table of them by field"),
+]
+Order = Literal["shuffle", "stored", "reverse", "sorted", "sorted_reverse", "laplace"]
+Mode = Literal["mix", "polling", "sequential"]
+Dtype = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "float16", "float32", "float64",
+]  # fmt: skip
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
+
+    def given(self, *keys: str) -> list[str]:
+        """Those of `keys` that the job file sets."""
+        return [key for key in keys if key in self.model_fields_set]
+
+
+class FieldOverride(Table):
+    """The keys of a field that a source may set for itself."""
+
+    column: Text | None = None
+    tokenizer: Text | None = None
+    bos: Special = False
+    eos: Special | None = None
+    pad: Annotated[bool | int | float | Text, _expects("true, a token or a number")] | None = None
+    prefix: Tokens | None = None
+    min_length: Count = 0
+    max_length: Length | None = None
+    too_long: Literal["drop", "crop", "fail"] | None = None
+    sampling: AboveZero | None = None
+    max_mismatch: Count = 0
+
+
+class Field(FieldOverride):
+    dtype: Dtype | None = None
+    online: bool = False
+    type: Literal["ints", "floats", "word_alignment"] | None = None
+    follows: Text | None = None
+    stride: Length = 1
+    output: bool = True
+
+
+class Files(Table):
+    """Files, and how to read them."""
+
+    files: Annotated[
+        Names | Annotated[dict[str, Names], pydantic.Field(min_length=1)],
+        _expects("a path, a list of paths, or a table of column to path"),
+    ]
+    format: Text | None = None
+    columns: Names | None = None
+    delimiter: Text | None = None
+    skip_rows: Count = 0
+    encoding: Text = "utf-8"
+
+
+class Join(Files):
+    key: Text
+    missing: Literal["fail", "drop"] = "fail"
+
+
+class Source(Files):
+    key: Text | None = None
+    keep_keys: Text | None = None
+    unique_keys: bool = False
+    split: Annotated[list[Fraction], pydantic.Field(min_length=2, max_length=2)] | None = None
+    max_length_ratio: Annotated[float, pydantic.Field(ge=1)] | None = None
+    weight: Amount | None = None
+    repeat: Annotated[float, pydantic.Field(ge=0, le=1e6)] | None = None
+    draw: Literal["shuffle", "stored"] | None = None
+    fields: dict[str, FieldOverride] = {}
+    collate: Call | None = None
+    join: list[Join] = []
+
+
+class Phase(Table):
+    after: Positive
+    weights: dict[str, Amount] | None = None
+    temperature: Temperature | None = None
+
+
+class Mix(Table):
+    mode: Mode = "mix"
+    sizes: Literal["truncate_to_least", "pad_to_most"] | None = None
+    temperature: Temperature | None = None
+    by: Text = "examples"
+    schedule: list[Phase] = []
+
+
+_Pair = Annotated[list[Length], pydantic.Field(min_length=2, max_length=2)]
+
+
+class Limits(Table):
+    """What bounds one batch. A position records these, to cut an old window as it was cut."""
+
+    max_tokens: ByField | None = None
+    max_rows: Length | None = None
+    max_unpadded_tokens: ByField | None = None
+    fit: Annotated[list[_Pair], pydantic.Field(min_length=1)] | None = None
+    drop_last: bool = False
+    pad_multiple: Annotated[int, pydantic.Field(gt=0, le=1 << 20)] = 1
+    shapes: Annotated[list[Length], pydantic.Field(min_length=1)] | None = None
+
+    @property
+    def rows_only(self) -> int | None:
+        """`max_rows`, if it is the only limit."""
+        others = self.max_tokens or self.max_unpadded_tokens or self.fit
+        return None if others else self.max_rows
+
+
+PerStep = Annotated[int, pydantic.Field(gt=0, le=PER_STEP_MAX)]
+
+
+class Batch(Limits):
+    per_step: PerStep | None = None
+    window: Annotated[int, pydantic.Field(gt=0, le=WINDOW_MAX)] | None = None
+    sort: bool | None = None
+    shuffle: bool | None = None
+    balance: bool | None = None
+    collate: Call | None = None
+
+
+class ForSources(Table):
+    sources: Names | None = None
+
+    def covers(self, source: str) -> bool:
+        return self.sources is None or any(names(source, each) for each in self.sources)
+
+
+class Function(ForSources):
+    call: Text
+    args: dict[str, Any] = {}
+
+
+class Transform(Function):
+    stage: Literal["example", "row"] | None = None
+    augment: bool | None = None
+
+
+class ConcatField(Table):
+    strip_last: int | None = None
+    multiple_of: Length = 1
+    separator: (
+        Annotated[list[int | float | str] | int | float | str, _expects("a value or a list")] | None
+    ) = None
+    scalar: Literal["first", "sum", "mean"] = "first"
+
+
+class Concat(ForSources):
+    probability: Fraction = 0.5
+    max_segments: Annotated[int, pydantic.Field(gt=0, le=65_536)] = 2
+    max_length: ByField | None = None
+    same: Text | None = None
+    groups: Text | None = None
+    delimiter: Text = ";"
+    choose: Call | None = None
+    merge: Call | None = None
+    fields: dict[str, ConcatField] = {}
+
+
+class Chunk(ForSources):
+    field: Text
+    length: Length
+    hop: Length | None = None
+    min_length: Length = 1
+    pick: Literal["all", "random"] = "all"
+    whole: list[Text] = pydantic.Field([], alias="copy")
+
+
+class Pack(ForSources):
+    field: Text
+    length: Length
+    split: bool = True
+    overlap: Count = 0
+    max_segments: Length | None = None
+
+
+class Job(Table):
+    seed: Annotated[int, pydantic.Field(ge=-(1 << 63), lt=1 << 63)] = 0
+    order: Order | None = None
+    laplace_bin: Positive | None = None
+    sort_by: Names | None = None
+    epoch_size: Positive | None = None
+    partition_epoch: Positive = 1
+    evaluate: bool = False
+    on_error: Literal["fail", "skip"] = "fail"
+    max_errors: Count = 100
+    fields: dict[str, Field] = {}
+    sources: Annotated[dict[str, Source], pydantic.Field(min_length=1, max_length=10_000)]
+    mix: Mix = Mix.model_construct()
+    batch: Batch
+    prepare: list[Function] = []
+    transform: list[Transform] = []
+    concat: Concat | None = None
+    chunk: Chunk | None = None
+    pack: Pack | None = None
+
+    def plain(self) -> dict[str, Any]:
+        """As a job file would hold it."""
+        return self.model_dump(exclude_unset=True, by_alias=True)
+
+
+def names(source: str, pattern: str) -> bool:
+    """Whether a name or glob in the job file means this source."""
+    return source == pattern or fnmatchcase(source, pattern)

@@ -1,0 +1,115 @@
+"""What a job asks of one source: its fields with overrides, and the stages that cover it."""
+
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from seqfeed_service.job.schema import Chunk, Concat, Field, Function, Job, Pack, Transform
+
+
+class BuiltIn(NamedTuple):
+    call: str
+    stage: Literal["example", "row"]
+    augment: bool
+
+
+BUILT_INS = {
+    "casing": BuiltIn("seqfeed_service.fields.casing:casing", "example", augment=True),
+}
+
+
+def stage_of(transform: Transform) -> str:
+    built_in = BUILT_INS.get(transform.call)
+    return transform.stage or (built_in.stage if built_in else "example")
+
+
+def _augments(transform: Transform) -> bool:
+    built_in = BUILT_INS.get(transform.call)
+    return bool(built_in and built_in.augment) if transform.augment is None else transform.augment
+
+
+class Scope:
+    """Under `evaluate`, augmentation is already left out of all that this gives."""
+
+    def __init__(self, job: Job, name: str) -> None:
+        self.job = job
+        self.name = name
+        self.source = job.sources[name]
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        """The declared fields. Empty means: every column."""
+        return {name: self.field(name) for name in self.job.fields}
+
+    def field(self, name: str) -> Field:
+        keys = (
+            self.job.fields[name].model_dump(exclude_unset=True) if name in self.job.fields else {}
+        )
+        if override := self.source.fields.get(name):
+            keys |= override.model_dump(exclude_unset=True)
+        if self.job.evaluate:
+            keys.pop("sampling", None)
+        return Field.model_construct(**keys)
+
+    def too_long(self, field: Field) -> str:
+        return field.too_long or ("fail" if self.job.evaluate else "drop")
+
+    def followers(self, leader: str) -> dict[str, int]:
+        """The stride of each field that follows `leader`."""
+        return {name: each.stride for name, each in self.fields.items() if each.follows == leader}
+
+    @cached_property
+    def prepare(self) -> list[tuple[int, Function]]:
+        """Each function with its place in the job, which seeds its random draws."""
+        return [entry for entry in enumerate(self.job.prepare) if entry[1].covers(self.name)]
+
+    def transforms(self, stage: str) -> list[tuple[int, Transform]]:
+        return [
+            (place, transform)
+            for place, transform in enumerate(self.job.transform)
+            if transform.covers(self.name)
+            and stage_of(transform) == stage
+            and not (self.job.evaluate and _augments(transform))
+        ]
+
+    @cached_property
+    def concat(self) -> Concat | None:
+        concat = self.job.concat
+        if concat is None or not concat.covers(self.name):
+            return None
+        return None if self.job.evaluate and not (concat.groups or concat.choose) else concat
+
+    @property
+    def grouped(self) -> bool:
+        """Whether its examples are the lines of `concat.groups`."""
+        return bool(self.concat and self.concat.groups)
+
+    @cached_property
+    def chunk(self) -> Chunk | None:
+        chunk = self.job.chunk
+        if chunk is None or not chunk.covers(self.name):
+            return None
+        return None if self.job.evaluate and chunk.pick == "random" else chunk
+
+    @property
+    def pack(self) -> Pack | None:
+        return self.job.pack if self.job.pack and self.job.pack.covers(self.name) else None
+
+    @property
+    def collate(self) -> str | None:
+        return self.source.collate or self.job.batch.collate
+
+    @cached_property
+    def per_example(self) -> bool:
+        """Whether Python sees each example before sorting, so that lengths are not known ahead."""
+        online = any(field.online for field in self.fields.values())
+        calls = self.concat and (self.concat.choose or self.concat.merge)
+        return bool(online or calls or self.transforms("example"))
+
+    @property
+    def regroups(self) -> bool:
+        """Whether its rows are other than its examples, one for one."""
+        return bool((self.concat and not self.grouped) or self.chunk or self.pack)
+
+
+def scopes(job: Job) -> list[Scope]:
+    return [Scope(job, name) for name in job.sources]

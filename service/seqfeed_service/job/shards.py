@@ -1,0 +1,94 @@
+"""Turns a `files` key into shards, each with its format."""
+
+import codecs
+from collections import Counter
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from seqfeed.errors import JobError
+from seqfeed_service.job.files import File, expand
+from seqfeed_service.job.messages import hint
+from seqfeed_service.job.schema import Files
+
+
+class Format(NamedTuple):
+    """Its reader is the module of the same name in `formats`."""
+
+    suffixes: tuple[str, ...]
+    keys: tuple[str, ...] = ()  # Those of READING_KEYS that it honours.
+
+
+READING_KEYS = ("columns", "delimiter", "skip_rows", "encoding")
+FORMATS = {
+    "text": Format((".txt", ".text"), ("columns", "skip_rows", "encoding")),
+    "tsv": Format((".tsv", ".tab"), READING_KEYS),
+    "jsonl": Format((".jsonl", ".ndjson", ".json"), ("skip_rows", "encoding")),
+    "parquet": Format((".parquet", ".pq")),
+}
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
+
+
+class Shard(NamedTuple):
+    format: str
+    files: list[File]  # One, or one for each column of line-parallel text.
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+def compression_of(path: str) -> str | None:
+    return COMPRESSIONS.get(PurePosixPath(path).suffix.lower())
+
+
+def find_shards(spec: Files) -> list[Shard]:
+    if isinstance(spec.files, dict):
+        shards = _parallel_shards(spec, spec.files)
+    else:
+        shards = [Shard(_format_of(spec, file.path), [file]) for file in _expand_all(spec.files)]
+    for name in {shard.format for shard in shards}:
+        if unused := [key for key in spec.given(*READING_KEYS) if key not in FORMATS[name].keys]:
+            raise JobError(f"{unused[0]} does not apply to {name} files")
+        if name == "text" and len(spec.columns or ()) > 1:
+            raise JobError('a text file has one column; for more, set format = "tsv"')
+    if spec.columns and len(set(spec.columns)) < len(spec.columns):
+        raise JobError("columns names a column twice")
+    try:
+        codecs.lookup(spec.encoding)
+        b"\0\0\0\0".decode(spec.encoding, "replace")
+    except (LookupError, UnicodeError):
+        raise JobError(f"encoding {spec.encoding!r} is unknown; try utf-16 or cp1252") from None
+    return shards
+
+
+def _parallel_shards(spec: Files, patterns: dict[str, list[str]]) -> list[Shard]:
+    if spec.columns or (spec.format or "text").lower() != "text":
+        raise JobError("a table under files means line-parallel text: leave out format and columns")
+    by_column = {column: _expand_all(each) for column, each in patterns.items()}
+    if len({len(files) for files in by_column.values()}) > 1:
+        counts = " and ".join(f"{len(files)} for {column}" for column, files in by_column.items())
+        raise JobError(f"line-parallel files come in sets, but there are {counts}")
+    return [Shard("text", list(files)) for files in zip(*by_column.values(), strict=True)]
+
+
+def _expand_all(patterns: list[str]) -> list[File]:
+    files = [file for pattern in patterns for file in expand(pattern)]
+    path, times = Counter(file.path for file in files).most_common(1)[0]
+    if times > 1:
+        raise JobError(f"{path} is named twice; to see it more often, use repeat or weight")
+    return files
+
+
+def _format_of(spec: Files, path: str) -> str:
+    if spec.format:
+        if spec.format.lower() not in FORMATS:
+            raise JobError(f"format {spec.format!r} is unknown; {hint(spec.format, FORMATS)}")
+        return spec.format.lower()
+    name = PurePosixPath(path.lower())
+    suffix = PurePosixPath(name.stem).suffix if compression_of(path) else name.suffix
+    for format_name, known in FORMATS.items():
+        if suffix in known.suffixes:
+            return format_name
+    raise JobError(
+        f"the name {path} does not tell its format; set format to one of {', '.join(FORMATS)}"
+    )

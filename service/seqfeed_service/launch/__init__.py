@@ -1,0 +1,1 @@
+"""Starting and stopping processes, and the route that needs none."""

@@ -1,0 +1,1 @@
+"""Which examples make each window. Pure: a position in, a window plan out."""

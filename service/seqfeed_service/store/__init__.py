@@ -1,0 +1,1 @@
+"""The cache: prepare once, then gather by number."""

@@ -1,0 +1,82 @@
+"""The cache folder. Entries are named by a digest of all that decides them, and never change.
+
+blocks/     examples as prepared; may be deleted at any time, and are then built again
+summaries/  for each block, its counts and lengths; for each unit, its number of blocks
+indexes/    for each source, the examples that its filters keep
+hashes/     digests of the users' files, by path, size and time
+claims/     locks, by which the workers that share this folder divide the work
+scratch/    entries being written
+"""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import filelock
+
+from seqfeed_service.basics.arrays import Array
+from seqfeed_service.store.entry import Entry, read_entry, write_entry
+from seqfeed_service.store.folder import cache_folder
+
+Kind = Literal["blocks", "summaries", "indexes", "hashes"]
+_LAYOUT = "v1"
+# Past this, a process trusts entries that were not written to, so a huge cache opens at once.
+_VERIFIED_BYTES_MAX = 2 << 30
+_ABANDONED_S = 3600
+
+
+class Cache:
+    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
+        self.root = cache_folder(folder) / _LAYOUT
+        self._verified_bytes = 0
+
+    def path(self, kind: Kind, key: str) -> Path:
+        return self.root / kind / key
+
+    def has(self, kind: Kind, key: str) -> bool:
+        return self.path(kind, key).exists()
+
+    def read(self, kind: Kind, key: str) -> Entry | None:
+        entry = read_entry(self.path(kind, key), verify=self._verified_bytes < _VERIFIED_BYTES_MAX)
+        self._verified_bytes += entry.size_bytes if entry else 0
+        return entry
+
+    def write(
+        self,
+        kind: Kind,
+        key: str,
+        meta: object,
+        arrays: Mapping[str, Array | Iterable[Array]] | None = None,
+    ) -> None:
+        write_entry(self._folder(kind) / key, self._folder("scratch"), meta, arrays or {})
+
+    @contextmanager
+    def claim(self, key: str) -> Iterator[bool]:
+        """Whether no other worker is on `key`. A hint: two builders of one entry do no harm."""
+        path = self._folder("claims") / key
+        lock = filelock.FileLock(path, blocking=False, thread_local=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            path.unlink(missing_ok=True)
+            lock.release()
+
+    def sweep(self) -> None:
+        """Remove what killed writers left in scratch."""
+        for path in self.root.glob("scratch/*"):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > _ABANDONED_S:
+                    path.unlink()
+
+    def _folder(self, name: str) -> Path:
+        folder = self.root / name
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder

@@ -1,0 +1,231 @@
+"""Builds a source's index: which examples its filters keep, and their lengths.
+
+The arrays, each by kept example. One that would only count up from 0 is left out.
+
+    rows       its row among all that the blocks hold
+    ids        its id
+    /FIELD     its length, before any crop
+
+Under `concat.groups` those describe the groups' members, one group after another, and two more
+describe the kept examples: `groups`, where each starts, and `lines`, its id.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from seqfeed.errors import DataError
+from seqfeed_service.basics.activity import activity
+from seqfeed_service.basics.arrays import Array, Mask, offsets_of, ranges, sums
+from seqfeed_service.basics.keyed import key_of, permute
+from seqfeed_service.fields.columns import KEY, Shape
+from seqfeed_service.fields.edits import inner_parts, plan_edits
+from seqfeed_service.fields.limits import cropped_lengths, out_of_limits
+from seqfeed_service.fields.source import BadRecords, SourceFields
+from seqfeed_service.store.blocks import merge_shapes
+from seqfeed_service.store.keys import read_listing
+from seqfeed_service.store.units import Unit
+
+Arrays = dict[str, Array | Iterable[Array]]
+
+
+class IndexBuilder:
+    """Holds a mask for each block, and otherwise one block's lengths at a time.
+
+    Filters by key, and groups, also hold the source's keys.
+    """
+
+    def __init__(self, fields: SourceFields, units: Sequence[Unit]) -> None:
+        self._fields = fields
+        self._scope = fields.scope
+        self._units = units
+        self._places = [(u, n) for u, unit in enumerate(units) for n in range(unit.count() or 0)]
+        self._errors = BadRecords(self._scope.job)
+        self._dropped = Counter[str]()
+        self._tokens = Counter[str]()
+        self._selection = xxhash.xxh3_64()
+        self._kept = 0
+        self._shapes: dict[str, Shape] = {}
+        self._longest = Counter[str]()
+        records, rows, self._other_bytes = [], [], 0
+        for unit, number in self._blocks():
+            summary = unit.summary(number)
+            self._errors.add(summary.bad_named, summary.bad_count)
+            self._shapes = merge_shapes(self._shapes, summary.shapes, unit.shards[0].files[0].path)
+            self._longest |= Counter(
+                {name: int(own.max()) for name, own in summary.lengths.items()}
+            )
+            self._dropped.update(summary.dropped)
+            self._other_bytes += summary.other_bytes
+            records.append(summary.records)
+            rows.append(len(summary.numbers))
+        self._first_ids, self._first_rows = (
+            offsets_of(np.array(records)),
+            offsets_of(np.array(rows)),
+        )
+        self._records = int(self._first_ids[-1])
+        self._sequences = [name for name, shape in self._shapes.items() if shape.kind == "sequence"]
+
+    def build(self) -> tuple[dict[str, Any], Arrays]:
+        arrays = self._keep_groups() if self._scope.grouped else self._keep_examples()
+        items = sum(
+            self._tokens[n] * int(np.prod(self._shapes[n].item_shape)) for n in self._sequences
+        )
+        meta = {
+            "places": self._places,
+            "first_rows": self._first_rows.tolist(),
+            "shapes": self._shapes,
+            "records": self._records,
+            "kept": self._kept,
+            "dropped": dict(+(self._dropped + Counter({"bad record": self._errors.count}))),
+            "skipped": self._errors.named,
+            "tokens": {name: self._tokens[name] for name in self._sequences},
+            "size_bytes": 4 * items + self._other_bytes * self._kept // max(self._records, 1),
+            "selection": self._selection.digest(),
+        }
+        return meta, arrays
+
+    def _blocks(self) -> Iterator[tuple[Unit, int]]:
+        for unit, number in self._places:
+            activity.tick()
+            yield self._units[unit], number
+
+    def _keep_examples(self) -> Arrays:
+        by_key = self._filter_keys()
+        masks: list[Mask | slice] = []
+        for block, (unit, number) in enumerate(self._blocks()):
+            summary = unit.summary(number)
+            ids = summary.numbers.astype(np.int64) + self._first_ids[block]
+            rows = slice(*self._first_rows[block : block + 2])
+
+            def name_row(row: int, unit: Unit = unit, number: int = number) -> str:
+                return unit.locate(number, int(unit.summary(number).numbers[row]))
+
+            keep = self._filter(
+                ids, summary.lengths, {k: v[rows] for k, v in by_key.items()}, name_row
+            )
+            masks.append(slice(None) if keep.all() else keep)
+
+        def pieces(what: str) -> Iterator[Array]:
+            for block, (unit, number) in enumerate(self._blocks()):
+                yield self._column(what, block, unit, number)[masks[block]]
+
+        names = [f"/{name}" for name in self._sequences]
+        names += ["ids"] * (self._kept < self._records)
+        names += ["rows"] * (self._kept < int(self._first_rows[-1]))
+        return {name: pieces(name) for name in names}
+
+    def _column(self, what: str, block: int, unit: Unit, number: int) -> Array:
+        summary = unit.summary(number)
+        if what.startswith("/"):
+            dtype = np.uint16 if self._longest[what[1:]] < 1 << 16 else np.uint32
+            return summary.lengths.get(what[1:], np.zeros(0)).astype(dtype)
+        first = self._first_ids[block] if what == "ids" else self._first_rows[block]
+        own = summary.numbers if what == "ids" else np.arange(len(summary.numbers))
+        wide = self._first_ids[-1] >= 1 << 32
+        return np.asarray(own.astype(np.int64) + first, np.int64 if wide else np.uint32)
+
+    def _filter(
+        self,
+        ids: Array,
+        lengths: dict[str, Array],
+        reasons: dict[str, Mask],
+        name_row: Callable[[int], str],
+    ) -> Mask:
+        """Which of these examples are kept. It counts them, and the others under their reason."""
+        if split := self._scope.source.split:
+            low, high = (round(fraction * self._records) for fraction in split)
+            lots = permute(ids, self._records, key_of("split"))
+            reasons = {"in another split": (lots < low) | (lots >= high)} | reasons
+        keep = np.ones(len(ids), bool)
+        for reason, rows in reasons.items():
+            self._dropped[reason] += int((keep & rows).sum())
+            keep &= ~rows
+        for reason, rows in out_of_limits(self._scope, lengths, keep, name_row).items():
+            self._dropped[reason] += int(rows.sum())
+            keep &= ~rows
+        for name, own in (lengths | cropped_lengths(self._scope, lengths)).items():
+            self._tokens[name] += int(own[keep].sum(dtype=np.int64))
+        self._selection.update(ids[keep].astype("<i8").data)
+        self._kept += int(keep.sum())
+        return keep
+
+    def _keys(self) -> list[str]:
+        keys: list[str] = []
+        for unit, number in self._blocks():
+            block = unit.block(number)
+            if block.rows:
+                keys += block.take(KEY, pa.array(np.arange(block.rows))).tolist()  # type: ignore[union-attr]
+        return keys
+
+    def _filter_keys(self) -> dict[str, Mask]:
+        source, reasons = self._scope.source, {}
+        keys = self._keys() if source.keep_keys or source.unique_keys else []
+        if source.keep_keys:
+            listed = {key for _, key in read_listing(source.keep_keys)}
+            reasons["not in keep_keys"] = ~np.fromiter(
+                map(listed.__contains__, keys), bool, len(keys)
+            )
+        if source.unique_keys:
+            reasons["repeated key"] = np.ones(len(keys), bool)
+            reasons["repeated key"][list(_first_rows(keys).values())] = False
+        return reasons
+
+    def _keep_groups(self) -> Arrays:
+        concat = self._scope.concat
+        assert concat is not None
+        assert concat.groups is not None
+        lines, counts, members = self._read_groups(concat.groups, concat.delimiter)
+        whole = {
+            what: np.concatenate(
+                [self._column(what, b, *at) for b, at in enumerate(self._blocks())]
+            )
+            for what in ["ids", *(f"/{name}" for name in self._sequences)]
+        }
+        offsets = offsets_of(counts)
+        lengths = {name: whole[f"/{name}"][members].astype(np.int64) for name in self._sequences}
+        edits = plan_edits(lengths, inner_parts(offsets), concat, self._fields)
+        joined = {name: sums(edit.total, offsets) for name, edit in edits.items()}
+        keep = self._filter(lines, joined, {}, partial(_name_line, concat.groups, lines))
+        members = members[ranges(offsets[:-1][keep], counts[keep])]
+        self._selection.update(members.astype("<i8").data)
+        groups = {"rows": members, "groups": offsets_of(counts[keep]), "lines": lines[keep]}
+        return {**{what: values[members] for what, values in whole.items()}, **groups}
+
+    def _read_groups(self, path: str, delimiter: str) -> tuple[Array, Array, Array]:
+        """Each good line's id and number of members, and the members' rows."""
+        keys = self._keys()
+        rows = _first_rows(keys)
+        if len(rows) < len(keys) and not self._scope.source.unique_keys:
+            twice = Counter(keys).most_common(1)[0][0]
+            raise DataError(
+                f"source {self._scope.name!r} has the key {twice!r} twice, so {path} is ambiguous; "
+                "set unique_keys = true to use the first"
+            )
+        lines, counts, members, self._records = [], [], [], 0
+        for number, line in read_listing(path):
+            self._records = number
+            listed = [key.strip() for key in line.split(delimiter)]
+            if unknown := [key for key in listed if key not in rows]:
+                why = f"source {self._scope.name!r} has no key {unknown[0]!r}"
+                self._errors.add(
+                    [f"{path}, line {number}: {why} (keys are separated by {delimiter!r})"]
+                )
+                continue
+            lines.append(number - 1)
+            counts.append(len(listed))
+            members += [rows[key] for key in listed]
+        return np.array(lines, np.int64), np.array(counts, np.int64), np.array(members, np.int64)
+
+
+def _first_rows(keys: list[str]) -> dict[str, int]:
+    return dict(zip(reversed(keys), range(len(keys) - 1, -1, -1), strict=True))
+
+
+def _name_line(path: str, lines: Array, row: int) -> str:
+    return f"{path}, line {lines[row] + 1}"

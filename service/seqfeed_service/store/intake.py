@@ -1,0 +1,188 @@
+"""From a piece of raw records to a source's fields: joins, `[[prepare]]` functions, tokenizing."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from seqfeed.errors import JobError
+from seqfeed_service.basics.arrays import Array, Ints
+from seqfeed_service.fields.columns import KEY, Columns, Unfit
+from seqfeed_service.fields.functions import Context, Example, Raised, UserFunction
+from seqfeed_service.fields.source import BadRecords, Convert, SourceFields
+from seqfeed_service.fields.values import as_arrow, as_text, pick
+from seqfeed_service.formats.records import (
+    Piece,
+    Reading,
+    Records,
+    Values,
+    find_column,
+    no_column,
+    place,
+)
+from seqfeed_service.job.resolve import Resolved
+from seqfeed_service.job.shards import Shard
+from seqfeed_service.store.joins import JoinTable
+from seqfeed_service.store.keys import as_keys
+
+
+@dataclass(frozen=True)
+class Located:
+    piece: Piece
+    shard: Shard
+    shard_digest: bytes
+    first_in_shard: int
+    first_in_unit: int
+
+
+@dataclass
+class Taken:
+    """What became of a piece."""
+
+    rows: Ints  # The records that are still in.
+    columns: Columns = field(default_factory=dict)
+    online: dict[str, Array] = field(default_factory=dict)  # The text of online fields.
+    dropped: Counter[str] = field(default_factory=Counter)
+    bad: dict[int, str] = field(default_factory=dict)
+
+    def leave_out(self, bad: dict[int, str]) -> None:
+        self.bad |= bad
+        self.rows = np.setdiff1d(self.rows, list(bad)) if bad else self.rows
+
+
+class Intake:
+    def __init__(self, resolved: Resolved, fields: SourceFields) -> None:
+        self._fields = fields
+        self._scope = scope = fields.scope
+        self._join_shards = resolved.joins[scope.name]
+        self.functions = [
+            (number, UserFunction(each.call, resolved.folders, each.args))
+            for number, each in scope.prepare
+        ]
+        wanted = [coder.column for coder in fields.coders.values()]
+        wanted += [scope.source.key] if scope.source.key else []
+        self.reading = Reading(scope.source, wanted if scope.fields and not scope.prepare else None)
+        self._late_allowed = bool(scope.transforms("example") or scope.transforms("row"))
+
+    def take(self, located: Located, errors: BadRecords) -> Taken:
+        records = located.piece.load()
+        taken = Taken(np.arange(located.piece.records))
+        taken.leave_out(records.bad)
+        if self._scope.source.join and len(taken.rows):
+            records = self._join(located, records, taken)
+        if self.functions:
+            records = self._call_functions(located, records, taken, errors.room)
+        if len(taken.rows):
+            self._make_fields(located, records, taken, errors.room)
+        numbers, shard = records.numbers, located.shard
+        errors.add(
+            [f"{place(shard, int(numbers[row]))}: {taken.bad[row]}" for row in sorted(taken.bad)]
+        )
+        return taken
+
+    def release(self) -> None:
+        """Free the joined tables."""
+        self.__dict__.pop("_joins", None)
+
+    @cached_property
+    def _joins(self) -> list[JoinTable]:
+        joins = zip(self._scope.source.join, self._join_shards, strict=True)
+        return [JoinTable(join, shards, self.reading.wanted) for join, shards in joins]
+
+    def _join(self, located: Located, records: Records, taken: Taken) -> Records:
+        assert self._scope.source.key
+        values = {KEY: (self._values(self._scope.source.key, located, records), as_keys)}
+        made = self._fields.make(values, taken.rows, len(taken.rows) + 1, raw=False)
+        taken.leave_out(made.bad)
+        keys = np.full(located.piece.records, None, object)
+        keys[made.rows] = made.columns.get(KEY, [])
+        columns, names = dict(records.columns), list(records.names)
+        for table in self._joins:
+            found = table.find(keys.tolist())
+            lacking = taken.rows[found[taken.rows] < 0]
+            if table.join.missing == "drop":
+                taken.dropped["no partner in a join"] += len(lacking)
+                taken.rows = np.setdiff1d(taken.rows, lacking)
+            else:
+                why = f'is not in {table.path}; add it, or set missing = "drop" on the join'
+                taken.leave_out({row: f"its key {keys[row]!r} {why}" for row in lacking.tolist()})
+            joined = table.columns(found)
+            if both := [name for name in joined if name in columns]:
+                raise JobError(f"the column {both[0]!r} is in {table.path} and in what it joins")
+            columns, names = columns | joined, names + table.names
+        return records._replace(columns=columns, names=names)
+
+    def _call_functions(
+        self, located: Located, records: Records, taken: Taken, limit: int
+    ) -> Records:
+        lists = {
+            name: values if isinstance(values, list) else values.to_pylist()
+            for name, values in records.columns.items()
+        }
+        results: dict[int, Example] = {}
+        for row in taken.rows.tolist():
+            if len(taken.bad) >= limit:
+                break
+            try:
+                record = {name: values[row] for name, values in lists.items()}
+                result = self._call_on(record, located, row, int(records.numbers[row]))
+            except Raised as fault:
+                id_ = located.first_in_unit + row
+                taken.bad[row] = f"source {self._scope.name!r}, example {id_}: {fault}"
+                continue
+            if result is None:
+                taken.dropped["by a prepare function"] += 1
+            else:
+                results[row] = result
+        taken.rows = np.array(list(results), np.int64)
+        names = list({str(name): None for result in results.values() for name in result})
+        every = [results.get(row, {}) for row in range(located.piece.records)]
+        columns = {name: [result.get(name) for result in every] for name in names}
+        return records._replace(columns=columns, names=names)
+
+    def _call_on(self, record: Example, located: Located, row: int, line: int) -> Example | None:
+        result: Example | None = record
+        subject = place(located.shard, line)
+        for number, function in self.functions:
+            seed = (located.shard_digest, located.first_in_shard + row, number)
+            context = Context(self._fields, located.first_in_unit + row, 0, seed)
+            if (result := function.on_example(subject, result, context)) is None:
+                break
+        return result
+
+    def _make_fields(self, located: Located, records: Records, taken: Taken, limit: int) -> None:
+        values: dict[str, tuple[Values, Convert]] = {}
+        for name in self._field_names(records):
+            coder = self._fields.coder(name)
+            if find_column(coder.column, records.names) or not self._late_allowed:
+                values[name] = self._values(coder.column, located, records), coder.encode
+        if not values:
+            raise JobError(
+                no_column(
+                    next(iter(self._scope.fields)), located.shard, records, self._scope.source
+                )
+            )
+        if key := self._scope.source.key:
+            values[KEY] = self._values(key, located, records), as_keys
+        made = self._fields.make(values, taken.rows, limit, raw=True)
+        taken.bad |= made.bad
+        taken.rows, taken.columns = made.rows, made.columns
+        for name in made.columns:
+            if name != KEY and self._fields.coder(name).field.online:
+                try:
+                    text = as_text(as_arrow(pick(values[name][0], made.rows)))
+                except Unfit as fault:
+                    raise JobError(f"field {name!r} has online = true, but {fault}") from None
+                taken.online[name] = text.to_numpy(zero_copy_only=False)
+
+    def _field_names(self, records: Records) -> Sequence[str]:
+        return list(self._scope.fields) or records.names
+
+    def _values(self, column: str, located: Located, records: Records) -> Values:
+        if found := find_column(column, records.names):
+            return records.columns[found]
+        if located.first_in_shard == 0:
+            raise JobError(no_column(column, located.shard, records, self._scope.source))
+        return [None] * located.piece.records  # Earlier records had it, so these are bad ones.

@@ -1,0 +1,102 @@
+"""`[[sources.NAME.join]]`: more columns for a source's records, found by key.
+
+The wanted columns of the joined files are held in memory while a worker prepares the source.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeed.errors import DataError, JobError
+from seqfeed_service.basics.activity import activity
+from seqfeed_service.basics.arrays import Ints, groups, offsets_of
+from seqfeed_service.fields.columns import Unfit
+from seqfeed_service.fields.values import find_unfit, pick
+from seqfeed_service.formats.records import (
+    Reading,
+    Records,
+    Values,
+    find_column,
+    no_column,
+    place,
+    read_shard,
+)
+from seqfeed_service.job.schema import Join
+from seqfeed_service.job.shards import Shard
+from seqfeed_service.store.keys import as_keys
+
+
+class JoinTable:
+    def __init__(self, join: Join, shards: Sequence[Shard], wanted: Sequence[str] | None) -> None:
+        self.join = join
+        self.path = shards[0].files[0].path
+        self.names: list[str] = []
+        self._pieces: list[tuple[Shard, Records]] = []
+        self._rows: dict[str, int] = {}
+        reading = Reading(join, None if wanted is None else [join.key, *wanted])
+        for shard in shards:
+            for piece in read_shard(shard, reading):
+                self._add(shard, piece.load())
+                activity.tick()
+        self._starts = offsets_of(np.array([len(each.numbers) for _, each in self._pieces]))
+
+    def find(self, keys: Sequence[str | None]) -> Ints:
+        """Each key's row, or -1."""
+        return np.array([self._rows.get(key, -1) for key in keys], np.int64)  # type: ignore[arg-type]
+
+    def columns(self, rows: Ints) -> dict[str, Values]:
+        """None where the row is -1."""
+        names = {name: None for _, records in self._pieces for name in records.columns}
+        columns: dict[str, list[Any]] = {name: [None] * len(rows) for name in names}
+        for number, own in groups(np.searchsorted(self._starts, rows, "right")):
+            if number == 0:
+                continue
+            for name, values in self._pieces[number - 1][1].columns.items():
+                for at, value in zip(
+                    own.tolist(),
+                    _python(pick(values, rows[own] - self._starts[number - 1])),
+                    strict=True,
+                ):
+                    columns[name][at] = value
+        return dict(columns)
+
+    def _add(self, shard: Shard, records: Records) -> None:
+        def fail(row: int, why: str) -> DataError:
+            return DataError(f"{place(shard, int(records.numbers[row]))}: {why}")
+
+        # Skipping one here would show only later, as a missing key in another file.
+        for row in sorted(records.bad):
+            raise fail(row, records.bad[row])
+        column = find_column(self.join.key, records.names)
+        if column is None:
+            raise JobError(no_column(self.join.key, shard, records, self.join))
+        values = records.columns.pop(column)
+        try:
+            keys = as_keys(values).tolist()
+        except Unfit as fault:
+            row, why = min(find_unfit(as_keys, values, 1).items(), default=(0, str(fault)))
+            raise fail(row, f"its key: {why}") from None
+        for row, key in enumerate(keys):
+            if key in self._rows:
+                raise fail(
+                    row, f"the key {key!r} is repeated; a joined file may have each key once"
+                )
+            self._rows[key] = len(self._rows)
+        self.names += [name for name in records.names if name not in (column, *self.names)]
+        self._pieces.append((shard, records))
+
+
+def _python(values: Values) -> list[Any]:
+    """Lists of numbers stay arrays, which keeps their dtype."""
+    if isinstance(values, list):
+        return values
+    is_list = pa.types.is_list(values.type) or pa.types.is_large_list(values.type)
+    if (
+        is_list
+        and pa.types.is_primitive(values.type.value_type)
+        and not values.flatten().null_count
+    ):
+        return list(values.to_numpy(zero_copy_only=False))
+    return list(values.to_pylist())

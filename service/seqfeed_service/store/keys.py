@@ -1,0 +1,30 @@
+"""Example keys, and files that list them."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from seqfeed.errors import DataError
+from seqfeed_service.basics.arrays import Array
+from seqfeed_service.fields.values import as_arrow, as_text
+from seqfeed_service.formats.lines import read_lines
+from seqfeed_service.formats.records import Values
+from seqfeed_service.job.schema import Files
+
+
+def as_keys(values: Values) -> Array:
+    """Keys are text, so that 7 in a Parquet file meets "7" in a TSV."""
+    array = as_arrow(values)
+    text = array.cast(pa.large_string()) if pa.types.is_integer(array.type) else as_text(array)
+    keys: Array = text.to_numpy(zero_copy_only=False)
+    return keys
+
+
+def read_listing(path: str) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, with its number from 1."""
+    for every_line in read_lines(path, Files.model_construct(files=[path])):
+        lines = every_line.without_blanks()
+        text, bad = lines.text()
+        if bad:
+            raise DataError(f"{path}, line {lines.numbers[min(bad)]} is not UTF-8 text")
+        yield from zip(lines.numbers.tolist(), map(str.strip, text.to_pylist()), strict=True)

@@ -1,0 +1,156 @@
+"""One source in the cache: its units, its index, and gathering its examples by number."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeed.errors import DataError
+from seqfeed_service.basics.arrays import Array, Ints, inverse, sort_stably
+from seqfeed_service.basics.keyed import digest
+from seqfeed_service.fields.columns import Column, Columns, Shape, concat, take
+from seqfeed_service.fields.source import SourceFields
+from seqfeed_service.job.resolve import Resolved
+from seqfeed_service.job.schema import Files
+from seqfeed_service.job.scope import Scope
+from seqfeed_service.job.shards import READING_KEYS
+from seqfeed_service.store.blocks import Block
+from seqfeed_service.store.cache import Cache
+from seqfeed_service.store.catalog import SourceFacts
+from seqfeed_service.store.entry import Entry
+from seqfeed_service.store.hashes import FileSet
+from seqfeed_service.store.index import IndexBuilder
+from seqfeed_service.store.intake import Intake
+from seqfeed_service.store.units import Unit, group_shards
+
+_FILTER_KEYS = {"split", "unique_keys", "max_length_ratio"}
+
+
+class StoredSource:
+    def __init__(
+        self,
+        cache: Cache,
+        resolved: Resolved,
+        scope: Scope,
+        open_block: Callable[[Unit, int], Block],
+    ) -> None:
+        self.scope = scope
+        self.fields = SourceFields(scope)
+        self.intake = Intake(resolved, self.fields)
+        self._cache = cache
+        self._open_block = open_block
+        source, concat_table = scope.source, scope.concat
+        joined = [file for each in resolved.joins[scope.name] for s in each for file in s.files]
+        listings = [source.keep_keys, concat_table.groups if concat_table else None]
+        self._joined = FileSet(cache, joined)
+        self._listings = FileSet(cache, [resolved.side_files[path] for path in listings if path])
+        # What a resume compares: it leaves out the functions' code, whose results show anyway.
+        self._recipe = [
+            [_reading_recipe(each) for each in (source, *source.join)],
+            [source.key, [(join.key, join.missing) for join in source.join]],
+            [coder.recipe() for coder in self.fields.coders.values()],
+            [(number, each.call, each.args) for number, each in scope.prepare],
+        ]
+        code = [(scope.name, function.code_digest) for _, function in self.intake.functions]
+        recipe = digest(self._recipe, code, self._joined.digests() if joined else [])
+        shards = resolved.shards[scope.name]
+        # A prepare function is told each example's id, which only one read from the start gives.
+        runs = [shards] if scope.prepare else group_shards(shards)
+        self.units = [Unit(cache, resolved.job, self.intake, run, recipe) for run in runs]
+
+    @property
+    def file_sets(self) -> list[FileSet]:
+        sets = [self._joined, self._listings, *(unit.files for unit in self.units)]
+        return [each for each in sets if each.files]
+
+    @cached_property
+    def index_key(self) -> str:
+        scope, job = self.scope, self.scope.job
+        limits = [(f.min_length, f.max_length, scope.too_long(f)) for f in scope.fields.values()]
+        filters = [
+            scope.source.model_dump(include=_FILTER_KEYS),
+            limits,
+            job.on_error,
+            job.max_errors,
+        ]
+        groups = (
+            scope.concat.model_dump(exclude={"groups"}) if scope.grouped and scope.concat else None
+        )
+        listed = self._listings.digests() if self._listings.files else []
+        return digest([unit.key for unit in self.units], filters, groups, listed).hex()
+
+    def build_index(self) -> None:
+        self._cache.write("indexes", self.index_key, *IndexBuilder(self.fields, self.units).build())
+
+    @cached_property
+    def _index(self) -> Entry:
+        if entry := self._cache.read("indexes", self.index_key):
+            return entry
+        self.build_index()
+        if entry := self._cache.read("indexes", self.index_key):
+            return entry
+        raise DataError(f"the index of source {self.scope.name!r} is lost as soon as written")
+
+    @cached_property
+    def shapes(self) -> dict[str, Shape]:
+        return {name: Shape(*each) for name, each in self._index.meta["shapes"].items()}
+
+    def facts(self) -> SourceFacts:
+        meta = self._index.meta
+        content = [each for unit in self.units for each in unit.files.digests()]
+        content += self._joined.digests() if self._joined.files else []
+        found = {key: meta[key] for key in SourceFacts.model_fields if key in meta}
+        pads = {name: coder.pad for name, coder in self.fields.coders.items()}
+        return SourceFacts(**found, data=digest(content), recipe=digest(self._recipe), pads=pads)
+
+    def groups(self, kept: Ints) -> tuple[Ints, Ints, Ints]:
+        """Under `concat.groups`: each kept example's id, first member, and number of members."""
+        offsets = self._index.arrays["groups"]
+        return self._index.arrays["lines"][kept], offsets[kept], offsets[kept + 1] - offsets[kept]
+
+    def ids(self, kept: Ints) -> Ints:
+        return self._look_up("ids", kept)
+
+    def lengths(self, kept: Ints) -> dict[str, Ints]:
+        return {key[1:]: self._look_up(key, kept) for key in self._index.arrays if key[0] == "/"}
+
+    def gather(self, kept: Ints, names: Sequence[str]) -> Columns:
+        """Block by block, and in stored order within each, which the processor can read ahead."""
+        kept, order = sort_stably(kept)
+        rows = self._look_up("rows", kept)
+        if self.scope.grouped:  # Members are listed in the groups' order, not the blocks'.
+            rows, again = sort_stably(rows)
+            kept, order = kept[again], order[again]
+        lengths = {n: self._look_up(f"/{n}", kept) for n in names if f"/{n}" in self._index.arrays}
+        firsts = self._first_rows
+        edges = np.searchsorted(rows, firsts)
+        local = pa.array(rows - np.repeat(firsts[:-1], np.diff(edges)))
+        pieces: dict[str, list[Column]] = {name: [] for name in names}
+        for number in np.flatnonzero(np.diff(edges)).tolist():
+            unit, place = self._index.meta["places"][number]
+            block = self._open_block(self.units[unit], place)
+            if block.rows != firsts[number + 1] - firsts[number]:
+                raise DataError(
+                    f"source {self.scope.name!r} gave other examples when prepared again; a "
+                    "[[prepare]] function must depend on its record and context.rng alone"
+                )
+            own = slice(int(edges[number]), int(edges[number + 1]))
+            for name in names:
+                known = lengths[name][own] if name in lengths else None
+                pieces[name].append(block.take(name, local[own], known))
+        return take({name: concat(each) for name, each in pieces.items()}, inverse(order))
+
+    @cached_property
+    def _first_rows(self) -> Array:
+        return np.array(self._index.meta["first_rows"])
+
+    def _look_up(self, key: str, kept: Ints) -> Ints:
+        array = self._index.arrays.get(key)
+        return kept if array is None else array.take(kept).astype(np.int64)
+
+
+def _reading_recipe(spec: Files) -> list[Any]:
+    parallel = list(spec.files) if isinstance(spec.files, dict) else None
+    return [parallel, *(getattr(spec, key) for key in READING_KEYS)]

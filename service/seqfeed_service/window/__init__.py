@@ -1,0 +1,1 @@
+"""From a window plan to parcels. Pure, given the store."""

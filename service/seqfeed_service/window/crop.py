@@ -1,0 +1,85 @@
+"""Length limits on rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from seqfeed_service.basics.arrays import Ints, offsets_of
+from seqfeed_service.fields.alignment import linked_fields, sequence
+from seqfeed_service.fields.columns import Columns
+from seqfeed_service.fields.limits import cropped_lengths, out_of_limits
+from seqfeed_service.fields.ragged import Ragged
+from seqfeed_service.fields.source import SourceFields
+from seqfeed_service.window.rows import Rows, Segments
+from seqfeed_service.window.site import Site
+
+
+def limited(site: Site, fields: SourceFields, rows: Rows) -> Rows:
+    """For rows whose lengths have changed since the index filtered them."""
+
+    def name_row(row: int) -> str:
+        return site.subject(rows.sources[row], rows.ids[row])
+
+    reasons = out_of_limits(fields.scope, rows.lengths, np.ones(len(rows), bool), name_row)
+    if reasons:
+        rows = rows.take(np.flatnonzero(~np.any(list(reasons.values()), axis=0)))
+    return cropped(fields, rows)
+
+
+def cropped(fields: SourceFields, rows: Rows) -> Rows:
+    """Cut what `too_long = "crop"` covers. The eos stays, and what refers to it stays valid."""
+    lengths = cropped_lengths(fields.scope, rows.lengths)
+    lengths = {name: own for name, own in lengths.items() if (own < rows.lengths[name]).any()}
+    if not lengths:
+        return rows
+
+    def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
+        content = rows.fetch(wanted, names)
+        for name in names:
+            field = fields.scope.fields.get(name)
+            if field is None or not isinstance(column := content[name], Ragged):
+                continue  # Online text is cropped once it is tokenized.
+            if name in lengths:
+                keeps_last = field.stride == 1 and fields.coder(field.follows or name).back
+                content[name] = _crop(column, lengths[name][wanted], bool(keeps_last))
+            elif field.type == "word_alignment":
+                sides = linked_fields(fields.coders)
+                before = np.column_stack([rows.lengths[side][wanted] for side in sides])
+                after = np.column_stack([(rows.lengths | lengths)[side][wanted] for side in sides])
+                has_eos = np.array([bool(fields.coder(side).back) for side in sides])
+                content[name] = _crop_pairs(sequence(content, name), before, after, has_eos)
+        return content
+
+    segments = rows.segments and _crop_segments(rows.segments, lengths)
+    return replace(rows, lengths=rows.lengths | lengths, fetch=fetch, segments=segments)
+
+
+def _crop(column: Ragged, lengths: Ints, keeps_last: bool) -> Ragged:
+    column = column.compact()
+    cut = np.flatnonzero((lengths < column.lengths) & (lengths > 0))
+    items = column.slices(0, lengths).flat().copy()
+    if keeps_last:
+        items[offsets_of(lengths)[cut + 1] - 1] = column.flat()[
+            offsets_of(column.lengths)[cut + 1] - 1
+        ]
+    return Ragged.of(items, lengths)
+
+
+def _crop_pairs(pairs: Ragged, before: Ints, after: Ints, has_eos: np.ndarray) -> Ragged:
+    """A pair goes if either token went. One that pointed at an eos follows it."""
+    owners = np.repeat(np.arange(len(pairs)), pairs.lengths)
+    items, before, after = pairs.flat(), before[owners], after[owners]
+    at_eos = has_eos & (items == before - 1)
+    valid = (at_eos | (items < after - has_eos)).all(axis=1)
+    moved = np.where(at_eos, after - 1, items).astype(items.dtype)
+    return Ragged.of(moved[valid], np.bincount(owners[valid], minlength=len(pairs)))
+
+
+def _crop_segments(segments: Segments, lengths: dict[str, Ints]) -> Segments:
+    counts, cropped_segments = np.diff(segments.offsets), {}
+    for name, limits in lengths.items():
+        edges = offsets_of(segments.lengths[name])
+        starts = edges[:-1] - edges[segments.offsets[:-1]].repeat(counts)
+        cropped_segments[name] = np.clip(limits.repeat(counts) - starts, 0, segments.lengths[name])
+    return replace(segments, lengths=segments.lengths | cropped_segments)

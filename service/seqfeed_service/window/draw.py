@@ -1,0 +1,86 @@
+"""From places in a source's series of passes to its examples in the cache."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqfeed_service.basics.arrays import Array, Ints, groups, offsets_of, ranges
+from seqfeed_service.basics.keyed import key_of, permute_passes
+from seqfeed_service.fields.columns import Columns
+from seqfeed_service.job.settings import Settings
+from seqfeed_service.plan.position import Lane, Range
+from seqfeed_service.window.rows import Rows
+from seqfeed_service.window.site import Site
+
+
+class Visits(NamedTuple):
+    """Examples of one source, in drawn order."""
+
+    source: int
+    kept: Ints  # Their numbers among the source's kept examples.
+    passes: Ints
+    places: NDArray[np.float64]
+
+
+def draw(site: Site, settings: Settings, lane: Lane) -> list[Visits]:
+    """Each source's examples are spread evenly over the lane."""
+    drawn = [_draw_range(site, settings, each) for each in lane.ranges]
+    if lane.keep == sum(each.size for each in lane.ranges):
+        return drawn
+    sources, kept, passes, places = merged(drawn)
+    first = np.argsort(places, kind="stable")[: lane.keep]
+    return by_source(sources[first], kept[first], passes[first])
+
+
+def merged(drawn: Sequence[Visits]) -> tuple[Ints, Ints, Ints, NDArray[np.float64]]:
+    """The sources, kept numbers, passes and places of all, one source after the other."""
+    sources = np.repeat([each.source for each in drawn], [len(each.kept) for each in drawn])
+    _, kept, passes, places = zip(*drawn, strict=True)
+    return sources, np.concatenate(kept), np.concatenate(passes), np.concatenate(places)
+
+
+def by_source(sources: Array, kept: Array, passes: Array) -> list[Visits]:
+    """Visits in the order given."""
+    return [
+        Visits(source, kept[own].astype(np.int64), passes[own].astype(np.int64), own.astype(float))
+        for source, own in groups(sources)
+    ]
+
+
+def cached(site: Site, visits: Visits) -> Rows:
+    """The examples as prepared. For fixed groups, the members, each with its group's place."""
+    source, (_, kept, passes, places) = site.sources[visits.source], visits
+    if source.scope.grouped:
+        _, firsts, counts = source.groups(kept)
+        kept, passes, places = ranges(firsts, counts), passes.repeat(counts), places.repeat(counts)
+
+    def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
+        return source.gather(kept[wanted], names)
+
+    sources = np.full(len(kept), visits.source)
+    names = tuple(source.shapes)
+    return Rows(sources, source.ids(kept), passes, places, source.lengths(kept), names, fetch)
+
+
+def group_offsets(site: Site, visits: Visits, members: Rows) -> tuple[Ints, Ints]:
+    """Where each group starts among the members that are left, and its id."""
+    lines = site.sources[visits.source].groups(visits.kept)[0]
+    counts = np.bincount(np.searchsorted(visits.places, members.places), minlength=len(lines))
+    return offsets_of(counts[counts > 0]), lines[counts > 0]
+
+
+def _draw_range(site: Site, settings: Settings, span: Range) -> Visits:
+    name = site.sources[span.source].scope.name
+    size, way = site.catalog.sources[name].kept, settings.draw(site.job, name)
+    first_pass, skipped = divmod(span.start, size)
+    kept = np.arange(skipped, skipped + span.size)
+    places = (np.arange(span.size) + 0.5) / span.size
+    passes = np.full(span.size, first_pass)
+    if skipped + span.size > size:
+        passes += kept // size
+        kept %= size
+    if way == "shuffle":
+        kept = permute_passes(span.start, span.stop, size, key_of("shuffle", site.job.seed, name))
+    return Visits(span.source, size - 1 - kept if way == "reverse" else kept, passes, places)

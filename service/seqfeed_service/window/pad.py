@@ -1,0 +1,167 @@
+"""Fetches some of a window's batches, and pads or collates them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seqfeed import codec
+from seqfeed.errors import DataError
+from seqfeed_service.basics.arrays import Array, Ints, groups, inverse, offsets_of, ranges, round_up
+from seqfeed_service.fields import columns
+from seqfeed_service.fields.columns import KEY, Column, Columns, shape_of
+from seqfeed_service.fields.ragged import Ragged
+from seqfeed_service.store.survey import check_dtype, default_dtype
+from seqfeed_service.window.layout import Layout
+from seqfeed_service.window.rows import Rows, Segments
+from seqfeed_service.window.site import Site
+from seqfeed_service.window.transform import call_on_many, row_transformed
+
+
+@dataclass(frozen=True)
+class Padded:
+    """Batches end to end, with the empty rows that `shapes` asks for."""
+
+    heights: Ints
+    ids: Ints
+    sources: Ints
+    lengths: dict[str, Ints]
+    sequences: dict[str, tuple[Array, Ints, str]]  # The items, each batch's width, the dtype.
+    values: dict[str, Array]
+    keys: Array | None
+    segments: Segments | None
+    collated: list[dict[str, Any] | None] | None
+
+
+def pad_batches(site: Site, window_rows: Rows, layout: Layout, multiple: int) -> Padded:
+    """`layout` has one batch at least."""
+    rows = window_rows.take(layout.rows())
+    edges = offsets_of(layout.sizes)
+    content, keys = _fetch(site, rows)
+    owners = rows.sources[edges[:-1]]
+    collated = _collate(site, rows, content, edges)
+    ids = (
+        np.where(layout.filler.repeat(layout.sizes), -1, rows.ids)
+        if layout.filler.any()
+        else rows.ids
+    )
+    sources, heights = rows.sources, layout.sizes
+    segments = _segments(rows, content, ids)
+
+    if layout.shapes is not None:
+        heights = layout.shapes[:, 0]
+        slots = np.full(heights.sum(), len(rows))
+        slots[ranges(offsets_of(heights)[:-1], layout.sizes)] = np.arange(len(rows))
+        content = {name: _with_empty_row(column).take(slots) for name, column in content.items()}
+        keys = None if keys is None else np.append(keys, None)[slots]  # type: ignore[call-overload]
+        ids, sources = np.append(ids, -1)[slots], np.append(sources, -1)[slots]
+        if segments:
+            counts = np.append(np.diff(segments.offsets), 0)[slots]
+            segments = segments.picked(np.arange(len(segments.ids)), offsets_of(counts))
+
+    sequences, values = {}, {}
+    for name, column in content.items() if not (collated and all(collated)) else ():
+        dtype = _dtype(site, name, column)
+        if not isinstance(column, Ragged):
+            values[name] = column.astype(dtype) if dtype else column
+            continue
+        if layout.shapes is None:
+            wanted = (
+                np.maximum(column.lengths, rows.room[name]) if name in rows.room else column.lengths
+            )
+            widths = round_up(np.maximum.reduceat(wanted, edges[:-1]), multiple)
+        else:
+            widths = layout.shapes[:, 1]
+            if (column.lengths > widths.repeat(heights)).any():
+                raise DataError(
+                    f"field {name!r} has rows longer than the shape that they were cut for"
+                )
+        if np.dtype(dtype).itemsize < column.dtype.itemsize or np.dtype(dtype).kind == "f":
+            column = column.astype(np.dtype(dtype))
+        sequences[name] = _pad(site, name, column, heights, widths, owners), widths, dtype
+    lengths = columns.lengths_of(content)
+    return Padded(heights, ids, sources, lengths, sequences, values, keys, segments, collated)
+
+
+def _fetch(site: Site, rows: Rows) -> tuple[Columns, Array | None]:
+    """The output fields, and the example keys if there are any."""
+    has_row_stage = any(source.scope.transforms("row") for source in site.sources)
+    names = [name for name in rows.names if has_row_stage or name == KEY or site.is_output(name)]
+    content = rows.fetch(np.arange(len(rows)), names)
+    keys = content.pop(KEY, None)
+    assert not isinstance(keys, Ragged)
+    return (row_transformed(site, rows, content) if has_row_stage else content), keys
+
+
+def _dtype(site: Site, name: str, column: Column) -> str:
+    """The catalog's, unless a function has made something else of the field."""
+    facts = site.catalog.fields[name]
+    if not any(s.scope.per_example or s.scope.transforms("row") for s in site.sources):
+        return facts.dtype
+    shape, field = shape_of(column), site.job.fields.get(name)
+    if shape.kind in ("text", "bytes"):
+        return ""
+    # Taken without the values' range, so that it is the same in every window.
+    made = default_dtype(shape._replace(low=0, high=0))
+    alike = facts.kind == shape.kind and (
+        not shape.dtype or np.dtype(facts.dtype).kind == np.dtype(made).kind
+    )
+    dtype = (field and field.dtype) or (facts.dtype if alike else made)
+    check_dtype(name, dtype, shape, [source.fields.coder(name).pad for source in site.sources])
+    return dtype
+
+
+def _pad(site: Site, name: str, column: Ragged, heights: Ints, widths: Ints, owners: Ints) -> Array:
+    pads = {source: site.sources[source].fields.coder(name).pad for source in set(owners.tolist())}
+    row_widths = widths.repeat(heights)
+    if len(set(pads.values())) == 1:
+        return column.padded(row_widths, next(iter(pads.values())))
+    pieces, order = [], []
+    for source, own in groups(owners.repeat(heights)):
+        items = column.take(own).padded(row_widths[own], pads[source])
+        pieces.append(Ragged.of(items, row_widths[own]))
+        order.append(own)
+    return Ragged.concat(pieces).take(inverse(np.concatenate(order))).flat()
+
+
+def _segments(rows: Rows, content: Columns, ids: Ints) -> Segments | None:
+    """A field that a row transform made longer or shorter counts wholly as the first part's."""
+    if (segments := rows.segments) is None:
+        return None
+    counts, extents = np.diff(segments.offsets), {}
+    for name, lengths in columns.lengths_of(content).items():
+        extents[name] = segments.lengths.get(name, np.zeros(len(segments.ids), np.int64))
+        if name not in rows.lengths or not np.array_equal(lengths, rows.lengths[name]):
+            extents[name] = np.zeros(len(segments.ids), np.int64)
+            extents[name][segments.offsets[:-1]] = lengths
+    own_ids = np.where((ids < 0).repeat(counts), -1, segments.ids)
+    return Segments(segments.offsets, segments.sources, own_ids, segments.begins, extents)
+
+
+def _with_empty_row(column: Column) -> Column:
+    if isinstance(column, Ragged):
+        empty = Ragged.of(np.zeros((0, *column.item_shape), column.dtype), np.zeros(1, np.int64))
+        return Ragged.concat([column, empty])
+    return np.concatenate([column, np.full(1, None if column.dtype == object else 0, column.dtype)])
+
+
+def _collate(
+    site: Site, rows: Rows, content: Columns, edges: Ints
+) -> list[dict[str, Any] | None] | None:
+    calls = [site.sources[source].scope.collate for source in rows.sources[edges[:-1]].tolist()]
+    if not any(calls):
+        return None
+    dicts, results = columns.as_dicts(content, site.dtypes), []
+    for call, start, stop in zip(calls, edges[:-1].tolist(), edges[1:].tolist(), strict=True):
+        subject = f"the batch that starts with {site.subject(rows.sources[start], rows.ids[start])}"
+        result = call_on_many(site.functions[call], subject, dicts[start:stop]) if call else None
+        try:
+            if call and not (isinstance(result, dict) and result):
+                raise TypeError(f"it returned {repr(result)[:60]}")
+            # A copy, since the function may fill the same arrays again for the next batch.
+            results.append(codec.decode([bytes(frame) for frame in codec.encode(result)]))
+        except (TypeError, ValueError, OverflowError) as fault:
+            raise DataError(
+                f"{subject}: {call} must return a dict of arrays or plain values: {fault}"
+            ) from None
+    return results

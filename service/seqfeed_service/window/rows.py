@@ -1,0 +1,147 @@
+"""A window's rows: lengths and names at hand, content fetched only when it is wanted.
+
+Each stage of a window takes Rows and gives Rows whose `fetch` calls the last one's. So a window
+is cut from lengths alone, and a worker touches the tokens of just the batches that it builds.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqfeed_service.basics.arrays import Ints, groups, inverse, offsets_of, ranges
+from seqfeed_service.fields import columns
+from seqfeed_service.fields.columns import Column, Columns
+
+Fetch = Callable[[Ints, Sequence[str]], Columns]  # For one row at least, and names that it has.
+
+
+@dataclass(frozen=True)
+class Segments:
+    """The examples that rows are made of. All but `offsets` are by segment."""
+
+    offsets: Ints
+    sources: Ints
+    ids: Ints
+    begins: Ints
+    lengths: dict[str, Ints]
+
+    def picked(self, segments: Ints, offsets: Ints) -> "Segments":
+        lengths = {name: own[segments] for name, own in self.lengths.items()}
+        return Segments(
+            offsets, self.sources[segments], self.ids[segments], self.begins[segments], lengths
+        )
+
+    def take(self, rows: Ints) -> "Segments":
+        counts = np.diff(self.offsets)[rows]
+        return self.picked(ranges(self.offsets[rows], counts), offsets_of(counts))
+
+
+@dataclass(frozen=True)
+class Rows:
+    sources: Ints  # This and the next two are of each row's first example.
+    ids: Ints
+    passes: Ints
+    places: NDArray[np.float64]  # Rise in drawn order, across sources.
+    lengths: dict[str, Ints]
+    names: tuple[str, ...]
+    fetch: Fetch
+    segments: Segments | None = None  # None: each row is one whole example.
+    room: dict[str, Ints] = field(default_factory=dict)  # Pad a field to this at least.
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: Ints) -> "Rows":
+        fetch = self.fetch
+        return Rows(
+            self.sources[rows],
+            self.ids[rows],
+            self.passes[rows],
+            self.places[rows],
+            {name: own[rows] for name, own in self.lengths.items()},
+            self.names,
+            lambda wanted, names: fetch(rows[wanted], names),
+            self.segments and self.segments.take(rows),
+            {name: own[rows] for name, own in self.room.items()},
+        )
+
+    def holding(self, content: Columns) -> "Rows":
+        """The same rows with other content, which is in memory."""
+
+        def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
+            return columns.take({name: content[name] for name in names}, wanted)
+
+        return replace(self, lengths=columns.lengths_of(content), names=tuple(content), fetch=fetch)
+
+    def fetch_all(self) -> Columns:
+        return self.fetch(np.arange(len(self)), self.names) if len(self) else {}
+
+    def spelled_out(self) -> Segments:
+        """Its segments, also where each row is one whole example."""
+        begins = np.zeros(len(self), np.int64)
+        offsets = np.arange(len(self) + 1)
+        return self.segments or Segments(offsets, self.sources, self.ids, begins, self.lengths)
+
+    def padded_lengths(self) -> dict[str, Ints]:
+        roomy = {name: np.maximum(own, self.lengths[name]) for name, own in self.room.items()}
+        return self.lengths | roomy
+
+
+def no_rows() -> Rows:
+    none = np.zeros(0, np.int64)
+    return Rows(none, none, none, np.zeros(0), {}, (), lambda _rows, _names: {})
+
+
+def stacked(several: Sequence[Rows]) -> Rows:
+    """One after the other. A field that only some have is None in the rest, and has no lengths."""
+    several = [each for each in several if len(each)]
+    if len(several) <= 1:
+        return several[0] if several else no_rows()
+    sizes = np.array([len(each) for each in several])
+    firsts, owners = offsets_of(sizes), np.repeat(np.arange(len(several)), sizes)
+    common = [name for name in several[0].lengths if all(name in each.lengths for each in several)]
+
+    def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
+        pieces: dict[str, list[Column]] = {name: [] for name in names}
+        order = []
+        for number, own in groups(owners[wanted]):
+            rows = several[number]
+            got = rows.fetch(wanted[own] - firsts[number], [n for n in names if n in rows.names])
+            for name in names:
+                pieces[name].append(got[name] if name in got else np.full(len(own), None, object))
+            order.append(own)
+        content = {name: columns.concat(each) for name, each in pieces.items()}
+        return columns.take(content, inverse(np.concatenate(order)))
+
+    segments = None
+    if any(each.segments for each in several):
+        spelled = [each.spelled_out() for each in several]
+        segments = Segments(
+            offsets_of(np.concatenate([np.diff(each.offsets) for each in spelled])),
+            np.concatenate([each.sources for each in spelled]),
+            np.concatenate([each.ids for each in spelled]),
+            np.concatenate([each.begins for each in spelled]),
+            {name: np.concatenate([each.lengths[name] for each in spelled]) for name in common},
+        )
+    roomy = [name for name in common if any(name in each.room for each in several)]
+    return Rows(
+        np.concatenate([each.sources for each in several]),
+        np.concatenate([each.ids for each in several]),
+        np.concatenate([each.passes for each in several]),
+        np.concatenate([each.places for each in several]),
+        {name: np.concatenate([each.lengths[name] for each in several]) for name in common},
+        tuple({name: None for each in several for name in each.names}),
+        fetch,
+        segments,
+        {n: np.concatenate([e.room.get(n, e.lengths[n]) for e in several]) for n in roomy},
+    )
+
+
+def interleaved(several: Sequence[Rows]) -> Rows:
+    """In drawn order. Each must be in drawn order already."""
+    rows = stacked(several)
+    if sum(len(each) > 0 for each in several) <= 1:
+        return rows
+    return rows.take(np.argsort(rows.places, kind="stable"))

@@ -1,0 +1,50 @@
+"""One worker process, as a supervisor starts it.
+
+Arguments: address, name, cache folder, and the descriptor of the file for its note. It exits when
+its standard input closes, which happens however the supervisor ends.
+"""
+
+import logging
+import os
+import select
+import socket
+import sys
+import threading
+
+from seqfeed.errors import printable
+from seqfeed.link import TICK_S, Link
+from seqfeed_service.basics.activity import activity
+from seqfeed_service.store.cache import Cache
+from seqfeed_service.tasks import REFUSED_STATUS
+from seqfeed_service.worker.core import Worker
+from seqfeed_service.worker.runner import Runner
+
+
+def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
+    logging.basicConfig(format="seqfeed worker: %(message)s")
+    activity.share(int(note_descriptor))
+    trainers_path = os.environ.get("SEQFEED_MODULE_PATH", "").split(os.pathsep)
+    sys.path.extend(folder for folder in trainers_path if folder and folder not in sys.path)
+    runner = Runner(Cache(cache))
+    worker = Worker(name, socket.gethostname(), os.getpid(), activity)
+    threading.Thread(target=_exit_when_told, args=(worker,), daemon=True).start()
+    activity.doing("")
+    link = Link(address, worker)
+    while True:
+        result = runner.run(link.wait(Worker.next_task))
+        with link.core():
+            worker.finish(result)
+        del result  # Its buffers are free once sent.
+
+
+def _exit_when_told(worker: Worker) -> None:
+    """On a thread of its own, since a task may never return."""
+    while not select.select([sys.stdin], [], [], TICK_S)[0]:
+        if dismissal := worker.dismissed:
+            print(f"seqfeed worker: {printable(dismissal.reason)}", file=sys.stderr, flush=True)
+            os._exit(REFUSED_STATUS if dismissal.for_good else 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
