@@ -10,7 +10,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -m "not slow"
 
-test-all: test $(VENV)/.installed-dev
+test-all: test $(VENV)/.installed-all
 	$(BIN)/pytest -m slow
 
 lint: $(VENV)/.installed-dev
@@ -33,3 +33,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet -e ".[dev]"
 	touch $@ $(VENV)/.installed
+
+# torch comes first and pinned, so that nothing else pulls in a larger build of it.
+$(VENV)/.installed-all: $(VENV)/.installed-dev $(wildcard tests/setup/*.sh)
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet -e ".[dev-all]"
+	for script in $(wildcard tests/setup/*.sh); do bash $$script $(abspath $(VENV)) || exit; done
+	touch $@

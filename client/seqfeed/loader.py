@@ -25,7 +25,8 @@ class Loader:
         self.rank = rank
         self.world_size = world_size
         self._feed = feed
-        self._pid = os.getpid()
+        self._unusable = ""  # Why, if so.
+        _loaders.add(self)
         self._step = 0
         self._rounds_per_step = feed.per_step // world_size
         self._warned: set[str] = set()
@@ -100,6 +101,7 @@ class Loader:
         return float(tokens[field])
 
     def close(self) -> None:
+        self._unusable = "this Loader is closed"
         self._finalizer()
 
     def __enter__(self) -> Self:
@@ -162,10 +164,17 @@ class Loader:
         return self._feed.ask(question, start)
 
     def _check_usable(self) -> None:
-        if os.getpid() != self._pid:
-            raise Error(
-                "this Loader belongs to the process that made it, and a forked copy would repeat "
-                "its examples; with a torch DataLoader use num_workers=0"
-            )
-        if not self._finalizer.alive:
-            raise Error("this Loader is closed")
+        if self._unusable:
+            raise Error(self._unusable)
+
+
+def _disown_in_child() -> None:
+    for loader in _loaders:
+        loader._unusable = (
+            "this Loader belongs to the process that made it, and a forked copy would repeat its "
+            "examples; with a torch DataLoader use num_workers=0"
+        )
+
+
+_loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_disown_in_child)

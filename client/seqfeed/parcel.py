@@ -44,22 +44,18 @@ class Parcel:
         self._order = self.content["fields"]
         self._sequences = []
         for name, (items, widths, dtype) in self.content["sequences"].items():
-            starts = [0, *(rows * widths).cumsum().tolist()]
-            shapes = [
-                (height, width, *items.shape[1:])
-                for height, width in zip(rows.tolist(), widths.tolist(), strict=True)
-            ]
+            starts = [0, *(rows * widths * items[:1].nbytes).cumsum().tolist()]
+            inner = [[size] * self.count for size in items.shape[1:]]
+            shapes = list(zip(rows.tolist(), widths.tolist(), *inner, strict=True))
             self._sequences.append((name, items, starts, shapes, np.dtype(dtype)))
 
     def fields(self, index: int) -> dict[str, Any]:
         if self._collated and self._collated[index] is not None:
             return dict(self._collated[index])
-        fields = {
-            name: items[starts[index] : starts[index + 1]]
-            .reshape(shapes[index])
-            .astype(dtype, copy=False)
-            for name, items, starts, shapes, dtype in self._sequences
-        }
+        fields = {}
+        for name, items, starts, shapes, dtype in self._sequences:
+            sent = np.ndarray(shapes[index], items.dtype, items, starts[index])
+            fields[name] = sent.astype(dtype, copy=False)
         if not self._values:
             return fields
         rows = self.rows(index)

@@ -63,6 +63,19 @@ def order_by(*keys: Array) -> Ints:
     return sort_stably(combined)[1]
 
 
+def constant(value: int, count: int) -> Ints:
+    """A read-only array that takes no memory, and stays so under `pick`."""
+    return np.broadcast_to(np.int64(value), count)
+
+
+def pick(values: Array, rows: Ints) -> Array:
+    return (
+        constant(values[0], len(rows))
+        if len(values) and values.strides == (0,)
+        else values.take(rows)
+    )
+
+
 def inverse(order: Array) -> Ints:
     undo = np.empty(len(order), np.int64)
     undo[order] = np.arange(len(order))

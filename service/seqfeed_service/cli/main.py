@@ -1,14 +1,19 @@
-"""The `seqfeed` command. Each subcommand is a module, which imports its heavy parts when run."""
+"""The `seqfeed` command. Each subcommand is the function of its name, in the module of its name.
+
+All of them are imported at every start, so they import Arrow and the tokenizers only when run.
+"""
 
 import logging
+import pkgutil
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from seqfeed.errors import Error, printable
 from seqfeed.version import VERSION
-from seqfeed_service.cli import demo, prepare, serve, status, worker
+from seqfeed_service import cli
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,8 +21,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, worker.worker, prepare.prepare, status.status, demo.demo):
-    app.command()(command)
+for _module in pkgutil.iter_modules(cli.__path__):
+    if _module.name not in ("main", "options"):
+        app.command()(getattr(import_module(f"{cli.__name__}.{_module.name}"), _module.name))
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,47 +1,51 @@
 """Rows of unequal length, and the few operations that everything else is made of.
 
-A row is held as one value of an Arrow binary array, since Arrow's `take` is the fastest way to
-copy many short runs. `take` and `concat` here copy nothing: they only note what to take, so that
-gathering, sorting and padding a window move its tokens as few times as possible.
+A row is an address and a length. So taking, stacking and slicing rows copy nothing, and a window's
+tokens move exactly once: from the cache's mapped blocks into their padded batches.
+
+Invariant: every row lies inside one of the arrays in `memory`, which the Ragged keeps alive. Only
+this file and `store.source` compute addresses.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from seqfeed_service.basics.arrays import Array, Ints, offsets_of, ranges, sums
+from seqfeed_service.basics.arrays import Array, Ints, offsets_of, sums
 
-# From this mean length on, a slice for each run beats an index for each item.
-_LONG_RUN = 128
+# Rows of this size are copied one by one. Shorter ones, all of one length in one call.
+_LONG_ROW_BYTES = 4096
 
 
 @dataclass(frozen=True)
 class Ragged:
-    chunks: tuple[pa.Array, ...]
-    index: Ints | None  # Into the chunks laid end to end. None: all of them, in order.
+    memory: tuple[Array, ...]
+    addresses: Ints
     lengths: Ints
     dtype: np.dtype[Any]
     item_shape: tuple[int, ...] = ()  # Of one item, such as a frame of features.
+    is_flat: bool = False  # The rows lie end to end, and are all that `memory` holds.
 
     @staticmethod
     def of(items: Array, lengths: Array) -> "Ragged":
         """From all rows' items end to end."""
-        items, lengths = np.ascontiguousarray(items), lengths.astype(np.int64, copy=False)
-        item_bytes = items.itemsize * math.prod(items.shape[1:])
-        chunk = binary_array(offsets_of(lengths) * item_bytes, items)
-        return Ragged((chunk,), None, lengths, items.dtype, items.shape[1:])
+        items, offsets = np.ascontiguousarray(items), offsets_of(lengths)
+        assert offsets[-1] == len(items)
+        addresses = offsets[:-1] * items[:1].nbytes + address_of(items)
+        lengths = lengths.astype(np.int64, copy=False)
+        return Ragged((items,), addresses, lengths, items.dtype, items.shape[1:], is_flat=True)
 
     @staticmethod
     def tiled(row: Array, times: Array) -> "Ragged":
         """Rows that each hold `row` so many times."""
-        items = np.tile(row, (int(times.sum()),) + (1,) * (row.ndim - 1))
-        return Ragged.of(items, times.astype(np.int64) * len(row))
+        items = np.tile(row, (int(times.max(initial=0)),) + (1,) * (row.ndim - 1))
+        longest = Ragged.of(items, np.array([len(items)]))
+        return longest.take(np.zeros(len(times), np.int64)).slices(0, times * np.int64(len(row)))
 
     @staticmethod
     def concat(raggeds: Sequence["Ragged"]) -> "Ragged":
@@ -54,13 +58,13 @@ class Ragged:
             raise ValueError(f"its items have different shapes: {sorted(shapes)}")
         dtype = np.result_type(*{each.dtype for each in telling})
         raggeds = [each.astype(dtype) for each in raggeds]
-        index = None
-        if any(each.index is not None for each in raggeds):
-            bases = offsets_of(np.array([sum(map(len, each.chunks)) for each in raggeds]))
-            index = np.concatenate([each._index() + bases[n] for n, each in enumerate(raggeds)])
-        chunks = tuple(chunk for each in raggeds for chunk in each.chunks)
-        lengths = np.concatenate([each.lengths for each in raggeds])
-        return Ragged(chunks, index, lengths, dtype, shapes.pop())
+        return Ragged(
+            tuple(array for each in raggeds for array in each.memory),
+            np.concatenate([each.addresses for each in raggeds]),
+            np.concatenate([each.lengths for each in raggeds]),
+            dtype,
+            shapes.pop(),
+        )
 
     @staticmethod
     def side_by_side(raggeds: Sequence["Ragged"]) -> "Ragged":
@@ -73,80 +77,89 @@ class Ragged:
         return len(self.lengths)
 
     def take(self, rows: Array) -> "Ragged":
-        index = rows if self.index is None else self.index[rows]
-        return replace(self, index=index, lengths=self.lengths[rows])
+        addresses, lengths = self.addresses.take(rows), self.lengths.take(rows)
+        return replace(self, addresses=addresses, lengths=lengths, is_flat=False)
+
+    def slices(self, starts: Array | int, counts: Array) -> "Ragged":
+        """`counts` items of each row, from `starts` on."""
+        if not np.all((starts >= 0) & (counts >= 0) & (starts + counts <= self.lengths)):
+            raise IndexError("a slice reaches outside its row")
+        addresses = self.addresses + starts * self._item_bytes
+        return replace(self, addresses=addresses, lengths=counts.astype(np.int64), is_flat=False)
+
+    def lasts(self, wanted: Array) -> "Ragged":
+        """The last item of each row where `wanted` is true, and nothing of the others."""
+        return self.slices(self.lengths - wanted, wanted)
 
     def astype(self, dtype: np.dtype[Any]) -> "Ragged":
         return self if dtype == self.dtype else Ragged.of(self.flat().astype(dtype), self.lengths)
 
     def flat(self) -> Array:
-        """All rows' items end to end. It may be a view of what this was made from."""
-        whole = self.chunks[0] if len(self.chunks) == 1 else pa.concat_arrays(self.chunks)
-        return self._items(whole if self.index is None else _take(whole, self.index))
-
-    def compact(self) -> "Ragged":
-        return Ragged.of(self.flat(), self.lengths)
+        """All rows' items end to end. It may be the very array that this was made from."""
+        return self.memory[0] if self.is_flat else self._laid_out(self.lengths, None)
 
     def rows(self) -> list[Array]:
         """Each row as an array that its receiver may write to."""
-        items, edges = self.flat().copy(), offsets_of(self.lengths).tolist()
-        return [items[start:stop] for start, stop in itertools.pairwise(edges)]
+        items = self._laid_out(self.lengths, None)
+        return [items[start:stop] for start, stop in pairwise(offsets_of(self.lengths).tolist())]
 
     def joined(self, offsets: Array) -> "Ragged":
         """Each run of rows as one row."""
         return Ragged.of(self.flat(), sums(self.lengths, offsets))
 
-    def slices(self, starts: Array | int, counts: Array, rows: Array | None = None) -> "Ragged":
-        """`counts` items from `starts` on, of each row or of `rows`, which may repeat."""
-        items, firsts = self.flat(), offsets_of(self.lengths)[:-1]
-        firsts = (firsts if rows is None else firsts[rows]) + starts
-        if len(counts) and counts.mean() >= _LONG_RUN:
-            spans = zip(firsts.tolist(), (firsts + counts).tolist(), strict=True)
-            return Ragged.of(np.concatenate([items[start:stop] for start, stop in spans]), counts)
-        return Ragged.of(items[ranges(firsts, counts)], counts)
-
     def resized(self, keep: Array, lengths: Array) -> "Ragged":
         """The first `keep` items of each row, the last of those repeated to reach `lengths`."""
-        kept = self.slices(0, keep)
-        repeats = lengths - keep
+        kept, repeats = self.slices(0, keep), lengths - keep
         if not repeats.any():
             return kept
-        lasts = np.repeat(offsets_of(keep)[1:] - 1, repeats)
-        return Ragged.side_by_side([kept, Ragged.of(kept.flat()[lasts], repeats)])
+        tails = kept.lasts(repeats > 0).flat().repeat(repeats[repeats > 0], axis=0)
+        return Ragged.side_by_side([kept, Ragged.of(tails, repeats)])
 
     def padded(self, widths: Ints, pad: float) -> Array:
         """All rows end to end, each filled up to its width."""
-        missing = widths - self.lengths
-        if not missing.any():
-            return self.flat()
-        if self.dtype.kind != "f" and not holds(self.dtype, pad):
-            return self.astype(np.result_type(self.dtype, np.min_scalar_type(pad))).padded(
-                widths, pad
-            )
-        # One run of padding for each length that is needed, so never more than the result holds.
-        needed = np.zeros(int(missing.max()) + 1, np.int64)
-        needed[missing] = 1
-        runs = Ragged.tiled(np.full((1, *self.item_shape), pad, self.dtype), np.flatnonzero(needed))
-        whole = pa.concat_arrays([*self.chunks, *runs.chunks])
-        picks = np.empty((len(self), 2), np.int64)
-        picks[:, 0] = self._index()
-        picks[:, 1] = (needed.cumsum() + (len(whole) - len(runs) - 1))[missing]
-        return self._items(_take(whole, picks.reshape(-1)))
+        if (widths < self.lengths).any():
+            raise IndexError("a row is longer than its width")
+        if self.dtype.kind == "f" or holds(self.dtype, pad):
+            return self._laid_out(widths, pad)
+        return self.astype(np.result_type(self.dtype, np.min_scalar_type(pad))).padded(widths, pad)
 
-    def _index(self) -> Ints:
-        return np.arange(len(self)) if self.index is None else self.index
+    @property
+    def _item_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.item_shape)
 
-    def _items(self, chunk: pa.Array) -> Array:
-        count = chunk.total_values_length // (self.dtype.itemsize * math.prod(self.item_shape))
-        if not count:
-            return np.zeros((0, *self.item_shape), self.dtype)
-        return np.ndarray((count, *self.item_shape), self.dtype, chunk.buffers()[2])
+    def _laid_out(self, widths: Ints, pad: float | None) -> Array:
+        places = offsets_of(widths)
+        items = np.empty((places[-1], *self.item_shape), self.dtype)
+        if pad is not None:
+            items.fill(pad)
+        places *= self._item_bytes
+        if self.lengths.any():
+            self._copy_to(items.reshape(-1).view(np.uint8), places)
+        return items
+
+    def _copy_to(self, target: Array, places: Ints) -> None:
+        # All memory from the lowest row to the highest, as one buffer. Only rows are read from it.
+        low = int(self.addresses.min())
+        size = int(self.addresses.max()) + int(self.lengths.max()) * self._item_bytes - low
+        source = np.frombuffer(pa.foreign_buffer(low, size, self.memory), np.uint8)
+        long = -(-_LONG_ROW_BYTES // self._item_bytes)
+        classes = np.minimum(self.lengths, long)
+        counts = np.bincount(classes)
+        # For keys this narrow, NumPy's stable sort is a radix sort.
+        order = classes.astype(np.min_scalar_type(len(counts) - 1)).argsort(kind="stable")
+        starts, places = self.addresses.take(order) - low, places.take(order)
+        edges = offsets_of(counts).tolist()
+        for length in (np.flatnonzero(counts[1:long]) + 1).tolist():
+            own, size = slice(edges[length], edges[length + 1]), length * self._item_bytes
+            _spans(target, size)[places[own]] = _spans(source, size)[starts[own]]
+        own = slice(edges[min(long, len(counts))], None)
+        sizes = self.lengths.take(order[own]) * self._item_bytes
+        for start, place, size in np.column_stack([starts[own], places[own], sizes]).tolist():
+            target[place : place + size] = source[start : start + size]
 
 
-def binary_array(byte_offsets: Ints, items: Array) -> pa.Array:
-    """An Arrow array that shares the memory of both."""
-    buffers = [None, pa.py_buffer(byte_offsets), pa.py_buffer(items.reshape(-1).view(np.uint8))]
-    return pa.Array.from_buffers(pa.large_binary(), len(byte_offsets) - 1, buffers)
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
 
 
 def holds(dtype: np.dtype[Any], value: float) -> bool:
@@ -157,5 +170,6 @@ def holds(dtype: np.dtype[Any], value: float) -> bool:
     return bool(low <= value <= high and value == int(value))
 
 
-def _take(array: pa.Array, index: Ints) -> pa.Array:
-    return pc.take(array, index, boundscheck=False)
+def _spans(content: Array, size: int) -> Array:
+    """A view whose element i is the `size` bytes from i on, so that an index moves a whole row."""
+    return np.ndarray((len(content) - size + 1,), f"V{size}", content, 0, (1,))

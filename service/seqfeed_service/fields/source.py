@@ -11,7 +11,7 @@ from seqfeed_service.fields.alignment import align_followers, place_pairs
 from seqfeed_service.fields.coder import Coder
 from seqfeed_service.fields.columns import Column, Columns, Unfit, take
 from seqfeed_service.fields.tokenizers.base import Tokenizer
-from seqfeed_service.fields.values import find_unfit, pick
+from seqfeed_service.fields.values import find_unfit, pick_values
 from seqfeed_service.formats.records import Values
 from seqfeed_service.job.messages import hint
 from seqfeed_service.job.schema import Job
@@ -88,7 +88,7 @@ class SourceFields:
 
         for name, (own, convert) in values.items():
             while leave_out({}) and name not in columns:
-                picked = pick(own, rows)
+                picked = pick_values(own, rows)
                 try:
                     columns[name] = convert(picked)
                 except Unfit as fault:

@@ -116,7 +116,7 @@ def find_unfit(convert: Callable[[Values], object], values: Values, limit: int) 
         if not rows or len(found) >= limit:
             return
         try:
-            convert(pick(values, np.array(rows)))
+            convert(pick_values(values, np.array(rows)))
         except Unfit as fault:
             if len(rows) == 1:
                 found[rows[0]] = str(fault)
@@ -129,7 +129,7 @@ def find_unfit(convert: Callable[[Values], object], values: Values, limit: int) 
     return unfit | found
 
 
-def pick(values: Values, rows: Array) -> Values:
+def pick_values(values: Values, rows: Array) -> Values:
     if len(rows) == len(values) and (rows[1:] > rows[:-1]).all():
         return values
     return [values[row] for row in rows.tolist()] if isinstance(values, list) else values.take(rows)

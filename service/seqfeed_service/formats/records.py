@@ -23,6 +23,7 @@ Values = Any  # An Arrow array, or a list of Python values; null or None where t
 class Reading(NamedTuple):
     spec: Files
     wanted: Sequence[str] | None  # Columns that may be left out if not here. None wants them all.
+    by_range: Sequence[str] = ()  # Columns to give as a `Payload`, where the format can.
 
 
 class Records(NamedTuple):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from seqfeed.errors import Error
+from seqfeed_service.basics.heap import keep_freed_memory
 from seqfeed_service.coordinator.core import MEMORY_BYTES
 from seqfeed_service.coordinator.server import Server
 from seqfeed_service.job.resolve import Resolved
@@ -29,6 +30,7 @@ class Daemon:
         cache: Path,
         memory_bytes: int = MEMORY_BYTES,
     ) -> None:
+        keep_freed_memory()
         with ExitStack() as stack:
             self._server = stack.enter_context(Server(jobs, address, memory_bytes))
             self.address, self.core = self._server.address, self._server.core

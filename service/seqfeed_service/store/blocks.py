@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+import xxhash
 
 from seqfeed.errors import DataError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.arrays import Array, Ints, narrowed, offsets_of
+from seqfeed_service.basics.keyed import key_of
 from seqfeed_service.fields.columns import KEY, Column, Shape, Unfit, concat, shape_of
-from seqfeed_service.fields.ragged import Ragged, binary_array
+from seqfeed_service.fields.ragged import Ragged, address_of
 from seqfeed_service.fields.source import BadRecords
 from seqfeed_service.fields.tokenizers.base import string_buffers
 from seqfeed_service.job.messages import listing
@@ -26,6 +27,7 @@ Contents = tuple[dict[str, Any], dict[str, Array]]
 
 @dataclass(frozen=True)
 class Summary:
+    fingerprint: int  # Of which examples the block holds, and their lengths.
     records: int
     numbers: Array  # Of the examples that it holds, among its records.
     lengths: dict[str, Array]
@@ -84,13 +86,18 @@ def make_block(pieces: Iterable[Located], intake: Intake, job: Job) -> tuple[Con
             summary_arrays[f"/{name}"] = narrowed(column.lengths)
         if name in parts[0].online:
             column = concat([part.online[name] for part in parts])
-        kinds[name], offsets, arrays[f"items/{name}"] = _stored(column)
+        kinds[name] = "text" if name in parts[0].online else shapes[name].kind
+        offsets, arrays[f"items/{name}"] = _stored(column)
         if offsets is not None:
-            arrays[f"offsets/{name}"] = offsets
+            arrays[f"offsets/{name}"] = narrowed(offsets)
         other_bytes += 0 if isinstance(column, Ragged) else arrays[f"items/{name}"].nbytes
     if len(kept := np.concatenate(numbers)) < records:
         summary_arrays["numbers"] = narrowed(kept)
+    fingerprint = key_of(
+        len(kept), [xxhash.xxh3_64_digest(each.data) for each in summary_arrays.values()]
+    )
     summary = {
+        "fingerprint": fingerprint,
         "records": records,
         "shapes": shapes,
         "other_bytes": other_bytes,
@@ -98,18 +105,20 @@ def make_block(pieces: Iterable[Located], intake: Intake, job: Job) -> tuple[Con
         "bad_count": errors.count,
         "bad_named": errors.named,
     }
-    return ({"kinds": kinds, "rows": len(kept)}, arrays), (summary, summary_arrays)
+    return ({"kinds": kinds, "rows": len(kept), "fingerprint": fingerprint}, arrays), (
+        summary,
+        summary_arrays,
+    )
 
 
-def _stored(column: Column) -> tuple[str, Array | None, Array]:
+def _stored(column: Column) -> tuple[Array | None, Array]:
+    """Offsets, unless it holds numbers, and items."""
     if isinstance(column, Ragged):
-        items = column.flat()
-        return "sequence", offsets_of(column.lengths) * (items[:1].nbytes or 1), items
+        return offsets_of(column.lengths), column.flat()
     if column.dtype != object:
-        return "number", None, column
-    kind = shape_of(column).kind
-    strings = pa.array(column, pa.large_string() if kind == "text" else pa.large_binary())
-    return kind, *string_buffers(strings)
+        return None, column
+    is_text = isinstance(column[0], str)
+    return string_buffers(pa.array(column, pa.large_string() if is_text else pa.large_binary()))
 
 
 class Block:
@@ -117,23 +126,22 @@ class Block:
 
     def __init__(self, entry: Entry) -> None:
         self.rows: int = entry.meta["rows"]
-        self._kinds: dict[str, str] = entry.meta["kinds"]
-        self._items = {name: entry.arrays[f"items/{name}"] for name in self._kinds}
-        self._binaries = {
-            name: binary_array(entry.arrays[f"offsets/{name}"], self._items[name])
-            for name, kind in self._kinds.items()
-            if kind != "number"
-        }
+        self.kinds: dict[str, str] = entry.meta["kinds"]
+        self.items = {name: entry.arrays[f"items/{name}"] for name in self.kinds}
+        self.addresses = {name: address_of(items) for name, items in self.items.items()}
+        self.fingerprint: int = entry.meta["fingerprint"]
+        self._offsets = {name: entry.arrays.get(f"offsets/{name}") for name in self.kinds}
 
-    def take(self, name: str, rows: pa.Array, lengths: Ints | None = None) -> Column:
-        """A sequence field needs the rows' lengths, which the index has at hand."""
-        kind, items = self._kinds[name], self._items[name]
-        if kind == "number":
-            return np.asarray(items.take(rows.to_numpy()))
-        taken = pc.take(self._binaries[name], rows, boundscheck=False)
+    def take(self, name: str, rows: Ints) -> Column:
+        kind, items, offsets = self.kinds[name], self.items[name], self._offsets[name]
+        if offsets is None:
+            return np.asarray(items.take(rows))
+        starts = offsets[rows].astype(np.int64)
+        whole = Ragged.of(items, np.array([len(items)])).take(np.zeros(len(rows), np.int64))
+        taken = whole.slices(starts, offsets[rows + 1] - starts)
         if kind == "sequence":
-            assert lengths is not None
-            return Ragged((taken,), None, lengths, items.dtype, items.shape[1:])
-        strings = taken.view(pa.large_string()) if kind == "text" else taken
-        column: Array = strings.to_numpy(zero_copy_only=False)
-        return column
+            return taken
+        buffers = [None, pa.py_buffer(offsets_of(taken.lengths)), pa.py_buffer(taken.flat())]
+        string_type = pa.large_string() if kind == "text" else pa.large_binary()
+        strings = pa.Array.from_buffers(string_type, len(rows), buffers)
+        return np.asarray(strings.to_numpy(zero_copy_only=False))

@@ -4,7 +4,8 @@ The arrays, each by kept example. One that would only count up from 0 is left ou
 
     rows       its row among all that the blocks hold
     ids        its id
-    /FIELD     its length, before any crop
+    spans      for each sequence field, where its items start in its block and how many they are,
+               before any crop. They lie together, so that an example costs one cache miss.
 
 Under `concat.groups` those describe the groups' members, one group after another, and two more
 describe the kept examples: `groups`, where each starts, and `lines`, its id.
@@ -16,12 +17,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
 from seqfeed.errors import DataError
 from seqfeed_service.basics.activity import activity
-from seqfeed_service.basics.arrays import Array, Mask, offsets_of, ranges, sums
+from seqfeed_service.basics.arrays import Array, Ints, Mask, offsets_of, ranges, sums
 from seqfeed_service.basics.keyed import key_of, permute
 from seqfeed_service.fields.columns import KEY, Shape
 from seqfeed_service.fields.edits import inner_parts, plan_edits
@@ -51,17 +51,14 @@ class IndexBuilder:
         self._selection = xxhash.xxh3_64()
         self._kept = 0
         self._shapes: dict[str, Shape] = {}
-        self._longest = Counter[str]()
-        records, rows, self._other_bytes = [], [], 0
+        records, rows, self._fingerprints, self._other_bytes = [], [], [], 0
         for unit, number in self._blocks():
             summary = unit.summary(number)
             self._errors.add(summary.bad_named, summary.bad_count)
             self._shapes = merge_shapes(self._shapes, summary.shapes, unit.shards[0].files[0].path)
-            self._longest |= Counter(
-                {name: int(own.max()) for name, own in summary.lengths.items()}
-            )
             self._dropped.update(summary.dropped)
             self._other_bytes += summary.other_bytes
+            self._fingerprints.append(summary.fingerprint)
             records.append(summary.records)
             rows.append(len(summary.numbers))
         self._first_ids, self._first_rows = (
@@ -78,6 +75,7 @@ class IndexBuilder:
         )
         meta = {
             "places": self._places,
+            "fingerprints": self._fingerprints,
             "first_rows": self._first_rows.tolist(),
             "shapes": self._shapes,
             "records": self._records,
@@ -115,16 +113,20 @@ class IndexBuilder:
             for block, (unit, number) in enumerate(self._blocks()):
                 yield self._column(what, block, unit, number)[masks[block]]
 
-        names = [f"/{name}" for name in self._sequences]
+        names = ["spans"]
         names += ["ids"] * (self._kept < self._records)
         names += ["rows"] * (self._kept < int(self._first_rows[-1]))
         return {name: pieces(name) for name in names}
 
     def _column(self, what: str, block: int, unit: Unit, number: int) -> Array:
         summary = unit.summary(number)
-        if what.startswith("/"):
-            dtype = np.uint16 if self._longest[what[1:]] < 1 << 16 else np.uint32
-            return summary.lengths.get(what[1:], np.zeros(0)).astype(dtype)
+        if what == "spans":
+            spans = np.zeros((len(summary.numbers), len(self._sequences), 2), np.uint32)
+            for name, lengths in summary.lengths.items():
+                offsets = offsets_of(lengths)
+                assert offsets[-1] < 1 << 32
+                spans[:, self._sequences.index(name)] = np.column_stack([offsets[:-1], lengths])
+            return spans
         first = self._first_ids[block] if what == "ids" else self._first_rows[block]
         own = summary.numbers if what == "ids" else np.arange(len(summary.numbers))
         wide = self._first_ids[-1] >= 1 << 32
@@ -160,7 +162,7 @@ class IndexBuilder:
         for unit, number in self._blocks():
             block = unit.block(number)
             if block.rows:
-                keys += block.take(KEY, pa.array(np.arange(block.rows))).tolist()  # type: ignore[union-attr]
+                keys += block.take(KEY, np.arange(block.rows)).tolist()  # type: ignore[union-attr]
         return keys
 
     def _filter_keys(self) -> dict[str, Mask]:
@@ -185,10 +187,10 @@ class IndexBuilder:
             what: np.concatenate(
                 [self._column(what, b, *at) for b, at in enumerate(self._blocks())]
             )
-            for what in ["ids", *(f"/{name}" for name in self._sequences)]
+            for what in ["ids", "spans"]
         }
         offsets = offsets_of(counts)
-        lengths = {name: whole[f"/{name}"][members].astype(np.int64) for name in self._sequences}
+        lengths = lengths_in(whole["spans"][members], self._sequences)
         edits = plan_edits(lengths, inner_parts(offsets), concat, self._fields)
         joined = {name: sums(edit.total, offsets) for name, edit in edits.items()}
         keep = self._filter(lines, joined, {}, partial(_name_line, concat.groups, lines))
@@ -221,6 +223,10 @@ class IndexBuilder:
             counts.append(len(listed))
             members += [rows[key] for key in listed]
         return np.array(lines, np.int64), np.array(counts, np.int64), np.array(members, np.int64)
+
+
+def lengths_in(spans: Array, sequences: Iterable[str]) -> dict[str, Ints]:
+    return {name: spans[:, number, 1].astype(np.int64) for number, name in enumerate(sequences)}
 
 
 def _first_rows(keys: list[str]) -> dict[str, int]:

@@ -12,7 +12,7 @@ from seqfeed_service.basics.arrays import Array, Ints
 from seqfeed_service.fields.columns import KEY, Columns, Unfit
 from seqfeed_service.fields.functions import Context, Example, Raised, UserFunction
 from seqfeed_service.fields.source import BadRecords, Convert, SourceFields
-from seqfeed_service.fields.values import as_arrow, as_text, pick
+from seqfeed_service.fields.values import as_arrow, as_text, pick_values
 from seqfeed_service.formats.records import (
     Piece,
     Reading,
@@ -172,7 +172,7 @@ class Intake:
         for name in made.columns:
             if name != KEY and self._fields.coder(name).field.online:
                 try:
-                    text = as_text(as_arrow(pick(values[name][0], made.rows)))
+                    text = as_text(as_arrow(pick_values(values[name][0], made.rows)))
                 except Unfit as fault:
                     raise JobError(f"field {name!r} has online = true, but {fault}") from None
                 taken.online[name] = text.to_numpy(zero_copy_only=False)

@@ -13,7 +13,7 @@ from seqfeed.errors import DataError, JobError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.arrays import Ints, groups, offsets_of
 from seqfeed_service.fields.columns import Unfit
-from seqfeed_service.fields.values import find_unfit, pick
+from seqfeed_service.fields.values import find_unfit, pick_values
 from seqfeed_service.formats.records import (
     Reading,
     Records,
@@ -56,7 +56,7 @@ class JoinTable:
             for name, values in self._pieces[number - 1][1].columns.items():
                 for at, value in zip(
                     own.tolist(),
-                    _python(pick(values, rows[own] - self._starts[number - 1])),
+                    _python(pick_values(values, rows[own] - self._starts[number - 1])),
                     strict=True,
                 ):
                     columns[name][at] = value

@@ -1,16 +1,17 @@
 """One source in the cache: its units, its index, and gathering its examples by number."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from seqfeed.errors import DataError
-from seqfeed_service.basics.arrays import Array, Ints, inverse, sort_stably
+from seqfeed_service.basics.arrays import Array, Ints, groups, inverse
 from seqfeed_service.basics.keyed import digest
-from seqfeed_service.fields.columns import Column, Columns, Shape, concat, take
+from seqfeed_service.fields.columns import Columns, Shape, concat
+from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.source import SourceFields
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.schema import Files
@@ -25,6 +26,7 @@ from seqfeed_service.store.index import IndexBuilder
 from seqfeed_service.store.intake import Intake
 from seqfeed_service.store.units import Unit, group_shards
 
+_TABLE_BITS = 10
 _FILTER_KEYS = {"split", "unique_keys", "max_length_ratio"}
 
 
@@ -113,34 +115,63 @@ class StoredSource:
     def ids(self, kept: Ints) -> Ints:
         return self._look_up("ids", kept)
 
-    def lengths(self, kept: Ints) -> dict[str, Ints]:
-        return {key[1:]: self._look_up(key, kept) for key in self._index.arrays if key[0] == "/"}
+    @cached_property
+    def sequences(self) -> list[str]:
+        return [name for name, shape in self.shapes.items() if shape.kind == "sequence"]
 
-    def gather(self, kept: Ints, names: Sequence[str]) -> Columns:
-        """Block by block, and in stored order within each, which the processor can read ahead."""
-        kept, order = sort_stably(kept)
+    def spans(self, kept: Ints) -> Array:
+        return self._index.arrays["spans"].take(kept, axis=0)
+
+    def gather(self, kept: Ints, spans: Array, names: Sequence[str]) -> Columns:
+        """`spans` are those that `self.spans` gave for `kept`."""
         rows = self._look_up("rows", kept)
-        if self.scope.grouped:  # Members are listed in the groups' order, not the blocks'.
-            rows, again = sort_stably(rows)
-            kept, order = kept[again], order[again]
-        lengths = {n: self._look_up(f"/{n}", kept) for n in names if f"/{n}" in self._index.arrays}
-        firsts = self._first_rows
-        edges = np.searchsorted(rows, firsts)
-        local = pa.array(rows - np.repeat(firsts[:-1], np.diff(edges)))
-        pieces: dict[str, list[Column]] = {name: [] for name in names}
-        for number in np.flatnonzero(np.diff(edges)).tolist():
-            unit, place = self._index.meta["places"][number]
-            block = self._open_block(self.units[unit], place)
-            if block.rows != firsts[number + 1] - firsts[number]:
-                raise DataError(
-                    f"source {self.scope.name!r} gave other examples when prepared again; a "
-                    "[[prepare]] function must depend on its record and context.rng alone"
-                )
-            own = slice(int(edges[number]), int(edges[number + 1]))
-            for name in names:
-                known = lengths[name][own] if name in lengths else None
-                pieces[name].append(block.take(name, local[own], known))
-        return take({name: concat(each) for name, each in pieces.items()}, inverse(order))
+        owners = self._blocks_of(rows)
+        touched = np.flatnonzero(np.bincount(owners))
+        blocks = [self._block(number) for number in touched.tolist()]
+        gathered: Columns = {}
+        for name in names:
+            memory = tuple(block.items[name] for block in blocks)
+            forms = {(items.dtype, items.shape[1:]) for items in memory}
+            if blocks[0].kinds[name] == "sequence" and len(forms) == 1:
+                # The usual case, with no work for each block: the index says where each row lies.
+                (dtype, item_shape), bases = forms.pop(), np.zeros(touched[-1] + 1, np.int64)
+                bases[touched] = [block.addresses[name] for block in blocks]
+                addresses, lengths = spans[:, self.sequences.index(name)].T.astype(np.int64, "C")
+                addresses *= dtype.itemsize * math.prod(item_shape)
+                addresses += bases.take(owners)
+                gathered[name] = Ragged(memory, addresses, lengths, dtype, item_shape)
+                continue
+            shares = list(groups(owners))
+            pieces = [
+                block.take(name, rows[own] - self._first_rows[number])
+                for block, (number, own) in zip(blocks, shares, strict=True)
+            ]
+            gathered[name] = concat(pieces).take(inverse(np.concatenate([o for _, o in shares])))
+        return gathered
+
+    def _block(self, number: int) -> Block:
+        unit, place = self._index.meta["places"][number]
+        block = self._open_block(self.units[unit], place)
+        if block.fingerprint != self._index.meta["fingerprints"][number]:
+            raise DataError(
+                f"source {self.scope.name!r} gave other examples when prepared again; a "
+                "[[prepare]] function must depend on its record and context.rng alone"
+            )
+        return block
+
+    def _blocks_of(self, rows: Ints) -> Ints:
+        """By table, since a binary search for each row of a window takes several times as long."""
+        owners: Ints = self._block_table.take(rows >> _TABLE_BITS)
+        unsure = np.flatnonzero(owners < 0)
+        owners[unsure] = np.searchsorted(self._first_rows, rows[unsure], "right") - 1
+        return owners
+
+    @cached_property
+    def _block_table(self) -> Ints:
+        """The block of each run of rows, or -1 where the run meets several."""
+        runs = np.arange((self._first_rows[-1] >> _TABLE_BITS) + 2) << _TABLE_BITS
+        blocks = np.searchsorted(self._first_rows, runs, "right") - 1
+        return np.where(blocks[:-1] == blocks[1:], blocks[:-1], -1)
 
     @cached_property
     def _first_rows(self) -> Array:

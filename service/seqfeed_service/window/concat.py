@@ -143,9 +143,7 @@ def _edited(site: Site, fields: SourceFields, parts: Rows, inner: Mask, concat: 
 
     def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
         content = parts.fetch(wanted, names)
-        return content | {
-            n: edit(n, sequence(content, n).compact(), wanted) for n in names if n in edits
-        }
+        return content | {n: edit(n, sequence(content, n), wanted) for n in names if n in edits}
 
     return replace(parts, lengths={name: each.total for name, each in edits.items()}, fetch=fetch)
 
@@ -158,7 +156,7 @@ def _problem(
     if label is None:
         return None
     ends_so = np.zeros(len(column), bool)
-    lasts = column.flat()[offsets_of(column.lengths)[1:][column.lengths > 0] - 1]
+    lasts = column.lasts(column.lengths > 0).flat()
     ends_so[column.lengths > 0] = (lasts == label).all(axis=tuple(range(1, lasts.ndim)))
     if (wrong := inner & ~ends_so).any():
         return int(wrong.argmax()), f"does not end in {label}, which concat's strip_last removes"

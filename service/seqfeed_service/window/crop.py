@@ -56,14 +56,11 @@ def cropped(fields: SourceFields, rows: Rows) -> Rows:
 
 
 def _crop(column: Ragged, lengths: Ints, keeps_last: bool) -> Ragged:
-    column = column.compact()
-    cut = np.flatnonzero((lengths < column.lengths) & (lengths > 0))
-    items = column.slices(0, lengths).flat().copy()
-    if keeps_last:
-        items[offsets_of(lengths)[cut + 1] - 1] = column.flat()[
-            offsets_of(column.lengths)[cut + 1] - 1
-        ]
-    return Ragged.of(items, lengths)
+    if not keeps_last:
+        return column.slices(0, lengths)
+    return Ragged.side_by_side(
+        [column.slices(0, lengths - (lengths > 0)), column.lasts(lengths > 0)]
+    )
 
 
 def _crop_pairs(pairs: Ragged, before: Ints, after: Ints, has_eos: np.ndarray) -> Ragged:

@@ -48,7 +48,7 @@ def greedy(demand: Demand, walls: Sequence[int]) -> list[int]:
                 stop = min(
                     stop, max(int(spent.searchsorted(spent[start] + limit, "right")) - 1, start + 1)
                 )
-            if not settles[start]:
+            if not settles.item(start):
                 stop = start + _fitting(caps[start:stop])
             edges.append(stop)
     return edges

@@ -29,7 +29,7 @@ def assess(site: Site, rows: Rows, order: Ints, rules: Rules) -> Assessed:
         for name in rows.lengths
         if site.is_output(name) and not (name in fields and fields[name].type == "word_alignment")
     ]
-    padded = {name: own[order] for name, own in rows.padded_lengths().items()}
+    padded = {name: own.take(order) for name, own in rows.padded_lengths().items()}
     if rules.pad_multiple > 1:
         padded = {name: round_up(own, rules.pad_multiple) for name, own in padded.items()}
     longest = np.ones(len(order), np.int64)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqfeed_service.basics.arrays import Array, Ints, groups, offsets_of, ranges
+from seqfeed_service.basics.arrays import Array, Ints, constant, groups, offsets_of, ranges
 from seqfeed_service.basics.keyed import key_of, permute_passes
 from seqfeed_service.fields.columns import Columns
 from seqfeed_service.job.settings import Settings
 from seqfeed_service.plan.position import Lane, Range
+from seqfeed_service.store.index import lengths_in
 from seqfeed_service.window.rows import Rows
 from seqfeed_service.window.site import Site
 
@@ -56,12 +57,15 @@ def cached(site: Site, visits: Visits) -> Rows:
         _, firsts, counts = source.groups(kept)
         kept, passes, places = ranges(firsts, counts), passes.repeat(counts), places.repeat(counts)
 
-    def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
-        return source.gather(kept[wanted], names)
+    spans = source.spans(kept)
+    lengths = lengths_in(spans, source.sequences)
 
-    sources = np.full(len(kept), visits.source)
+    def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
+        return source.gather(kept.take(wanted), spans.take(wanted, axis=0), names)
+
+    sources = constant(visits.source, len(kept))
     names = tuple(source.shapes)
-    return Rows(sources, source.ids(kept), passes, places, source.lengths(kept), names, fetch)
+    return Rows(sources, source.ids(kept), passes, places, lengths, names, fetch)
 
 
 def group_offsets(site: Site, visits: Visits, members: Rows) -> tuple[Ints, Ints]:
@@ -75,12 +79,12 @@ def _draw_range(site: Site, settings: Settings, span: Range) -> Visits:
     name = site.sources[span.source].scope.name
     size, way = site.catalog.sources[name].kept, settings.draw(site.job, name)
     first_pass, skipped = divmod(span.start, size)
-    kept = np.arange(skipped, skipped + span.size)
-    places = (np.arange(span.size) + 0.5) / span.size
-    passes = np.full(span.size, first_pass)
+    passes = constant(first_pass, span.size)
     if skipped + span.size > size:
-        passes += kept // size
-        kept %= size
+        passes = np.arange(span.start, span.stop) // size
     if way == "shuffle":
         kept = permute_passes(span.start, span.stop, size, key_of("shuffle", site.job.seed, name))
-    return Visits(span.source, size - 1 - kept if way == "reverse" else kept, passes, places)
+    else:
+        kept = np.arange(span.start, span.stop) % size
+        kept = size - 1 - kept if way == "reverse" else kept
+    return Visits(span.source, kept, passes, np.arange(0.5, span.size) / span.size)

@@ -36,11 +36,11 @@ class Layout:
         return replace(self, starts=starts, sizes=sizes, filler=filler, shapes=shapes)
 
     def rows(self) -> Ints:
-        return self.order[ranges(self.starts, self.sizes)]
+        return self.order.take(ranges(self.starts, self.sizes))
 
     def totals(self, by_row: Ints) -> Ints:
         """For each batch; 0 for a filler."""
-        running = offsets_of(by_row[self.order])
+        running = offsets_of(by_row.take(self.order))
         return np.where(self.filler, 0, running[self.starts + self.sizes] - running[self.starts])
 
 

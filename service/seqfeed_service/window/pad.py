@@ -148,9 +148,9 @@ def _with_empty_row(column: Column) -> Column:
 def _collate(
     site: Site, rows: Rows, content: Columns, edges: Ints
 ) -> list[dict[str, Any] | None] | None:
-    calls = [site.sources[source].scope.collate for source in rows.sources[edges[:-1]].tolist()]
-    if not any(calls):
+    if not any(by_source := [source.scope.collate for source in site.sources]):
         return None
+    calls = [by_source[source] for source in rows.sources[edges[:-1]].tolist()]
     dicts, results = columns.as_dicts(content, site.dtypes), []
     for call, start, stop in zip(calls, edges[:-1].tolist(), edges[1:].tolist(), strict=True):
         subject = f"the batch that starts with {site.subject(rows.sources[start], rows.ids[start])}"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from seqfeed_service.basics.arrays import Ints, groups, inverse, offsets_of, ranges
+from seqfeed_service.basics.arrays import Ints, groups, inverse, offsets_of, pick, ranges
 from seqfeed_service.fields import columns
 from seqfeed_service.fields.columns import Column, Columns
 
@@ -56,13 +56,13 @@ class Rows:
     def take(self, rows: Ints) -> "Rows":
         fetch = self.fetch
         return Rows(
-            self.sources[rows],
-            self.ids[rows],
-            self.passes[rows],
-            self.places[rows],
-            {name: own[rows] for name, own in self.lengths.items()},
+            pick(self.sources, rows),
+            self.ids.take(rows),
+            pick(self.passes, rows),
+            self.places.take(rows),
+            {name: own.take(rows) for name, own in self.lengths.items()},
             self.names,
-            lambda wanted, names: fetch(rows[wanted], names),
+            lambda wanted, names: fetch(rows.take(wanted), names),
             self.segments and self.segments.take(rows),
             {name: own[rows] for name, own in self.room.items()},
         )

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from seqfeed_service.basics.arrays import Array, Ints, offsets_of, ranges, sums
-from seqfeed_service.fields.columns import Column, Columns, objects
+from seqfeed_service.fields.alignment import sequence
+from seqfeed_service.fields.columns import Column, Columns, objects, take
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.job.schema import ConcatField
 from seqfeed_service.window.rows import Rows, Segments
@@ -37,16 +38,13 @@ def sliced(rows: Rows, which: Ints, starts: Ints, counts: Ints, strides: Mapping
     """
 
     def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
-        # A long document is fetched once, however many of its slices are wanted.
+        # A long recording is decoded once, however many of its slices are wanted.
         distinct, again = np.unique(which[wanted], return_inverse=True)
-        return {
-            name: column.slices(
-                starts[wanted] // strides[name], counts[wanted] // strides[name], again
-            )
-            if name in strides and isinstance(column, Ragged)
-            else column.take(again)
-            for name, column in rows.fetch(distinct, names).items()
-        }
+        content = take(rows.fetch(distinct, names), again)
+        for name in content.keys() & strides:
+            own = (each[wanted] // strides[name] for each in (starts, counts))
+            content[name] = sequence(content, name).slices(*own)
+        return content
 
     taken = replace(rows, segments=None).take(which)
     lengths = taken.lengths | {name: counts // stride for name, stride in strides.items()}

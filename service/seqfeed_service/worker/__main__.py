@@ -14,6 +14,7 @@ import threading
 from seqfeed.errors import printable
 from seqfeed.link import TICK_S, Link
 from seqfeed_service.basics.activity import activity
+from seqfeed_service.basics.heap import keep_freed_memory
 from seqfeed_service.store.cache import Cache
 from seqfeed_service.tasks import REFUSED_STATUS
 from seqfeed_service.worker.core import Worker
@@ -22,6 +23,7 @@ from seqfeed_service.worker.runner import Runner
 
 def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
     logging.basicConfig(format="seqfeed worker: %(message)s")
+    keep_freed_memory()
     activity.share(int(note_descriptor))
     trainers_path = os.environ.get("SEQFEED_MODULE_PATH", "").split(os.pathsep)
     sys.path.extend(folder for folder in trainers_path if folder and folder not in sys.path)
