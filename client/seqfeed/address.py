@@ -17,6 +17,8 @@ def normalize(address: str) -> str:
     if address.startswith("ipc://"):
         if not 0 < len(address.removeprefix("ipc://").encode()) <= zmq.IPC_PATH_MAX_LEN:
             raise Error(f"the path in {address} must have 1 to {zmq.IPC_PATH_MAX_LEN} characters")
+        if address.startswith(("ipc://@", "ipc://*")):
+            raise Error(f"{address} names no file, so it cannot be kept private; give a path")
         return address
     match = _TCP.fullmatch(address)
     if not match or int(match["port"]) > 65535:
@@ -25,12 +27,18 @@ def normalize(address: str) -> str:
     return f"tcp://{host}:{match['port']}"
 
 
+def host_and_port(address: str) -> tuple[str, int] | None:
+    """Of a normalized address, as the socket module takes them. None for ipc."""
+    match = _TCP.fullmatch(address)
+    return (match["host"].strip("[]"), int(match["port"])) if match else None
+
+
 def is_loopback(address: str) -> bool:
     """Whether only this machine can reach a normalized address."""
-    match = _TCP.fullmatch(address)
-    if not match:
+    place = host_and_port(address)
+    if not place:
         return True
     try:
-        return ipaddress.ip_address(match["host"].strip("[]")).is_loopback
+        return ipaddress.ip_address(place[0]).is_loopback
     except ValueError:
         return False

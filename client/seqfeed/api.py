@@ -7,6 +7,7 @@ from typing import Any
 from seqfeed.address import normalize
 from seqfeed.errors import JobError
 from seqfeed.feed import RemoteFeed
+from seqfeed.key import KeyPath, read_key
 from seqfeed.loader import Loader
 from seqfeed.protocol import Seat
 from seqfeed.ranks import find_rank
@@ -23,17 +24,21 @@ def connect(
     group: Any = None,
     per_step: int | None = None,
     order: str | None = None,
+    key_file: KeyPath | None = None,
     timeout: float = 120,
     prefetch_bytes: int = PREFETCH_BYTES,
 ) -> Loader:
     """Read `stream` (a job file's stem; optional if there is one job) from a running service.
 
     Waits for a service that is starting or restarting. `timeout` is seconds without progress,
-    here and in every later call; preparing counts as progress.
+    here and in every later call; preparing counts as progress. `key_file` is the file that the
+    service was started with, if any: where the two ends differ, AuthError is raised.
     """
     seat = _seat(stream, find_rank(rank, world_size, group), per_step, order)
     _check_limits(timeout, prefetch_bytes)
-    feed = RemoteFeed(normalize(address), seat, timeout, int(prefetch_bytes))
+    feed = RemoteFeed(
+        normalize(address), seat, timeout, int(prefetch_bytes), key=read_key(key_file)
+    )
     return Loader(feed, seat.rank, seat.world_size)
 
 
@@ -48,6 +53,7 @@ def local(
     group: Any = None,
     per_step: int | None = None,
     order: str | None = None,
+    key_file: KeyPath | None = None,
     timeout: float = 120,
     prefetch_bytes: int = PREFETCH_BYTES,
 ) -> Loader:
@@ -58,6 +64,7 @@ def local(
     """
     seat = _seat(None, find_rank(rank, world_size, group), per_step, order)
     _check_limits(timeout, prefetch_bytes)
+    key = read_key(key_file)
     if in_process:
         from seqfeed_service.launch.in_process import InProcessFeed
 
@@ -67,8 +74,8 @@ def local(
 
     from seqfeed_service.launch.private import PrivateService
 
-    service = PrivateService(job, workers, cache)
-    feed = RemoteFeed(service.address, seat, timeout, int(prefetch_bytes), service)
+    service = PrivateService(job, workers, cache, key)
+    feed = RemoteFeed(service.address, seat, timeout, int(prefetch_bytes), service, key)
     try:
         feed.opened()
     except BaseException:

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from seqfeed.cursor import Cursor
 from seqfeed.errors import Unavailable
+from seqfeed.key import Key
 from seqfeed.link import Link
 from seqfeed.protocol import BEAT_S, Delivery, Opened, Seat
 from seqfeed.reader import Reader
@@ -49,13 +50,14 @@ class RemoteFeed:
         timeout_s: float,
         prefetch_bytes: int,
         lease: Lease | None = None,
+        key: Key | None = None,
     ) -> None:
         self._address = address
         self._timeout_s = timeout_s
         self._lease = lease
         self._pid = os.getpid()
         reader = Reader(seat, prefetch_bytes, secrets.randbits(60), time.monotonic())
-        self._link = Link(address, reader)
+        self._link = Link(address, reader, key)
         try:
             self.per_step = self._wait(Reader.per_step)
         except BaseException:

@@ -8,16 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Generic, Protocol, TypeVar
 
-import zmq
-
-from seqfeed.errors import Error
-from seqfeed.wire import Malformed, Message, pack, unpack
+from seqfeed.dealer import Dealer
+from seqfeed.errors import AuthError
+from seqfeed.key import Key
+from seqfeed.wire import Message
 
 TICK_S = 0.25
-# A peer that vanished without closing leaves TCP retrying for minutes; a new socket does not.
-_SILENCE_MAX_S = 15.0
-_RECONNECT_MS = 25
-_LINGER_MS = 100
 
 
 class Core(Protocol):
@@ -35,23 +31,15 @@ ResultT = TypeVar("ResultT")
 class Link(Generic[CoreT]):
     """Other threads reach the core through `core()` and `wait()` alone."""
 
-    def __init__(self, address: str, core: CoreT) -> None:
-        self._address = address
+    def __init__(self, address: str, core: CoreT, key: Key | None = None) -> None:
         self._core = core
         self._changed = threading.Condition()
         self._closing = False
         self._pid = os.getpid()
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        try:
-            dealer = self._connect()
-        except zmq.ZMQError as fault:
-            self._context.destroy(linger=0)
-            raise Error(f"cannot connect to {address}: {fault.strerror}") from None
+        self._dealer = Dealer(address, key)
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
-        self._thread = threading.Thread(
-            target=self._run, args=(dealer,), name="seqfeed-link", daemon=True
-        )
+        self._thread = threading.Thread(target=self._run, name="seqfeed-link", daemon=True)
         self._thread.start()
 
     @contextmanager
@@ -67,8 +55,14 @@ class Link(Generic[CoreT]):
         """Call `poll` after each message and tick, until it returns a value or raises."""
         with self.core() as core:
             while (result := poll(core)) is None:
+                self.check_admitted()
                 self._changed.wait(TICK_S)
             return result
+
+    def check_admitted(self) -> None:
+        """Raises while the service refuses this link's key, or its lack of one."""
+        if refusal := self._dealer.refusal:
+            raise AuthError(refusal)
 
     def close(self) -> None:
         """Sends what is in the outbox first. In a forked child it leaves the parent's link be."""
@@ -83,39 +77,18 @@ class Link(Generic[CoreT]):
         with suppress(OSError):  # Full, so it will wake anyway; or closed, so it has ended.
             self._bell.send(b"!")
 
-    def _connect(self) -> zmq.Socket[bytes]:
-        dealer = self._context.socket(zmq.DEALER)
-        dealer.linger = 0
-        dealer.reconnect_ivl = _RECONNECT_MS
-        dealer.ipv6 = "[" in self._address
-        dealer.connect(self._address)
-        return dealer
-
-    def _run(self, dealer: zmq.Socket[bytes]) -> None:
-        heard_at_s = time.monotonic()
+    def _run(self) -> None:
         try:
             while True:
                 closing = self._closing
-                inbox = receive_all(dealer)
-                now_s = time.monotonic()
-                if inbox:
-                    heard_at_s = now_s
-                elif now_s - heard_at_s > _SILENCE_MAX_S:
-                    dealer.close()
-                    dealer, heard_at_s = self._connect(), now_s
-                for message in self._exchange(inbox, now_s):
-                    with suppress(zmq.Again):  # The cores make up for any lost message.
-                        dealer.send_multipart(pack(message), zmq.DONTWAIT, copy=False)
+                # The cores make up for any lost message.
+                self._dealer.send(self._exchange(self._dealer.receive(), time.monotonic()))
                 if closing:
                     return
-                if (
-                    self._ear.fileno()
-                    in zmq.select([dealer, self._ear.fileno()], [], [], TICK_S)[0]
-                ):
+                if self._dealer.wait(self._ear.fileno(), TICK_S):
                     self._ear.recv(4096)
         finally:
-            dealer.close(linger=_LINGER_MS)
-            self._context.term()
+            self._dealer.close()
             self._bell.close()
             self._ear.close()
 
@@ -127,12 +100,3 @@ class Link(Generic[CoreT]):
             outbox, self._core.outbox = self._core.outbox, []
             self._changed.notify_all()
         return outbox
-
-
-def receive_all(dealer: zmq.Socket[bytes]) -> list[Message]:
-    inbox = []
-    while dealer.poll(0):
-        frames = dealer.recv_multipart(copy=False)
-        with suppress(Malformed):
-            inbox.append(unpack([frame.buffer for frame in frames]))
-    return inbox

@@ -27,6 +27,15 @@ CacheFolder = Annotated[
         show_default="$SEQFEED_CACHE, or the user's cache folder",
     ),
 ]
+KeyFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--key-file",
+        metavar="FILE",
+        help="From `seqfeed keygen`: encrypts, and admits only those who hold the same.",
+        show_default=False,
+    ),
+]
 
 
 def parse_size(flag: str, text: str) -> int:

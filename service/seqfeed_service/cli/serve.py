@@ -8,7 +8,8 @@ import typer
 
 from seqfeed.address import DEFAULT_ADDRESS, is_loopback, normalize
 from seqfeed.errors import Error
-from seqfeed_service.cli.options import CacheFolder, Jobs, parse_size
+from seqfeed.key import read_key
+from seqfeed_service.cli.options import CacheFolder, Jobs, KeyFile, parse_size
 from seqfeed_service.coordinator.core import MEMORY_BYTES
 from seqfeed_service.job.messages import listing
 from seqfeed_service.job.resolve import resolve
@@ -39,15 +40,19 @@ def serve(
     memory: Annotated[
         str, typer.Option(metavar="SIZE", help="For batches that are built ahead.")
     ] = f"{MEMORY_BYTES >> 20}MiB",
+    key_file: KeyFile = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="Allow an address beyond loopback without a key.")
+    ] = False,
 ) -> None:
     """Run the daemon, in the foreground, until SIGTERM or Ctrl-C."""
     address, memory_bytes = normalize(bind), parse_size("--memory", memory)
-    if not is_loopback(address):
-        raise Error(f"{address} can be reached from other machines; bind to 127.0.0.1 or ipc://")
+    key = read_key(key_file)
+    _check_exposure(address, has_key=bool(key), insecure=insecure)
     count = default_workers() if workers is None else workers
     with stop_requests() as stop:
         resolved = [resolve(job) for job in jobs]
-        with Daemon(resolved, address, count, cache_folder(cache), memory_bytes) as daemon:
+        with Daemon(resolved, address, count, cache_folder(cache), memory_bytes, key) as daemon:
             log.info("serving %s at %s", listing(daemon.core.jobs), daemon.address)
             failed: set[str] = set()
             while not stop.is_set():
@@ -59,6 +64,19 @@ def serve(
                     log.error("stream %r cannot be served: %s", name, errors[name])
                     failed.add(name)
     log.info("stopped")
+
+
+def _check_exposure(address: str, *, has_key: bool, insecure: bool) -> None:
+    if has_key and insecure:
+        raise Error("--insecure means serving without a key; leave it or --key-file out")
+    if has_key or is_loopback(address):
+        return
+    if not insecure:
+        raise Error(
+            f"{address} can be reached from other machines; make a key with `seqfeed keygen FILE` "
+            "and pass --key-file FILE, or pass --insecure if you trust the whole network"
+        )
+    log.warning("no key: whoever reaches %s can read the data and pose as a worker", address)
 
 
 def _let_readers_hear(daemon: Daemon) -> None:

@@ -4,8 +4,9 @@ import time
 from typing import Any
 
 from seqfeed.errors import Unavailable
+from seqfeed.key import KeyPath, read_key
 from seqfeed.link import Link
-from seqfeed.protocol import Status, StatusRequest
+from seqfeed.protocol import BEAT_S, Status, StatusRequest
 from seqfeed.wire import Message
 
 
@@ -23,10 +24,12 @@ class Messenger:
         """It has no timers."""
 
 
-def ask_status(address: str, timeout_s: float) -> dict[str, Any]:
-    deadline_s = time.monotonic() + timeout_s
+def ask_status(address: str, timeout_s: float, key_file: KeyPath | None = None) -> dict[str, Any]:
+    asked_at_s = time.monotonic()
+    deadline_s = asked_at_s + timeout_s
 
     def reply(messenger: Messenger) -> Status | None:
+        nonlocal asked_at_s
         if isinstance(messenger.reply, Status):
             return messenger.reply
         if time.monotonic() > deadline_s:
@@ -34,11 +37,14 @@ def ask_status(address: str, timeout_s: float) -> dict[str, Any]:
                 f"no seqfeed service answered at {address} within {timeout_s:g} s; start one with "
                 "`seqfeed serve JOB`, or check the address"
             )
+        if time.monotonic() - asked_at_s > BEAT_S:  # The request may have been lost.
+            asked_at_s = time.monotonic()
+            messenger.outbox.append(StatusRequest())
         return None
 
     messenger = Messenger()
     messenger.outbox.append(StatusRequest())
-    link = Link(address, messenger)
+    link = Link(address, messenger, read_key(key_file))
     try:
         return link.wait(reply).report
     finally:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from seqfeed.errors import Error
+from seqfeed.key import Key
 from seqfeed_service.basics.heap import keep_freed_memory
 from seqfeed_service.coordinator.core import MEMORY_BYTES
 from seqfeed_service.coordinator.server import Server
@@ -29,12 +30,13 @@ class Daemon:
         workers: int,
         cache: Path,
         memory_bytes: int = MEMORY_BYTES,
+        key: Key | None = None,
     ) -> None:
         keep_freed_memory()
         with ExitStack() as stack:
-            self._server = stack.enter_context(Server(jobs, address, memory_bytes))
+            self._server = stack.enter_context(Server(jobs, address, memory_bytes, key))
             self.address, self.core = self._server.address, self._server.core
-            self._pool = stack.enter_context(Pool(self.address, workers, cache))
+            self._pool = stack.enter_context(Pool(_from_here(self.address), workers, cache, key))
             self._bars = stack.enter_context(ProgressBars())
             self._stack = stack.pop_all()
         self.core.own_workers = self._pool.names
@@ -62,6 +64,13 @@ class Daemon:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+
+def _from_here(address: str) -> str:
+    """Where this machine reaches a socket that is bound to `address`."""
+    return address.replace("tcp://0.0.0.0:", "tcp://127.0.0.1:").replace(
+        "tcp://[::]:", "tcp://[::1]:"
+    )
 
 
 @contextmanager

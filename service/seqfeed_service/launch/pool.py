@@ -10,10 +10,12 @@ import tempfile
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from seqfeed.errors import Error
+from seqfeed.key import Key
 from seqfeed_service.basics.activity import NOTE_BYTES, read_note
 from seqfeed_service.store.folder import discard_scratch
 from seqfeed_service.tasks import REFUSED_STATUS, Died
@@ -38,7 +40,7 @@ def python_command(module: str, *arguments: object) -> list[str]:
 
 
 class _Child:
-    def __init__(self, address: str, cache: Path) -> None:
+    def __init__(self, address: str, cache: Path, key: Key | None) -> None:
         self.name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self._note = tempfile.TemporaryFile()  # noqa: SIM115
         self._note.write(_STARTING.encode().ljust(NOTE_BYTES, b"\0"))
@@ -54,6 +56,12 @@ class _Child:
             # The workers are the parallelism; a thread pool in each would only compete.
             env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | os.environ,
         )
+        # Not in its arguments or its environment, which others may see or inherit.
+        assert self.process.stdin
+        with suppress(BrokenPipeError):
+            os.write(
+                self.process.stdin.fileno(), (key.secret.hex() if key else "").encode() + b"\n"
+            )
 
     def ask_to_stop(self) -> None:
         assert self.process.stdin
@@ -70,10 +78,9 @@ class _Child:
 
 
 class Pool:
-    def __init__(self, address: str, count: int, cache: Path) -> None:
-        self._address = address
-        self._cache = cache
-        self._children = [_Child(address, cache) for _ in range(count)]
+    def __init__(self, address: str, count: int, cache: Path, key: Key | None = None) -> None:
+        self._start = partial(_Child, address, cache, key)
+        self._children = [self._start() for _ in range(count)]
         self._failed_starts = 0
 
     @property
@@ -92,7 +99,7 @@ class Pool:
                 del self._children[number]
                 raise Error("workers cannot run here; the reason is printed above")
             deaths.append(Died(child.name, _cause(status), note))
-            self._children[number] = _Child(self._address, self._cache)
+            self._children[number] = self._start()
         return deaths
 
     def stop(self) -> list[Died]:

@@ -21,6 +21,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from seqfeed.errors import Error, JobError
+from seqfeed.key import Key, write_key
 from seqfeed.version import VERSION
 from seqfeed_service.basics.keyed import digest
 from seqfeed_service.job.resolve import resolve
@@ -34,13 +35,19 @@ _held: set[int] = set()
 
 class PrivateService:
     def __init__(
-        self, job: str | os.PathLike[str], workers: int | None, cache: str | os.PathLike[str] | None
+        self,
+        job: str | os.PathLike[str],
+        workers: int | None,
+        cache: str | os.PathLike[str] | None,
+        key: Key | None = None,
     ) -> None:
         if workers is not None and workers < 1:
             raise JobError("local() needs one worker at least; for none, pass in_process=True")
         self._definition = resolve(job).pack()
         self._settings = (workers or default_workers(), str(cache_folder(cache)))
-        name = digest(VERSION, sys.executable, self._definition, self._settings, size=8).hex()
+        self._key = key
+        alike = (VERSION, sys.executable, self._definition, self._settings, key and key.secret)
+        name = digest(*alike, size=8).hex()
         self._folder = Path(socket_parent(), f"seqfeed-{os.getuid()}-{name}")
         self.address = f"ipc://{self._folder}/socket"
         self._reaper: threading.Thread | None = None
@@ -56,6 +63,9 @@ class PrivateService:
             if not try_lock(lock.fileno()):
                 return
             (self._folder / "job").write_bytes(self._definition)
+            if self._key:
+                (self._folder / "key").unlink(missing_ok=True)
+                write_key(self._key, self._folder / "key")
             # The job's functions may lie wherever the trainer finds its own modules.
             paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
             process = subprocess.Popen(

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from seqfeed.errors import Error
+from seqfeed.key import read_key
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.launch.daemon import Daemon, stop_requests
 from seqfeed_service.launch.private import remove_folder, try_lock
@@ -15,7 +16,9 @@ def main(folder: Path, workers: int, cache: Path) -> None:
     logging.basicConfig(format="seqfeed: %(message)s")
     job = Resolved.unpack((folder / "job").read_bytes())
     hold = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    with stop_requests() as stop, Daemon([job], f"ipc://{folder}/socket", workers, cache) as daemon:
+    key = read_key(folder / "key") if (folder / "key").exists() else None
+    address = f"ipc://{folder}/socket"
+    with stop_requests() as stop, Daemon([job], address, workers, cache, key=key) as daemon:
         while not (stop.is_set() or try_lock(hold)):
             daemon.turn()
     if try_lock(hold):

@@ -1,7 +1,8 @@
 """One worker process, as a supervisor starts it.
 
-Arguments: address, name, cache folder, and the descriptor of the file for its note. It exits when
-its standard input closes, which happens however the supervisor ends.
+Arguments: address, name, cache folder, and the descriptor of the file for its note. The first line
+of its standard input is the key in hexadecimal, or empty. It exits when that input closes, which
+happens however the supervisor ends.
 """
 
 import logging
@@ -10,8 +11,10 @@ import select
 import socket
 import sys
 import threading
+from typing import NoReturn
 
-from seqfeed.errors import printable
+from seqfeed.errors import AuthError, printable
+from seqfeed.key import Key
 from seqfeed.link import TICK_S, Link
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.heap import keep_freed_memory
@@ -23,6 +26,7 @@ from seqfeed_service.worker.runner import Runner
 
 def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
     logging.basicConfig(format="seqfeed worker: %(message)s")
+    secret = bytes.fromhex(sys.stdin.readline())
     keep_freed_memory()
     activity.share(int(note_descriptor))
     trainers_path = os.environ.get("SEQFEED_MODULE_PATH", "").split(os.pathsep)
@@ -31,9 +35,12 @@ def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
     worker = Worker(name, socket.gethostname(), os.getpid(), activity)
     threading.Thread(target=_exit_when_told, args=(worker,), daemon=True).start()
     activity.doing("")
-    link = Link(address, worker)
+    link = Link(address, worker, Key(secret) if secret else None)
     while True:
-        result = runner.run(link.wait(Worker.next_task))
+        try:
+            result = runner.run(link.wait(Worker.next_task))
+        except AuthError as refusal:
+            _leave(str(refusal), REFUSED_STATUS)
         with link.core():
             worker.finish(result)
         del result  # Its buffers are free once sent.
@@ -43,9 +50,13 @@ def _exit_when_told(worker: Worker) -> None:
     """On a thread of its own, since a task may never return."""
     while not select.select([sys.stdin], [], [], TICK_S)[0]:
         if dismissal := worker.dismissed:
-            print(f"seqfeed worker: {printable(dismissal.reason)}", file=sys.stderr, flush=True)
-            os._exit(REFUSED_STATUS if dismissal.for_good else 1)
+            _leave(dismissal.reason, REFUSED_STATUS if dismissal.for_good else 1)
     os._exit(0)
+
+
+def _leave(reason: str, status: int) -> NoReturn:
+    print(f"seqfeed worker: {printable(reason)}", file=sys.stderr, flush=True)
+    os._exit(status)
 
 
 if __name__ == "__main__":

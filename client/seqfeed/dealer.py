@@ -1,0 +1,136 @@
+"""A socket to the service that renews itself, and knows when the service refuses its key."""
+
+import socket
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from seqfeed.address import host_and_port
+from seqfeed.errors import Error
+from seqfeed.key import Key
+from seqfeed.wire import Malformed, Message, pack, unpack
+
+# A peer that vanished without closing leaves TCP retrying for minutes; a new socket does not.
+_SILENCE_MAX_S = 15.0
+_RECONNECT_MS = 25
+_LINGER_MS = 100
+_FAILURES_MAX = 3
+_PROBE_TIMEOUT_S = 1.0
+_HANDSHAKE_EVENTS = (
+    zmq.EVENT_HANDSHAKE_SUCCEEDED
+    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+)
+# ZMTP 3 (rfc.zeromq.org/spec/23): a signature and a version, to which a peer names its mechanism.
+_GREETING_START = b"\xff" + bytes(8) + b"\x7f\x03"
+_MECHANISM = slice(12, 32)
+
+
+class Dealer:
+    """For one thread at a time. What it is given to send may be lost."""
+
+    def __init__(self, address: str, key: Key | None) -> None:
+        self.refusal = ""  # Why the service will not have this peer, for as long as that is so.
+        self._address = address
+        self._key = key
+        self._failures = 0
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        try:
+            self._connect()
+        except zmq.ZMQError as fault:
+            self._context.destroy(linger=0)
+            raise Error(f"cannot connect to {address}: {fault.strerror}") from None
+
+    def receive(self) -> list[Message]:
+        inbox = []
+        while self._socket.poll(0):
+            frames = self._socket.recv_multipart(copy=False)
+            with suppress(Malformed):
+                inbox.append(unpack([frame.buffer for frame in frames]))
+        if inbox:
+            self._renew_at_s = time.monotonic() + _SILENCE_MAX_S
+        self._follow_handshakes()
+        if time.monotonic() > self._renew_at_s:
+            self._disconnect(linger_ms=0)
+            self._connect()
+        return inbox
+
+    def send(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            with suppress(zmq.Again):
+                self._socket.send_multipart(pack(message), zmq.DONTWAIT, copy=False)
+
+    def wait(self, descriptor: int, timeout_s: float) -> bool:
+        """Until there is something to receive. True if `descriptor` can be read."""
+        readable = zmq.select([self._socket, self._monitor, descriptor], [], [], timeout_s)[0]
+        return descriptor in readable
+
+    def close(self) -> None:
+        self._disconnect(_LINGER_MS)
+        self._context.term()
+
+    def _connect(self) -> None:
+        dealer = self._socket = self._context.socket(zmq.DEALER)
+        dealer.reconnect_ivl = _RECONNECT_MS
+        dealer.ipv6 = "[" in self._address
+        if self._key:
+            dealer.curve_serverkey = self._key.pair("service")[0]
+            dealer.curve_publickey, dealer.curve_secretkey = self._key.pair("peer")
+        self._monitor = dealer.get_monitor_socket(_HANDSHAKE_EVENTS)
+        self._renew_at_s = time.monotonic() + _SILENCE_MAX_S
+        dealer.connect(self._address)
+
+    def _disconnect(self, linger_ms: int) -> None:
+        self._socket.disable_monitor()
+        self._monitor.close(linger=0)
+        self._socket.close(linger=linger_ms)
+
+    def _follow_handshakes(self) -> None:
+        event = None
+        while self._monitor.poll(0):
+            event = recv_monitor_message(self._monitor)["event"]
+            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self._failures, self.refusal = 0, ""
+                self._renew_at_s = time.monotonic() + _SILENCE_MAX_S
+        if event in (None, zmq.EVENT_HANDSHAKE_SUCCEEDED):
+            return
+        # A service that cannot decrypt our hello just hangs up. So does one that is being killed,
+        # and a proxy whose service is down. Only a service that is there has refused.
+        reason = self._explain(_mechanism_at(self._address))
+        self._failures = self._failures + 1 if reason else 0
+        self.refusal = reason if self._failures >= _FAILURES_MAX else ""
+        # After some failures ZeroMQ does not try again.
+        self._renew_at_s = min(self._renew_at_s, time.monotonic() + _RECONNECT_MS / 1000)
+
+    def _explain(self, mechanism: bytes) -> str:
+        service = f"the service at {self._address}"
+        if mechanism == b"CURVE" and self._key:
+            return f"{service} has another key; use a copy of the key file that it was started with"
+        if mechanism == b"CURVE":
+            return f"{service} needs a key; give its key file as key_file= or --key-file"
+        if mechanism == b"NULL" and self._key:
+            return f"{service} has no key; start it with --key-file, or connect without one"
+        return ""
+
+
+def _mechanism_at(address: str) -> bytes:
+    """The security that a ZeroMQ socket at `address` asks for. Empty if none answers."""
+    try:
+        with _plain_connection(address) as probe, probe.makefile("rb") as replies:
+            probe.sendall(_GREETING_START)
+            return replies.read(_MECHANISM.stop)[_MECHANISM].rstrip(b"\0")
+    except OSError:
+        return b""
+
+
+def _plain_connection(address: str) -> socket.socket:
+    if place := host_and_port(address):
+        return socket.create_connection(place, _PROBE_TIMEOUT_S)
+    probe = socket.socket(socket.AF_UNIX)
+    probe.settimeout(_PROBE_TIMEOUT_S)
+    probe.connect_ex(address.removeprefix("ipc://"))  # If it fails, so does the first send.
+    return probe

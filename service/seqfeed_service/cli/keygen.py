@@ -1,0 +1,17 @@
+"""`seqfeed keygen`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seqfeed.errors import printable
+from seqfeed.key import Key, write_key
+
+
+def keygen(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.", show_default=False)],
+) -> None:
+    """Make a key for a service, its workers and its trainers to share."""
+    write_key(Key.generate(), file)
+    print(printable(f"wrote {file}; give it to commands as --key-file, and to Python as key_file="))
