@@ -1,7 +1,7 @@
 """Digests, and randomness as a pure function of a key.
 
 The stream's order is public, so all of it comes from arithmetic written here and from BLAKE2.
-Nothing in this file may change its results: `tests/test_order.py` pins them.
+Nothing in this file may change its results: `tests/stream/test_order.py` pins them.
 """
 
 import hashlib
