@@ -11,6 +11,7 @@ from itertools import count, cycle
 from typing import NamedTuple
 
 from seqfeed_service.basics.activity import activity
+from seqfeed_service.fields.tokenizers import forget_tokenizers
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.scope import scopes
 from seqfeed_service.store.blocks import Block
@@ -40,6 +41,7 @@ class _Chore(NamedTuple):
 class Store:
     def __init__(self, cache: Cache, resolved: Resolved) -> None:
         self._cache = cache
+        forget_tokenizers()
         open_block = lru_cache(_OPEN_BLOCKS_MAX)(self._open_block)
         self.sources = [StoredSource(cache, resolved, s, open_block) for s in scopes(resolved.job)]
         self._units = [unit for source in self.sources for unit in source.units]

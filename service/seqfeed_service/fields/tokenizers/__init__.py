@@ -1,23 +1,25 @@
 """Tokenizers, one file a kind. Each library is imported only by a job that uses it."""
 
 import json
-from functools import lru_cache
+from functools import cache
 from pathlib import PurePosixPath
 
 from seqfeed.errors import JobError
 from seqfeed_service.fields.tokenizers.base import Bytes, Tokenizer
 from seqfeed_service.formats.streams import open_stream
-from seqfeed_service.job.files import look_up
 
 
 def load_tokenizer(name: str) -> Tokenizer:
-    if name == "bytes":
-        return Bytes()
-    return _load(name, "" if name.startswith("hf:") else look_up(name).stamp)
+    return Bytes() if name == "bytes" else _load(name)
 
 
-@lru_cache(maxsize=64)
-def _load(name: str, _stamp: str) -> Tokenizer:
+def forget_tokenizers() -> None:
+    """A job's fields and sources share their tokenizers. The next job reads the files anew."""
+    _load.cache_clear()
+
+
+@cache
+def _load(name: str) -> Tokenizer:
     from seqfeed_service.fields.tokenizers import huggingface, sentencepiece, vocabulary
 
     if name.startswith("hf:"):

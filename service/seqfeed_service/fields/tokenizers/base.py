@@ -53,7 +53,7 @@ class Bytes(Tokenizer):
 
 def string_buffers(strings: pa.Array) -> tuple[Array, Array]:
     """The offsets, from 0, and the bytes of an array of large strings or large binaries."""
-    if not strings.total_values_length:
+    if not len(strings):
         return offsets_of(np.zeros(len(strings), np.int64)), np.zeros(0, np.uint8)
     _, offsets, content = strings.buffers()
     edges = np.frombuffer(offsets, np.int64, len(strings) + 1, strings.offset * 8)
