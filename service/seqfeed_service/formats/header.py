@@ -9,7 +9,7 @@ from seqfeed_service.job.schema import Files
 _DELIMITERS = "\t,;|"
 
 
-def column_names(path: str, first_row: list[str], spec: Files) -> list[str]:
+def column_names(path: str, first_row: list[str], spec: Files, delimiter: str) -> list[str]:
     if spec.columns:
         if [cell.strip().casefold() for cell in first_row] == [c.casefold() for c in spec.columns]:
             raise DataError(
@@ -19,11 +19,32 @@ def column_names(path: str, first_row: list[str], spec: Files) -> list[str]:
         return spec.columns
     # A spreadsheet saves its unused columns too. They get no name, and no field takes them.
     names = [cell.strip() for cell in first_row]
+    if (
+        len(names) == 1
+        and not spec.delimiter
+        and (other := other_delimiter(names[0], delimiter, 2))
+    ):
+        raise DataError(
+            f"{path}: its header is the one column {names[0][:200]!r}; if fields are separated by "
+            f"{other!r}, set delimiter, and if that is a title, set skip_rows"
+        )
     if twice := [name for name, times in Counter(names).items() if name and times > 1]:
         raise DataError(
             f"{path}: the header has {listing(twice)} twice; if the file has none, set columns"
         )
     return names
+
+
+def unnamed_columns(names: list[str]) -> list[int]:
+    """Those that must be empty. The first need not be: pandas saves its index without a name."""
+    return [place for place, name in enumerate(names) if place and not name]
+
+
+def stray_value(place: int) -> str:
+    return (
+        f"it has a value in column {place + 1}, which the header does not name; name it, or set "
+        "skip_rows if the file starts with a title"
+    )
 
 
 def wrong_count(found: int, names: list[str], line: str, delimiter: str) -> str:

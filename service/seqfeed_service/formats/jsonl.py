@@ -4,46 +4,33 @@ Arrow's own JSON reader is not used: it turns strings that look like dates into 
 one bad line costs it the whole block.
 """
 
-import json
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
-from seqfeed_service.formats.lines import Lines, read_lines
-from seqfeed_service.formats.records import Piece, Reading, Records, select
+from seqfeed_service.formats.lines import NOT_UTF8, Lines, read_lines
+from seqfeed_service.formats.nested import parse_json
+from seqfeed_service.formats.records import Piece, Reading, Records
+from seqfeed_service.formats.rowwise import BadRecord, Row, records_of
 from seqfeed_service.job.shards import Shard
+
+_ADVICE = "; JSONL has one whole object on each line"
 
 
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
-    for every_line in read_lines(shard.files[0].path, reading.spec):
+    path = shard.files[0].path
+    for every_line in read_lines(path, reading.spec):
         lines = every_line.without_blanks()
-        yield Piece(lines.total, lines.size_bytes, partial(_load, lines, reading))
+        yield Piece(lines.total, every_line.size_bytes, partial(_load, path, lines, reading))
 
 
-def _load(lines: Lines, reading: Reading) -> Records:
-    text, bad = lines.text()
-    objects: list[dict[str, Any]] = []
-    for index, line in enumerate(text.to_pylist()):
-        try:
-            objects.append({} if line is None else _parse(line))
-        except ValueError as fault:
-            objects.append({})
-            bad[index] = str(fault)
-    names = list({name: None for each in objects for name in each})
-    columns = {name: [each.get(name) for each in objects] for name in select(names, reading)}
-    return Records(columns, names, lines.numbers, bad)
+def _load(path: str, lines: Lines, reading: Reading) -> Records:
+    return records_of(path, lines.text()[0].to_pylist(), _parse, lines.numbers, reading)
 
 
-def _parse(line: str) -> dict[str, Any]:
-    try:
-        value = json.loads(line)
-    except json.JSONDecodeError as fault:
-        raise ValueError(
-            f"it is not JSON ({fault.msg}, at character {fault.pos + 1}); "
-            "JSONL has one whole object on each line"
-        ) from None
-    except RecursionError:
-        raise ValueError("its JSON is nested too deeply") from None
+def _parse(line: str | None) -> Row:
+    if line is None:
+        raise BadRecord(NOT_UTF8)
+    value = parse_json(line, _ADVICE)
     if not isinstance(value, dict):
-        raise ValueError(f"it holds a JSON {type(value).__name__}, where an object is needed")
+        raise BadRecord(f"it holds a JSON {type(value).__name__}{_ADVICE}")
     return value

@@ -14,19 +14,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.records import PIECE_BYTES, RECORD_BYTES_MAX
-from seqfeed_service.formats.streams import open_stream
+from seqfeed_service.formats.records import PIECE_BYTES, TEXT_BYTES_MAX
+from seqfeed_service.formats.streams import check_not_disguised, open_stream
 from seqfeed_service.job.schema import Files
 
 _LF, _CR = 10, 13
-_NOT_UTF8 = "it is not valid UTF-8; if the file has another encoding, set encoding"
-_MAGIC = {
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): 'is UTF-16 text; set encoding = "utf-16"',
-    (b"\x1f\x8b",): "is gzip data; give it a name that ends in .gz",
-    (b"\x28\xb5\x2f\xfd",): "is zstd data; give it a name that ends in .zst",
-    (b"\xfd7zXZ",): "is xz data; give it a name that ends in .xz",
-    (b"version https://git-lfs",): "is a Git LFS pointer; run `git lfs pull`",
-}
+NOT_UTF8 = "it is not valid UTF-8; if the file has another encoding, set encoding"
+_LINE_BYTES_MIN = 16  # Even an empty line takes memory.
 
 
 class Lines(NamedTuple):
@@ -43,7 +37,7 @@ class Lines(NamedTuple):
 
     @property
     def size_bytes(self) -> int:
-        return int((self.stops - self.starts).sum()) + self.total
+        return max(int((self.stops - self.starts).sum()) + self.total, _LINE_BYTES_MIN * self.total)
 
     def only(self, which: slice | NDArray[np.bool_]) -> "Lines":
         return Lines(self.content, self.starts[which], self.stops[which], self.numbers[which])
@@ -63,7 +57,7 @@ class Lines(NamedTuple):
             return raw.cast(pa.large_string()), {}
         except pa.ArrowInvalid:
             decoded = [_decoded(line) for line in raw.to_pylist()]
-        bad = {index: _NOT_UTF8 for index, line in enumerate(decoded) if line is None}
+        bad = {index: NOT_UTF8 for index, line in enumerate(decoded) if line is None}
         return pa.array(decoded, pa.large_string()), bad
 
     def without_blanks(self, fillers: str = "") -> "Lines":
@@ -85,17 +79,17 @@ def read_lines(path: str, spec: Files) -> Iterator[Lines]:
     count = pending_bytes = 0
     for data in _read_utf8(path, spec.encoding):
         end = data.rfind(b"\n") + 1
+        if pending_bytes + (data.find(b"\n") if end else len(data)) > TEXT_BYTES_MAX:
+            raise DataError(
+                f"{path}, line {count + 1} is longer than {TEXT_BYTES_MAX >> 20} MiB, the limit "
+                "for one record; check that LF ends its lines"
+            )
         if end:
             lines = _split(b"".join([*pending, memoryview(data)[:end]]), count)
             yield lines.only(slice(max(spec.skip_rows - count, 0), None))
             count, pending, pending_bytes = count + lines.total, [], 0
         pending.append(data[end:])
         pending_bytes += len(data) - end
-        if pending_bytes > RECORD_BYTES_MAX:
-            raise DataError(
-                f"{path}, line {count + 1} is longer than {RECORD_BYTES_MAX >> 20} MiB, the limit "
-                "for one record; check that LF ends its lines"
-            )
     last = b"".join(pending)
     if count == 0 and (last.count(b"\r") > 1 or (b"\r" in last and not last.endswith(b"\r"))):
         raise DataError(f"{path} has no LF, and seems to end its lines with CR; convert it to LF")
@@ -119,9 +113,9 @@ def _read_utf8(path: str, encoding: str) -> Iterator[bytes]:
 
 
 def _check_is_text(path: str, head: bytes) -> None:
-    for prefixes, problem in _MAGIC.items():
-        if head.startswith(prefixes):
-            raise DataError(f"{path} {problem}")
+    check_not_disguised(path, head)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise DataError(f'{path} is UTF-16 text; set encoding = "utf-16"')
     if head[:1024].count(0) > len(head[:1024]) // 4:
         raise DataError(f'{path} is full of zero bytes; if it is text, try encoding = "utf-16-le"')
 

@@ -1,56 +1,35 @@
 """Parquet, a piece at a time, reading only the wanted columns."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from seqfeed.errors import DataError
-from seqfeed_service.formats.records import PIECE_BYTES, Piece, Reading, Records, select
-from seqfeed_service.formats.streams import open_raw, open_stream
-from seqfeed_service.job.shards import Shard, compression_of
-
-# Dictionary encoding hides a row's size from the metadata, so the rows of a piece have a bound too.
-_PIECE_ROWS_MAX = 16_384
+from seqfeed_service.formats.records import Piece, Reading, select
+from seqfeed_service.formats.streams import open_seekable
+from seqfeed_service.formats.tables import naming_damage, piece_rows, pieces_of
+from seqfeed_service.job.shards import Shard
 
 
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
     path = shard.files[0].path
-    with _seekable(path) as file:
-        try:
-            yield from _pieces(pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False), reading)
-        except (pa.ArrowException, OSError) as fault:
-            if getattr(fault, "errno", None):
-                raise
-            raise DataError(f"{path} is cut short, damaged, or not Parquet: {fault}") from None
+    with open_seekable(path) as file, naming_damage(path, "Parquet"):
+        table = pq.ParquetFile(
+            file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
+        names = table.schema_arrow.names
+        # With no wanted column here, one is read all the same: the caller reports what is missing.
+        wanted = select(names, reading) or names[:1]
+        yield from pieces_of(path, _batches(path, table, wanted), names)
 
 
-def _pieces(table: pq.ParquetFile, reading: Reading) -> Iterator[Piece]:
-    meta, names = table.metadata, table.schema_arrow.names
-    size_bytes = sum(meta.row_group(group).total_byte_size for group in range(meta.num_row_groups))
-    rows = min(max(PIECE_BYTES * meta.num_rows // max(size_bytes, 1), 1), _PIECE_ROWS_MAX)
-    done = 0
-    # With no wanted column here, one is read all the same: the caller reports what is missing.
-    for batch in table.iter_batches(rows, columns=select(names, reading) or names[:1]):
-        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-        numbers = np.arange(done + 1, done + len(batch) + 1)
-        yield Piece(len(batch), batch.nbytes, partial(Records, columns, names, numbers, {}))
-        done += len(batch)
-
-
-@contextmanager
-def _seekable(path: str) -> Iterator[BinaryIO]:
-    if not compression_of(path):
-        with open_raw(path) as file:
-            yield file
-        return
-    with tempfile.TemporaryFile() as spool:
-        with open_stream(path) as stream:
-            shutil.copyfileobj(stream, spool)
-        yield spool
+def _batches(path: str, table: pq.ParquetFile, wanted: list[str]) -> Iterator[pa.RecordBatch]:
+    groups = [table.metadata.row_group(number) for number in range(table.num_row_groups)]
+    rows = [
+        piece_rows(f"{path}, row group {number}", group.num_rows, group.total_byte_size)
+        for number, group in enumerate(groups, 1)
+        if group.num_rows
+    ]
+    if rows:
+        # The workers are the parallelism, and Arrow's threads would each keep memory of their own.
+        yield from table.iter_batches(min(rows), columns=wanted, use_threads=False)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from seqfeed.errors import DataError
 from seqfeed_service.formats.header import other_delimiter
 from seqfeed_service.job.messages import hint, listing
 from seqfeed_service.job.schema import Files
@@ -16,6 +17,8 @@ from seqfeed_service.job.shards import Shard
 # A piece holds about this much of a file once decompressed, and one record at least.
 PIECE_BYTES = 4 << 20
 RECORD_BYTES_MAX = 256 << 20
+TEXT_BYTES_MAX = 64 << 20  # Parsing and tokenizing need many times the size of the text.
+NESTING_MAX = 64
 
 Values = Any  # An Arrow array, or a list of Python values; null or None where there is none.
 
@@ -58,6 +61,18 @@ def place(shard: Shard, number: int) -> str:
     return f"{' and '.join(file.path for file in shard.files)}, {unit} {number}"
 
 
+def too_large(where: str, size_bytes: int) -> DataError:
+    return DataError(
+        f"{where}: {size_bytes:,} bytes are past the limit of {RECORD_BYTES_MAX >> 20} MiB for one "
+        "record; the file is damaged, or its records need splitting"
+    )
+
+
+def is_among(name: str, wanted: Sequence[str]) -> bool:
+    """Whether `find_column` could give the file's column `name` for one of `wanted`."""
+    return any(name.strip().casefold() == each.strip().casefold() for each in wanted)
+
+
 def find_column(name: str, names: Sequence[str]) -> str | None:
     """The column called `name`, or else the only one that differs just in case and spacing."""
     if name in names:
@@ -86,6 +101,8 @@ def no_column(name: str, shard: Shard, records: Records, spec: Files) -> str:
             else "its first row is taken as the header: if it has none, set columns, and if a "
             "title comes first, set skip_rows"
         )
+    elif shard.format == "webdataset" and any("." in each for each in names):
+        advice += "a member's column is all that follows the first dot in its name"
     else:
         advice += "name one of those, with `column` if the field is called otherwise"
     files = " and ".join(file.path for file in shard.files)

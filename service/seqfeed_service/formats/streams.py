@@ -1,6 +1,8 @@
 """Opens a file, local or remote, and undoes its compression."""
 
 import lzma
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO
@@ -11,6 +13,15 @@ import pyarrow as pa
 from seqfeed.errors import DataError
 from seqfeed_service.job.files import is_url, open_filesystem
 from seqfeed_service.job.shards import compression_of
+
+_DISGUISES = {
+    b"\x1f\x8b": "is gzip data; give it a name that ends in .gz",
+    b"\x28\xb5\x2f\xfd": "is zstd data; give it a name that ends in .zst",
+    b"\xfd7zXZ": "is xz data; give it a name that ends in .xz",
+    b"BZh91AY&": "is bzip2 data; give it a name that ends in .bz2",
+    b"PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or save it as text",
+    b"version https://git-lfs": "is a Git LFS pointer; run `git lfs pull`",
+}
 
 _opened: WeakValueDictionary[str, BinaryIO] = WeakValueDictionary()
 
@@ -50,6 +61,37 @@ def open_stream(path: str) -> Iterator[BinaryIO]:
                 f"{path} is cut short, damaged, or not {compression} data ({fault}); "
                 "fetch or write it again"
             ) from None
+
+
+@contextmanager
+def open_seekable(path: str) -> Iterator[BinaryIO]:
+    """The content, for formats that keep their directory at the end."""
+    if not compression_of(path):
+        with open_raw(path) as file:
+            yield file
+        return
+    with local_copy(path) as local, open(local, "rb") as file:
+        yield file
+
+
+@contextmanager
+def local_copy(path: str) -> Iterator[str]:
+    """A path to the content, for libraries that map it: `path` itself, if that will do."""
+    if not (is_url(path) or compression_of(path)):
+        yield path
+        return
+    with tempfile.NamedTemporaryFile(prefix="seqfeed-") as spool:
+        with open_stream(path) as stream:
+            shutil.copyfileobj(stream, spool, 1 << 20)
+        spool.flush()
+        yield spool.name
+
+
+def check_not_disguised(path: str, head: bytes) -> None:
+    """Refuse a file whose first bytes show that it is not what its name says."""
+    for prefix, problem in _DISGUISES.items():
+        if head.startswith(prefix):
+            raise DataError(f"{path} {problem}")
 
 
 def _inflated(raw: BinaryIO, compression: str) -> Any:

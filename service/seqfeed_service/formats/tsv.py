@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.header import column_names, wrong_count
+from seqfeed_service.formats.header import column_names, stray_value, unnamed_columns, wrong_count
 from seqfeed_service.formats.lines import Lines, read_lines
 from seqfeed_service.formats.records import Piece, Reading, Records, place, select
 from seqfeed_service.job.shards import Shard
@@ -24,11 +24,11 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
             first, bad = lines.only(slice(1)).text()
             if bad and not spec.columns:
                 raise DataError(f"{place(shard, int(lines.numbers[0]))}: {bad[0]}")
-            names = column_names(path, (first[0].as_py() or "").split(delimiter), spec)
+            names = column_names(path, (first[0].as_py() or "").split(delimiter), spec, delimiter)
             lines = lines if spec.columns else lines.only(slice(1, None))
         if names:
             yield Piece(
-                lines.total, lines.size_bytes, partial(_load, lines, names, delimiter, reading)
+                lines.total, every_line.size_bytes, partial(_load, lines, names, delimiter, reading)
             )
 
 
@@ -41,9 +41,13 @@ def _load(lines: Lines, names: list[str], delimiter: str, reading: Reading) -> R
     for index in np.flatnonzero(wrong).tolist():
         if index not in bad:
             bad[index] = wrong_count(int(counts[index]), names, text[index].as_py(), delimiter)
+
+    def cells(place: int) -> pa.Array:
+        return rows.values.take(pa.array(offsets[:-1] + place, mask=wrong))
+
+    for unnamed in unnamed_columns(names):
+        filled = pc.not_equal(pc.utf8_trim_whitespace(cells(unnamed)), "")
+        bad = dict.fromkeys(pc.indices_nonzero(filled).to_pylist(), stray_value(unnamed)) | bad
     named = [name for name in names if name]
-    columns = {
-        name: rows.values.take(pa.array(offsets[:-1] + names.index(name), mask=wrong))
-        for name in select(named, reading)
-    }
+    columns = {name: cells(names.index(name)) for name in select(named, reading)}
     return Records(columns, named, lines.numbers, bad)

@@ -1,11 +1,13 @@
 """Turns a `files` key into shards, each with its format."""
 
 import codecs
+import re
 from collections import Counter
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from seqfeed.errors import JobError
+from seqfeed_service.job.companions import without_companions
 from seqfeed_service.job.files import File, expand
 from seqfeed_service.job.messages import hint
 from seqfeed_service.job.schema import Files
@@ -22,10 +24,26 @@ READING_KEYS = ("columns", "delimiter", "skip_rows", "encoding")
 FORMATS = {
     "text": Format((".txt", ".text"), ("columns", "skip_rows", "encoding")),
     "tsv": Format((".tsv", ".tab"), READING_KEYS),
+    "csv": Format((".csv",), READING_KEYS),
     "jsonl": Format((".jsonl", ".ndjson", ".json"), ("skip_rows", "encoding")),
     "parquet": Format((".parquet", ".pq")),
+    "arrow": Format((".arrow", ".arrows", ".feather", ".ipc")),
+    "tfrecord": Format((".tfrecord", ".tfrecords", ".tfrec")),
+    "webdataset": Format((".tar", ".tgz")),
+    "hdf": Format((".hdf", ".hdf5", ".h5")),
+    "oggzip": Format((".zip",)),
+    "lmdb": Format((".mdb", ".lmdb")),
+    "recordio": Format((".rec", ".recordio")),
 }
-COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
+COMPRESSIONS = {
+    ".gz": "gzip",
+    ".tgz": "gzip",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".bz2": "bz2",
+    ".xz": "xz",
+}
+_SHARD_NUMBER = re.compile(r"[-._]\d+(-of-\d+)?$")
 
 
 class Shard(NamedTuple):
@@ -51,6 +69,8 @@ def find_shards(spec: Files) -> list[Shard]:
             raise JobError(f"{unused[0]} does not apply to {name} files")
         if name == "text" and len(spec.columns or ()) > 1:
             raise JobError('a text file has one column; for more, set format = "tsv"')
+        if name == "csv" and not re.fullmatch('[^"\r\n]', spec.delimiter or ","):
+            raise JobError("a CSV delimiter is one character, and no quote or line end")
     if spec.columns and len(set(spec.columns)) < len(spec.columns):
         raise JobError("columns names a column twice")
     try:
@@ -72,7 +92,7 @@ def _parallel_shards(spec: Files, patterns: dict[str, list[str]]) -> list[Shard]
 
 
 def _expand_all(patterns: list[str]) -> list[File]:
-    files = [file for pattern in patterns for file in expand(pattern)]
+    files = [file for pattern in patterns for file in without_companions(expand(pattern))]
     path, times = Counter(file.path for file in files).most_common(1)[0]
     if times > 1:
         raise JobError(f"{path} is named twice; to see it more often, use repeat or weight")
@@ -84,10 +104,12 @@ def _format_of(spec: Files, path: str) -> str:
         if spec.format.lower() not in FORMATS:
             raise JobError(f"format {spec.format!r} is unknown; {hint(spec.format, FORMATS)}")
         return spec.format.lower()
-    name = PurePosixPath(path.lower())
-    suffix = PurePosixPath(name.stem).suffix if compression_of(path) else name.suffix
+    file = PurePosixPath(path.lower())
+    name = file.stem if compression_of(path) and file.suffix != ".tgz" else file.name
+    name = _SHARD_NUMBER.sub("", name)
     for format_name, known in FORMATS.items():
-        if suffix in known.suffixes:
+        # TFX writes data_tfrecord-00000-of-00012.gz.
+        if name.replace("_tfrecord", ".tfrecord").endswith(known.suffixes):
             return format_name
     raise JobError(
         f"the name {path} does not tell its format; set format to one of {', '.join(FORMATS)}"

@@ -1,0 +1,50 @@
+"""Pieces of Arrow's record batches, for the formats that it reads."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeed.errors import DataError
+from seqfeed_service.formats.records import PIECE_BYTES, RECORD_BYTES_MAX, Piece, Records, too_large
+
+# Dictionary and run encoding hide a row's size, so the rows of a piece have a bound too.
+_PIECE_ROWS_MAX = 16_384
+_ROW_BYTES_MIN = 16
+
+
+def piece_rows(where: str, rows: int, size_bytes: int) -> int:
+    """How many of these rows make a piece."""
+    if rows and size_bytes // rows > RECORD_BYTES_MAX:
+        raise too_large(where, size_bytes // rows)
+    return min(max(PIECE_BYTES * rows // max(size_bytes, 1), 1), _PIECE_ROWS_MAX)
+
+
+def pieces_of(path: str, batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[Piece]:
+    if len(set(names)) < len(names):
+        raise DataError(f"{path} has two columns of one name; write it again with one renamed")
+    done = 0
+    for batch in batches:
+        batch.validate(full=True)  # What comes later trusts its offsets and its UTF-8.
+        size_bytes = batch.nbytes
+        rows = piece_rows(f"{path}, record {done + 1}", len(batch), size_bytes)
+        row_bytes = max(size_bytes // max(len(batch), 1), _ROW_BYTES_MIN)
+        for start in range(0, len(batch), rows):
+            part = batch.slice(start, rows)
+            columns = dict(zip(part.schema.names, part.columns, strict=True))
+            numbers = np.arange(done + 1, done + len(part) + 1)
+            load = partial(Records, columns, names, numbers, {})
+            yield Piece(len(part), len(part) * row_bytes, load)
+            done += len(part)
+
+
+@contextmanager
+def naming_damage(path: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as fault:
+        if getattr(fault, "errno", None):
+            raise
+        raise DataError(f"{path} is cut short, damaged, or not {kind}: {fault}") from None
