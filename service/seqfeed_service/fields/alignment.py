@@ -8,7 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from seqfeed.errors import JobError
-from seqfeed_service.basics.arrays import narrowed
+from seqfeed_service.basics.arrays import Ints, narrowed
+from seqfeed_service.fields.audio.clips import clip_lengths, with_lengths
 from seqfeed_service.fields.coder import Coder
 from seqfeed_service.fields.columns import Columns
 from seqfeed_service.fields.ragged import Ragged
@@ -22,23 +23,28 @@ def align_followers(columns: Columns, coders: Mapping[str, Coder]) -> dict[int, 
         field = coder.field
         if field.follows is None or name not in columns or field.follows not in columns:
             continue
-        leader, follower = sequence(columns, field.follows), sequence(columns, name)
-        if field.stride == 1:
-            follower = columns[name] = _cover_specials(
-                follower, coder, leader, coders[field.follows]
-            )
-        wanted = follower.lengths * field.stride
+        leader, leading = columns[field.follows], coders[field.follows]
+        lengths = _lengths(columns, leading)
+        if field.stride == 1 and isinstance(leader, Ragged):
+            columns[name] = _cover_specials(sequence(columns, name), coder, leader, leading)
+        wanted = _lengths(columns, coder) * field.stride
         allowed = 0 if field.follows in settled else field.max_mismatch
-        wrong = (np.abs(wanted - leader.lengths) > allowed) | ((leader.lengths == 0) & (wanted > 0))
+        wrong = (np.abs(wanted - lengths) > allowed) | ((lengths == 0) & (wanted > 0))
+        if leading.field.type == "audio":
+            wrong |= (wanted == 0) & (lengths > 0)
         for row in np.flatnonzero(wrong).tolist():
             bad[row] = (
-                f"field {name!r} has {follower.lengths[row]} items, so at stride {field.stride} "
-                f"{field.follows!r} should have {wanted[row]}, but it has {leader.lengths[row]}; "
-                "check stride, or raise max_mismatch"
+                f"field {name!r} has {wanted[row] // field.stride} items, so at stride "
+                f"{field.stride} {field.follows!r} should have {wanted[row]}, but it has "
+                f"{lengths[row]}; check stride, or raise max_mismatch"
             )
-        wanted = np.where(wrong, leader.lengths, wanted)
-        if (wanted != leader.lengths).any():
-            columns[field.follows] = leader.resized(np.minimum(leader.lengths, wanted), wanted)
+        wanted = np.where(wrong, lengths, wanted)
+        if (wanted != lengths).any():
+            columns[field.follows] = (
+                leader.resized(np.minimum(lengths, wanted), wanted)
+                if isinstance(leader, Ragged)
+                else with_lengths(leader, wanted)
+            )
         settled.add(field.follows)
     return bad
 
@@ -88,6 +94,13 @@ def sequence(columns: Columns, name: str) -> Ragged:
     if not isinstance(column, Ragged):
         raise JobError(f"field {name!r} must be a sequence here: give it a tokenizer or a type")
     return column
+
+
+def _lengths(columns: Columns, coder: Coder) -> Ints:
+    column = columns[coder.name]
+    if coder.field.type == "audio" and not isinstance(column, Ragged) and column.dtype == object:
+        return clip_lengths(column)
+    return sequence(columns, coder.name).lengths
 
 
 def _cover_specials(follower: Ragged, coder: Coder, leader: Ragged, leading: Coder) -> Ragged:

@@ -54,7 +54,8 @@ class Coder:
         fill = self.pad if field.follows else None
         alignment = [field.follows, field.stride, field.max_mismatch, fill]
         tokens = [tokenizer, self.front, self.back, field.online]
-        return [self.name, self.column, field.type, parsed_as, tokens, alignment]
+        kind = [field.type, field.sample_rate] if field.sample_rate else field.type
+        return [self.name, self.column, kind, parsed_as, tokens, alignment]
 
     def ids(self, key: str, tokens: object) -> list[int]:
         """The ids of a token, an id, or a list of them, as the job file gives under `key`."""
@@ -109,6 +110,8 @@ class Coder:
 
     def _parse(self, text: pa.Array) -> Column:
         field = self.field
+        if field.type == "audio":
+            raise Unfit("it holds text, where samples are needed; give paths in [[prepare]]")
         if field.type == "word_alignment":
             return parse_pairs(text)
         if field.type is None and not field.follows:

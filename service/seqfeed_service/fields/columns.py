@@ -25,6 +25,7 @@ class Shape(NamedTuple):
     item_shape: Sequence[int] = ()
     low: float = 0
     high: float = 0
+    rates: Sequence[int] = ()  # Of audio, as stored.
 
     def merged(self, other: "Shape") -> "Shape":
         if self.kind == other.kind and not (self.dtype and other.dtype):
@@ -33,7 +34,9 @@ class Shape(NamedTuple):
             raise Unfit(f"it holds {other}, but elsewhere {self}")
         dtype = np.result_type(self.dtype, other.dtype).name
         low, high = min(self.low, other.low), max(self.high, other.high)
-        return Shape(self.kind, dtype, self.item_shape, low, high)
+        return Shape(
+            self.kind, dtype, self.item_shape, low, high, sorted({*self.rates, *other.rates})
+        )
 
     def __str__(self) -> str:
         inner = f"lists of {self.item_shape[0]} " if self.item_shape else ""

@@ -42,6 +42,12 @@ class Context:
     def tokenizer(self, field: str) -> Tokenizer:
         return self._fields.tokenizer(field)
 
+    def sample_rate(self, field: str) -> int:
+        rate = self._fields.coder(field).field.sample_rate or self._fields.sample_rates.get(field)
+        if rate is None:
+            raise LookupError(f"field {field!r} is not audio of one rate; set its sample_rate")
+        return rate
+
 
 class Raised(Exception):
     """The user's function failed. The message has its name and traceback."""

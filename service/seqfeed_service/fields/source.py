@@ -57,6 +57,7 @@ class SourceFields:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.coders = {name: Coder(name, field) for name, field in scope.fields.items()}
+        self.sample_rates: dict[str, int] = {}  # Known once the source is prepared.
 
     def coder(self, name: str) -> Coder:
         """Also for a column that is a field because the job declares none."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from seqfeed.errors import JobError
+from seqfeed_service.job.audio_checks import check_audio
 from seqfeed_service.job.messages import hint, listing
 from seqfeed_service.job.schema import Field, ForSources, Job, Table, names
 from seqfeed_service.job.scope import BUILT_INS, Scope, scopes, stage_of
@@ -18,6 +19,7 @@ def check_job(job: Job) -> None:
     _check_batch(job)
     _check_functions(job)
     _check_regrouping(job)
+    check_audio(job)
     if job.fields:
         check_field_names(job, job.fields, sequences=job.fields)
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, WrapValidator
 
 WINDOW_MAX = 20_000_000
 PER_STEP_MAX = 65_536
+SAMPLE_RATE_MAX = 1_000_000
 
 
 def _expects(what: str) -> WrapValidator:
@@ -46,6 +47,11 @@ ByField = Annotated[
     Length | Annotated[dict[str, Length], pydantic.Field(min_length=1)],
     _expects("a whole number above 0, or a table of them by field"),
 ]
+Speeds = Annotated[
+    list[Annotated[float, pydantic.Field(ge=0.25, le=4)]],
+    pydantic.Field(min_length=1),
+    _expects("a list of factors from 0.25 to 4, such as [0.9, 1.0, 1.1]"),
+]
 Order = Literal["shuffle", "stored", "reverse", "sorted", "sorted_reverse", "laplace"]
 Mode = Literal["mix", "polling", "sequential"]
 Dtype = Literal[
@@ -76,12 +82,14 @@ class FieldOverride(Table):
     too_long: Literal["drop", "crop", "fail"] | None = None
     sampling: AboveZero | None = None
     max_mismatch: Count = 0
+    speeds: Speeds | None = None
 
 
 class Field(FieldOverride):
     dtype: Dtype | None = None
     online: bool = False
-    type: Literal["ints", "floats", "word_alignment"] | None = None
+    type: Literal["ints", "floats", "word_alignment", "audio"] | None = None
+    sample_rate: Annotated[int, pydantic.Field(ge=1000, le=SAMPLE_RATE_MAX)] | None = None
     follows: Text | None = None
     stride: Length = 1
     output: bool = True

@@ -14,6 +14,10 @@ class BuiltIn(NamedTuple):
 
 BUILT_INS = {
     "casing": BuiltIn("seqfeed_service.fields.casing:casing", "example", augment=True),
+    "fbank": BuiltIn("seqfeed_service.fields.audio.fbank:fbank", "row", augment=False),
+    "spec_augment": BuiltIn(
+        "seqfeed_service.fields.audio.spec_augment:spec_augment", "row", augment=True
+    ),
 }
 
 
@@ -48,7 +52,12 @@ class Scope:
             keys |= override.model_dump(exclude_unset=True)
         if self.job.evaluate:
             keys.pop("sampling", None)
+            keys.pop("speeds", None)
         return Field.model_construct(**keys)
+
+    @cached_property
+    def audio(self) -> list[str]:
+        return [name for name, field in self.fields.items() if field.type == "audio"]
 
     def too_long(self, field: Field) -> str:
         return field.too_long or ("fail" if self.job.evaluate else "drop")

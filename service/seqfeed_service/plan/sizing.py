@@ -22,6 +22,7 @@ _PACKED_TOKENS = 8 << 20
 
 # These decide only how the work is divided.
 _PART_BYTES = 48 << 20
+_PART_BYTES_DECODED = 16 << 20
 _PART_ROWS_THROUGH_PYTHON = 4096
 
 
@@ -44,7 +45,8 @@ def part_count(scopes: Sequence[Scope], examples: int, size_bytes: int) -> int:
         return 1
     per_row = any(scope.collate or scope.transforms("row") for scope in scopes)
     by_rows = examples // _PART_ROWS_THROUGH_PYTHON if per_row else 0
-    return max(math.ceil(size_bytes / _PART_BYTES), by_rows, 1)
+    part_bytes = _PART_BYTES_DECODED if any(scope.audio for scope in scopes) else _PART_BYTES
+    return max(math.ceil(size_bytes / part_bytes), by_rows, 1)
 
 
 def example_bytes(facts: SourceFacts) -> int:

@@ -13,6 +13,7 @@ from seqfeed.errors import DataError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.arrays import Array, Ints, narrowed, offsets_of
 from seqfeed_service.basics.keyed import key_of
+from seqfeed_service.fields.audio.clips import clip_lengths, clips_shape
 from seqfeed_service.fields.columns import KEY, Column, Shape, Unfit, concat, shape_of
 from seqfeed_service.fields.ragged import Ragged, address_of
 from seqfeed_service.fields.source import BadRecords
@@ -72,6 +73,7 @@ def make_block(pieces: Iterable[Located], intake: Intake, job: Job) -> tuple[Con
         taken = intake.take(located, errors)
         if len(taken.rows):
             own = {name: shape_of(column) for name, column in taken.columns.items()}
+            own |= {name: clips_shape(column) for name, column in taken.clips.items()}
             shapes = merge_shapes(shapes, own, located.shard.files[0].path)
             parts.append(taken)
             numbers.append(taken.rows + records)
@@ -87,10 +89,14 @@ def make_block(pieces: Iterable[Located], intake: Intake, job: Job) -> tuple[Con
         if name in parts[0].online:
             column = concat([part.online[name] for part in parts])
         kinds[name] = "text" if name in parts[0].online else shapes[name].kind
+        if name in parts[0].clips:
+            lengths = np.concatenate([clip_lengths(part.clips[name]) for part in parts])
+            kinds[name], summary_arrays[f"/{name}"] = "bytes", narrowed(lengths)
         offsets, arrays[f"items/{name}"] = _stored(column)
         if offsets is not None:
             arrays[f"offsets/{name}"] = narrowed(offsets)
-        other_bytes += 0 if isinstance(column, Ragged) else arrays[f"items/{name}"].nbytes
+        if not (isinstance(column, Ragged) or name in parts[0].clips):
+            other_bytes += arrays[f"items/{name}"].nbytes
     if len(kept := np.concatenate(numbers)) < records:
         summary_arrays["numbers"] = narrowed(kept)
     fingerprint = key_of(

@@ -123,7 +123,8 @@ class IndexBuilder:
         if what == "spans":
             spans = np.zeros((len(summary.numbers), len(self._sequences), 2), np.uint32)
             for name, lengths in summary.lengths.items():
-                offsets = offsets_of(lengths)
+                # A block holds no samples, so they start nowhere.
+                offsets = offsets_of(lengths) * (name not in self._scope.audio)
                 assert offsets[-1] < 1 << 32
                 spans[:, self._sequences.index(name)] = np.column_stack([offsets[:-1], lengths])
             return spans

@@ -9,10 +9,11 @@ import numpy as np
 
 from seqfeed.errors import JobError
 from seqfeed_service.basics.arrays import Array, Ints
-from seqfeed_service.fields.columns import KEY, Columns, Unfit
+from seqfeed_service.fields.columns import KEY, Columns, Unfit, objects
 from seqfeed_service.fields.functions import Context, Example, Raised, UserFunction
 from seqfeed_service.fields.source import BadRecords, Convert, SourceFields
 from seqfeed_service.fields.values import as_arrow, as_text, pick_values
+from seqfeed_service.formats.payload import Payload
 from seqfeed_service.formats.records import (
     Piece,
     Reading,
@@ -44,6 +45,8 @@ class Taken:
     rows: Ints  # The records that are still in.
     columns: Columns = field(default_factory=dict)
     online: dict[str, Array] = field(default_factory=dict)  # The text of online fields.
+    clips: dict[str, Array] = field(default_factory=dict)  # Those of `columns` that are audio.
+    joined: dict[str, list[Shard]] = field(default_factory=dict)  # Where joined audio was read.
     dropped: Counter[str] = field(default_factory=Counter)
     bad: dict[int, str] = field(default_factory=dict)
 
@@ -63,7 +66,16 @@ class Intake:
         ]
         wanted = [coder.column for coder in fields.coders.values()]
         wanted += [scope.source.key] if scope.source.key else []
-        self.reading = Reading(scope.source, wanted if scope.fields and not scope.prepare else None)
+        by_range = [fields.coders[name].column for name in scope.audio]
+        self.reading = Reading(
+            scope.source, wanted if scope.fields and not scope.prepare else None, by_range
+        )
+        self.holder_numbers: dict[str, int] = {}  # By path: what a Clip calls each file.
+        self._clip_makers = {}
+        if scope.audio:
+            from seqfeed_service.store.audio import ClipMaker  # It needs an extra.
+
+            self._clip_makers = {name: ClipMaker(scope, name) for name in scope.audio}
         self._late_allowed = bool(scope.transforms("example") or scope.transforms("row"))
 
     def take(self, located: Located, errors: BadRecords) -> Taken:
@@ -89,7 +101,7 @@ class Intake:
     @cached_property
     def _joins(self) -> list[JoinTable]:
         joins = zip(self._scope.source.join, self._join_shards, strict=True)
-        return [JoinTable(join, shards, self.reading.wanted) for join, shards in joins]
+        return [JoinTable(join, shards, self.reading) for join, shards in joins]
 
     def _join(self, located: Located, records: Records, taken: Taken) -> Records:
         assert self._scope.source.key
@@ -111,6 +123,8 @@ class Intake:
             joined = table.columns(found)
             if both := [name for name in joined if name in columns]:
                 raise JobError(f"the column {both[0]!r} is in {table.path} and in what it joins")
+            for name in self._audio_columns(list(joined)):
+                taken.joined[name] = table.shards(found)
             columns, names = columns | joined, names + table.names
         return records._replace(columns=columns, names=names)
 
@@ -122,12 +136,18 @@ class Intake:
             for name, values in records.columns.items()
         }
         results: dict[int, Example] = {}
+        audio = self._audio_columns(list(lists))
         for row in taken.rows.tolist():
             if len(taken.bad) >= limit:
                 break
             try:
                 record = {name: values[row] for name, values in lists.items()}
-                result = self._call_on(record, located, row, int(records.numbers[row]))
+                read = {
+                    name: record[name].read(self._holder(name, row, located, taken))
+                    for name in audio
+                    if isinstance(record[name], Payload)
+                }
+                result = self._call_on(record | read, located, row, int(records.numbers[row]))
             except Raised as fault:
                 id_ = located.first_in_unit + row
                 taken.bad[row] = f"source {self._scope.name!r}, example {id_}: {fault}"
@@ -135,7 +155,8 @@ class Intake:
             if result is None:
                 taken.dropped["by a prepare function"] += 1
             else:
-                results[row] = result
+                # Audio that the functions passed on as it was need not be copied to the cache.
+                results[row] = result | {n: record[n] for n in read if result.get(n) is read[n]}
         taken.rows = np.array(list(results), np.int64)
         names = list({str(name): None for result in results.values() for name in result})
         every = [results.get(row, {}) for row in range(located.piece.records)]
@@ -158,6 +179,8 @@ class Intake:
             coder = self._fields.coder(name)
             if find_column(coder.column, records.names) or not self._late_allowed:
                 values[name] = self._values(coder.column, located, records), coder.encode
+                if name in self._clip_makers:
+                    values[name] = self._make_clips(name, located, records, taken, limit), objects
         if not values:
             raise JobError(
                 no_column(
@@ -169,13 +192,46 @@ class Intake:
         made = self._fields.make(values, taken.rows, limit, raw=True)
         taken.bad |= made.bad
         taken.rows, taken.columns = made.rows, made.columns
-        for name in made.columns:
+        for name, column in made.columns.items():
+            if name in self._clip_makers:
+                taken.clips[name] = np.asarray(column)
             if name != KEY and self._fields.coder(name).field.online:
                 try:
                     text = as_text(as_arrow(pick_values(values[name][0], made.rows)))
                 except Unfit as fault:
                     raise JobError(f"field {name!r} has online = true, but {fault}") from None
                 taken.online[name] = text.to_numpy(zero_copy_only=False)
+
+    def _make_clips(
+        self, name: str, located: Located, records: Records, taken: Taken, limit: int
+    ) -> list[bytes | None]:
+        column = self._fields.coder(name).column
+        values = self._values(column, located, records)
+        values = values if isinstance(values, list) else values.to_pylist()
+        column = find_column(column, records.names) or column
+        clips: list[bytes | None] = [None] * len(values)
+        bad: dict[int, str] = {}
+        for row in taken.rows.tolist():
+            if len(bad) >= limit:
+                taken.rows = taken.rows[:0]
+                break
+            path = self._holder(column, row, located, taken)
+            subject = place(located.shard, int(records.numbers[row]))
+            try:
+                maker, number = self._clip_makers[name], self.holder_numbers[path]
+                clips[row] = maker.make(values[row], path, number, subject)
+            except Unfit as fault:
+                bad[row] = f"field {name!r}: {fault}"
+        taken.leave_out(bad)
+        return clips
+
+    def _audio_columns(self, names: Sequence[str]) -> list[str]:
+        return [found for name in self.reading.by_range if (found := find_column(name, names))]
+
+    def _holder(self, column: str, row: int, located: Located, taken: Taken) -> str:
+        """The file that a value was read from."""
+        shard = taken.joined[column][row] if column in taken.joined else located.shard
+        return shard.files[0].path
 
     def _field_names(self, records: Records) -> Sequence[str]:
         return list(self._scope.fields) or records.names

@@ -29,13 +29,14 @@ from seqfeed_service.store.keys import as_keys
 
 
 class JoinTable:
-    def __init__(self, join: Join, shards: Sequence[Shard], wanted: Sequence[str] | None) -> None:
+    def __init__(self, join: Join, shards: Sequence[Shard], asked: Reading) -> None:
         self.join = join
         self.path = shards[0].files[0].path
         self.names: list[str] = []
         self._pieces: list[tuple[Shard, Records]] = []
         self._rows: dict[str, int] = {}
-        reading = Reading(join, None if wanted is None else [join.key, *wanted])
+        wanted = None if asked.wanted is None else [join.key, *asked.wanted]
+        reading = asked._replace(spec=join, wanted=wanted)
         for shard in shards:
             for piece in read_shard(shard, reading):
                 self._add(shard, piece.load())
@@ -45,6 +46,11 @@ class JoinTable:
     def find(self, keys: Sequence[str | None]) -> Ints:
         """Each key's row, or -1."""
         return np.array([self._rows.get(key, -1) for key in keys], np.int64)  # type: ignore[arg-type]
+
+    def shards(self, rows: Ints) -> list[Shard]:
+        """The shard of each row; any, where the row is -1."""
+        numbers = np.searchsorted(self._starts, rows, "right") - 1
+        return [self._pieces[number][0] for number in numbers.tolist()]
 
     def columns(self, rows: Ints) -> dict[str, Values]:
         """None where the row is -1."""

@@ -16,7 +16,7 @@ from seqfeed_service.fields.source import SourceFields
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.scope import Scope
-from seqfeed_service.job.shards import READING_KEYS
+from seqfeed_service.job.shards import READING_KEYS, Shard
 from seqfeed_service.store.blocks import Block
 from seqfeed_service.store.cache import Cache
 from seqfeed_service.store.catalog import SourceFacts
@@ -26,6 +26,7 @@ from seqfeed_service.store.index import IndexBuilder
 from seqfeed_service.store.intake import Intake
 from seqfeed_service.store.units import Unit, group_shards
 
+MANIFEST_FORMATS = ("text", "tsv", "csv", "jsonl")
 _TABLE_BITS = 10
 _FILTER_KEYS = {"split", "unique_keys", "max_length_ratio"}
 
@@ -60,7 +61,17 @@ class StoredSource:
         shards = resolved.shards[scope.name]
         # A prepare function is told each example's id, which only one read from the start gives.
         runs = [shards] if scope.prepare else group_shards(shards)
-        self.units = [Unit(cache, resolved.job, self.intake, run, recipe) for run in runs]
+        recipes = [recipe] * len(runs)
+        if scope.audio:
+            join_shards = [shard for each in resolved.joins[scope.name] for shard in each]
+            self._holders = [join_shards + run for run in runs]
+            recipes = [_audio_recipe(recipe, scope, each) for each in self._holders]
+            for each in self._holders:
+                self.intake.holder_numbers |= {s.files[0].path: n for n, s in enumerate(each)}
+        self.units = [
+            Unit(cache, resolved.job, self.intake, run, own)
+            for run, own in zip(runs, recipes, strict=True)
+        ]
 
     @property
     def file_sets(self) -> list[FileSet]:
@@ -149,6 +160,11 @@ class StoredSource:
             gathered[name] = concat(pieces).take(inverse(np.concatenate([o for _, o in shares])))
         return gathered
 
+    def holders(self, kept: Ints) -> list[list[Shard]]:
+        """For each example, the files that its Clips know by number."""
+        places, blocks = self._index.meta["places"], self._blocks_of(self._look_up("rows", kept))
+        return [self._holders[places[block][0]] for block in blocks.tolist()]
+
     def _block(self, number: int) -> Block:
         unit, place = self._index.meta["places"][number]
         block = self._open_block(self.units[unit], place)
@@ -180,6 +196,12 @@ class StoredSource:
     def _look_up(self, key: str, kept: Ints) -> Ints:
         array = self._index.arrays.get(key)
         return kept if array is None else array.take(kept).astype(np.int64)
+
+
+def _audio_recipe(recipe: bytes, scope: Scope, holders: Sequence[Shard]) -> bytes:
+    """A manifest's content does not vouch for its clips, so its place and time count too."""
+    manifests = [shard.files for shard in holders if shard.format in MANIFEST_FORMATS]
+    return digest(recipe, manifests, scope.job.on_error)
 
 
 def _reading_recipe(spec: Files) -> list[Any]:

@@ -26,6 +26,7 @@ def survey_fields(job: Job, sources: Sequence[StoredSource]) -> dict[str, FieldF
         _check_needs_sequences(job, fields, sequences)
     for source in sources:
         _check_source(source, fields)
+        _settle_rates(source)
     return fields
 
 
@@ -82,6 +83,21 @@ def _check_needs_sequences(job: Job, fields: dict[str, FieldFacts], sequences: l
         allowed = fitting.get(kind or "", ["separator"] + ["scalar"] * (rule.scalar == "first"))
         if kind and (unfit := sorted(rule.model_fields_set - set(allowed))):
             raise JobError(f"concat.fields.{name}.{unfit[0]} does not apply to a field of {kind}")
+
+
+def _settle_rates(source: StoredSource) -> None:
+    scope = source.scope
+    featured = [each.args["field"] for _, each in scope.transforms("row") if each.call == "fbank"]
+    for name in scope.audio:
+        stored = source.shapes[name].rates if name in source.shapes else ()
+        rates = [rate] if (rate := scope.fields[name].sample_rate) else stored
+        if len(rates) == 1:
+            source.fields.sample_rates[name] = rates[0]
+        elif name in featured or (rates and (scope.concat or scope.pack)):
+            raise JobError(
+                f"fbank, concat and pack need audio of one rate, but in source {scope.name!r} "
+                f"{name!r} has {list(rates) or 'no known rate'}; set fields.{name}.sample_rate"
+            )
 
 
 def _check_source(source: StoredSource, fields: dict[str, FieldFacts]) -> None:

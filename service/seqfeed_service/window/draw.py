@@ -65,7 +65,12 @@ def cached(site: Site, visits: Visits) -> Rows:
 
     sources = constant(visits.source, len(kept))
     names = tuple(source.shapes)
-    return Rows(sources, source.ids(kept), passes, places, lengths, names, fetch)
+    rows = Rows(sources, source.ids(kept), passes, places, lengths, names, fetch)
+    if source.scope.audio and len(rows):
+        from seqfeed_service.window.audio import decoded  # It needs an extra.
+
+        return decoded(site, rows, kept)
+    return rows
 
 
 def group_offsets(site: Site, visits: Visits, members: Rows) -> tuple[Ints, Ints]:

@@ -4,7 +4,8 @@ Each stage of a window takes Rows and gives Rows whose `fetch` calls the last on
 is cut from lengths alone, and a worker touches the tokens of just the batches that it builds.
 """
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,6 +16,17 @@ from seqfeed_service.fields import columns
 from seqfeed_service.fields.columns import Column, Columns
 
 Fetch = Callable[[Ints, Sequence[str]], Columns]  # For one row at least, and names that it has.
+Slices = Mapping[str, tuple[Ints, Ints]]  # For some fields: where each starts, and its length.
+
+
+class SlicingFetch(ABC):
+    """A Fetch that gives slices of its rows for less than the whole rows cost."""
+
+    def __call__(self, wanted: Ints, names: Sequence[str]) -> Columns:
+        return self.slices(wanted, names, {})
+
+    @abstractmethod
+    def slices(self, wanted: Ints, names: Sequence[str], slices: Slices) -> Columns: ...
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from seqfeed_service.fields.alignment import sequence
 from seqfeed_service.fields.columns import Column, Columns, objects, take
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.job.schema import ConcatField
-from seqfeed_service.window.rows import Rows, Segments
+from seqfeed_service.window.rows import Rows, Segments, SlicingFetch
 
 
 def joined(parts: Rows, offsets: Ints, rules: Mapping[str, ConcatField]) -> Rows:
@@ -38,6 +38,11 @@ def sliced(rows: Rows, which: Ints, starts: Ints, counts: Ints, strides: Mapping
     """
 
     def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
+        if isinstance(rows.fetch, SlicingFetch):
+            spans = {
+                name: (starts[wanted] // s, counts[wanted] // s) for name, s in strides.items()
+            }
+            return rows.fetch.slices(which[wanted], names, spans)
         # A long recording is decoded once, however many of its slices are wanted.
         distinct, again = np.unique(which[wanted], return_inverse=True)
         content = take(rows.fetch(distinct, names), again)

@@ -1,0 +1,87 @@
+"""The built-in `fbank`: Kaldi's log mel filterbank, with its defaults and without dither.
+
+All frames of a row go through each step at once, which is several times as fast as
+kaldi-native-fbank. The tests hold the two against each other.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from seqfeed_service.basics.arrays import Array
+from seqfeed_service.fields.functions import Context, Example
+
+_WINDOW_MS, _SHIFT_MS = 25, 10
+_PREEMPHASIS = np.float32(0.97)
+_LOWEST_HZ = 20
+_FULL_SCALE = 32768  # Kaldi reads 16-bit samples as whole numbers.
+_FLOOR = np.finfo(np.float32).eps
+_FRAMES_AT_ONCE = 256  # So that they stay in the processor's cache.
+
+
+def fbank(
+    row: Example, context: Context, field: str, bins: int = 80, snip_edges: bool = True
+) -> Example:
+    samples = np.asarray(row[field], np.float32)
+    return row | {field: log_mel(samples, context.sample_rate(field), bins, snip_edges)}
+
+
+def frame_count(samples: Array | int, rate: int, snip_edges: bool) -> Array:
+    width, shift = _frame_sizes(rate)
+    count = (samples - width) // shift + 1 if snip_edges else (samples + shift // 2) // shift
+    return np.asarray(np.maximum(count, 0))
+
+
+def log_mel(samples: Array, rate: int, bins: int, snip_edges: bool) -> Array:
+    """[frames, bins], from samples in [-1, 1]."""
+    width, shift = _frame_sizes(rate)
+    energies = np.empty((int(frame_count(len(samples), rate, snip_edges)), bins), np.float32)
+    if not len(energies):
+        return energies
+    if not snip_edges:
+        samples = np.pad(samples, (width // 2 - shift // 2, width), "symmetric")
+    window, filters = _window(width), mel_filters(rate, bins)
+    frames = sliding_window_view(samples, width)[::shift][: len(energies)]
+    # Pre-emphasis is linear, so it is done once for all the frames that share a sample. It would
+    # treat a frame's first sample apart, but the window is 0 there.
+    emphasized = samples.copy()
+    emphasized[1:] -= _PREEMPHASIS * samples[:-1]
+    emphasized = sliding_window_view(emphasized, width)[::shift][: len(energies)]
+    buffer = np.zeros((min(len(frames), _FRAMES_AT_ONCE), 2 * len(filters)), np.float32)
+    for start in range(0, len(frames), _FRAMES_AT_ONCE):
+        own = slice(start, start + _FRAMES_AT_ONCE)
+        padded = buffer[: len(frames[own])]
+        offsets = frames[own].mean(axis=1, keepdims=True) * (1 - _PREEMPHASIS)
+        np.multiply(emphasized[own] - offsets, window, out=padded[:, :width])
+        # With its default norm NumPy goes through float64, at a quarter of the speed.
+        parts = np.fft.rfft(padded, norm="forward").view(np.float32)
+        parts *= parts
+        np.matmul(parts[:, 0:-2:2] + parts[:, 1:-2:2], filters, out=energies[own])
+    energies *= np.float32(_FULL_SCALE * buffer.shape[1]) ** 2
+    np.log(np.maximum(energies, _FLOOR, out=energies), out=energies)
+    return energies
+
+
+@lru_cache
+def mel_filters(rate: int, bins: int) -> Array:
+    """[frequencies, bins]: triangles, evenly spaced in mel from 20 Hz to half the rate."""
+
+    def mel(hertz: Array) -> Array:
+        return np.asarray(1127 * np.log1p(hertz / 700))
+
+    size = 1 << (_frame_sizes(rate)[0] - 1).bit_length()
+    low, high = mel(np.array([_LOWEST_HZ, rate / 2]))
+    centres, step = np.linspace(low, high, bins + 2, retstep=True)
+    distances = np.abs(mel(np.arange(size // 2) * rate / size)[:, None] - centres[1:-1])
+    return np.asarray(np.maximum(1 - distances / step, 0), np.float32)
+
+
+@lru_cache
+def _window(width: int) -> Array:
+    """Povey's."""
+    return np.asarray(np.hanning(width) ** 0.85, np.float32)
+
+
+def _frame_sizes(rate: int) -> tuple[int, int]:
+    return rate * _WINDOW_MS // 1000, rate * _SHIFT_MS // 1000

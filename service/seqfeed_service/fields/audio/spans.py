@@ -1,0 +1,91 @@
+"""Where a clip's encoded bytes lie, and reading them on a decoder's behalf."""
+
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+from seqfeed_service.fields.columns import Unfit
+from seqfeed_service.job.files import is_url, open_filesystem
+
+# Up to this size a clip is fetched in one read. A store's own default reads tens of MB ahead.
+_READ_BYTES = 1 << 20
+
+
+class Span(NamedTuple):
+    """Bytes of a file: all of a sound file, or one member of an archive."""
+
+    path: str
+    offset: int
+    size: int
+
+
+def whole_file(path: str) -> Span:
+    """Raises Unfit where the path is at fault, and OSError where storage is."""
+    try:
+        if is_url(path):
+            filesystem, inner = open_filesystem(path)
+            info = filesystem.info(inner)
+            is_file, size = info["type"] == "file", info["size"]
+        else:
+            status = os.stat(path)
+            is_file, size = stat.S_ISREG(status.st_mode), status.st_size
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise Unfit(
+            "is not there; a path counts from the folder of the file that holds it"
+        ) from None
+    if not is_file:
+        raise Unfit("is a folder, pipe or device")
+    return Span(path, 0, size)
+
+
+@contextmanager
+def open_span(content: Span | bytes) -> Iterator[Any]:
+    """A seekable file of just those bytes."""
+    if isinstance(content, bytes):
+        yield io.BytesIO(content)
+        return
+    if is_url(content.path):
+        filesystem, inner = open_filesystem(content.path)
+        file = filesystem.open(inner, "rb", block_size=min(content.size + 1, _READ_BYTES))
+    else:
+        file = open(content.path, "rb")  # noqa: SIM115
+    with file:
+        view = _View(file, content)
+        try:
+            yield view
+        finally:
+            if view.fault:
+                raise view.fault
+
+
+class _View:
+    """A decoder calls this from C, where an exception is lost and would pass for a damaged clip."""
+
+    def __init__(self, file: BinaryIO, span: Span) -> None:
+        self.fault: BaseException | None = None
+        self._file = file
+        self._span = span
+        self._place = 0
+
+    def tell(self) -> int:
+        return self._place
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._place = max((0, self._place, self._span.size)[whence] + offset, 0)
+        return self._place
+
+    def read(self, size: int) -> bytes:
+        size = min(size, self._span.size - self._place)
+        if size <= 0 or self.fault:
+            return b""
+        try:
+            self._file.seek(self._span.offset + self._place)
+            content = self._file.read(size)
+        except BaseException as fault:
+            self.fault = fault
+            return b""
+        self._place += len(content)
+        return content

@@ -1,0 +1,74 @@
+"""Small recordings, and jobs over them."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from support.jobs import read_epoch, write_job, write_jsonl
+
+AUDIO = {"type": "audio"}
+_KINDS = {
+    "wav": ("WAV", "PCM_16"),
+    "flac": ("FLAC", "PCM_16"),
+    "ogg": ("OGG", "VORBIS"),
+    "opus": ("OGG", "OPUS"),
+    "mp3": ("MP3", "MPEG_LAYER_III"),
+}
+
+
+def noise(count, seed=0):
+    """Samples that 16 bits hold exactly."""
+    return (np.random.default_rng(seed).integers(-9000, 9000, count) / 32768).astype(np.float32)
+
+
+def tone(count, hertz=440, rate=16000):
+    return (0.5 * np.sin(2 * np.pi * hertz * np.arange(count) / rate)).astype(np.float32)
+
+
+def encoded(samples, rate=16000, kind="wav"):
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, format=_KINDS[kind][0], subtype=_KINDS[kind][1])
+    return file.getvalue()
+
+
+def write_clips(folder, clips, name="clips", **columns):
+    """A manifest and its files. A clip is samples at 16 kHz, or a file's bytes."""
+    Path(folder, name).mkdir(parents=True, exist_ok=True)
+    records = []
+    for number, clip in enumerate(clips):
+        path = f"{name}/{number}.audio"
+        Path(folder, path).write_bytes(clip if isinstance(clip, bytes) else encoded(clip))
+        records.append({"audio": path} | {key: own[number] for key, own in columns.items()})
+    return write_jsonl(Path(folder, f"{name}.jsonl"), records)
+
+
+def audio_job(folder, files, audio=None, fields=None, source=None, **keys):
+    return write_job(
+        folder,
+        fields={"audio": AUDIO | (audio or {})} | (fields or {}),
+        sources={"speech": {"files": files} | (source or {})},
+        **{"batch": {"max_rows": 4}} | keys,
+    )
+
+
+def unpadded(batches, field="audio"):
+    """Each real row's id and array, in the order of the stream."""
+    return [
+        (id_, row[:length])
+        for batch in batches
+        for id_, row, length in zip(batch.ids, batch[field], batch.lengths[field], strict=True)
+        if id_ >= 0
+    ]
+
+
+def heard(job, field="audio"):
+    """An epoch's rows in stored order."""
+    return [row for _, row in sorted(unpadded(read_epoch(job), field), key=lambda each: each[0])]
+
+
+def assert_same(found, expected, atol=0):
+    assert [len(each) for each in found] == [len(each) for each in expected]
+    for own, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(own, other, rtol=0, atol=atol)
