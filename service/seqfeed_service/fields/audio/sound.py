@@ -28,7 +28,8 @@ SAMPLES_MAX = (1 << 31) - 1
 _BLOCK_FRAMES = 1 << 18
 # libsndfile mends a cut file's length in silence, but for a line in its log.
 _SHORT_CHUNK = re.compile(r"^ *(?:data|SSND) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
-_SHORT_OGG = re.compile("lacks an end-of-stream|Junk after the last page")
+# Either alone is harmless: a recorder that was stopped, or a tag at the end.
+_SHORT_OGG = re.compile("lacks an end-of-stream.*Junk after the last page", re.DOTALL)
 # A program that writes to a pipe cannot go back to its header, and gives a size from here up.
 _UNKNOWN_BYTES = 0x7F00_0000
 # More than soxr's filter reaches, in samples at the lower of the two rates.
