@@ -41,14 +41,14 @@ def log_mel(samples: Array, rate: int, bins: int, snip_edges: bool) -> Array:
         return energies
     if not snip_edges:
         samples = np.pad(samples, (width // 2 - shift // 2, width), "symmetric")
-    window, filters = _window(width), mel_filters(rate, bins)
+    window, taps = _window(width), _mel_taps(rate, bins)
     frames = sliding_window_view(samples, width)[::shift][: len(energies)]
     # Pre-emphasis is linear, so it is done once for all the frames that share a sample. It would
     # treat a frame's first sample apart, but the window is 0 there.
     emphasized = samples.copy()
     emphasized[1:] -= _PREEMPHASIS * samples[:-1]
     emphasized = sliding_window_view(emphasized, width)[::shift][: len(energies)]
-    buffer = np.zeros((min(len(frames), _FRAMES_AT_ONCE), 2 * len(filters)), np.float32)
+    buffer = np.zeros((min(len(frames), _FRAMES_AT_ONCE), _fft_size(rate)), np.float32)
     for start in range(0, len(frames), _FRAMES_AT_ONCE):
         own = slice(start, start + _FRAMES_AT_ONCE)
         padded = buffer[: len(frames[own])]
@@ -57,30 +57,52 @@ def log_mel(samples: Array, rate: int, bins: int, snip_edges: bool) -> Array:
         # With its default norm NumPy goes through float64, at a quarter of the speed.
         parts = np.fft.rfft(padded, norm="forward").view(np.float32)
         parts *= parts
-        np.matmul(parts[:, 0:-2:2] + parts[:, 1:-2:2], filters, out=energies[own])
+        powers = np.ascontiguousarray((parts[:, 0::2] + parts[:, 1::2]).T)
+        # No matrix product, since its last bits would depend on how many threads BLAS has.
+        sums = np.zeros((bins, len(padded)), np.float32)
+        for frequencies, weights in taps:
+            terms = powers.take(frequencies, axis=0)
+            terms *= weights
+            sums[bins - len(terms) :] += terms
+        energies[own] = sums.T
     energies *= np.float32(_FULL_SCALE * buffer.shape[1]) ** 2
     np.log(np.maximum(energies, _FLOOR, out=energies), out=energies)
     return energies
 
 
 @lru_cache
-def mel_filters(rate: int, bins: int) -> Array:
-    """[frequencies, bins]: triangles, evenly spaced in mel from 20 Hz to half the rate."""
+def _mel_taps(rate: int, bins: int) -> list[tuple[Array, Array]]:
+    """Triangles, evenly spaced in mel from 20 Hz to half the rate.
+
+    Tap n has each one's nth frequency and its weight, from the first triangle that is so wide.
+    """
 
     def mel(hertz: Array) -> Array:
         return np.asarray(1127 * np.log1p(hertz / 700))
 
-    size = 1 << (_frame_sizes(rate)[0] - 1).bit_length()
+    size = _fft_size(rate)
     low, high = mel(np.array([_LOWEST_HZ, rate / 2]))
     centres, step = np.linspace(low, high, bins + 2, retstep=True)
     distances = np.abs(mel(np.arange(size // 2) * rate / size)[:, None] - centres[1:-1])
-    return np.asarray(np.maximum(1 - distances / step, 0), np.float32)
+    weights = np.maximum(1 - distances / step, 0).astype(np.float32)
+    firsts, widths = (weights > 0).argmax(axis=0), (weights > 0).sum(axis=0)
+    weights, taps = np.pad(weights, ((0, widths.max()), (0, 0))), []
+    for tap in range(widths.max()):
+        own = np.arange((widths > tap).argmax(), bins)
+        taps.append(
+            (np.minimum(firsts[own] + tap, size // 2), weights[firsts[own] + tap, own, None])
+        )
+    return taps
 
 
 @lru_cache
 def _window(width: int) -> Array:
     """Povey's."""
     return np.asarray(np.hanning(width) ** 0.85, np.float32)
+
+
+def _fft_size(rate: int) -> int:
+    return 1 << (_frame_sizes(rate)[0] - 1).bit_length()
 
 
 def _frame_sizes(rate: int) -> tuple[int, int]:
