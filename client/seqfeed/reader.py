@@ -42,6 +42,9 @@ class Reader:
         self._queue: deque[Delivery] = deque()
         self._beat_at_s = now_s
         self._progress = 0
+        self._missed = False  # Whether the trainer has asked in vain since the last beat.
+        self._waits = False  # And in the beat before.
+        self._waiting_s = 0.0  # Of a wait that goes on, and so is not yet in `waited_s`.
         self._greeted = False
         self._ask: Ask | None = None
         self._answer: Answer | None = None
@@ -77,7 +80,9 @@ class Reader:
     def take(self) -> Delivery | None:
         if not self._queue:
             self._raise_failure()
+            self._missed = True
             return None
+        self._missed, self._waiting_s, self._waits = False, 0.0, False
         delivery = self._queue.popleft()
         self._held_bytes -= size_bytes(delivery.payload)
         self._epoch = delivery.epoch
@@ -86,13 +91,15 @@ class Reader:
 
     def answer(self) -> dict[str, Any] | None:
         if self._answer is None:
-            return None if self._opened else self._raise_failure()
+            return None if self._opened and self._is_open else self._raise_failure()
         if self._answer.kind:
             raise errors.rebuild(self._answer.kind, self._answer.text)
         return self._answer.value
 
     def on_tick(self, now_s: float) -> None:
         if now_s - self._beat_at_s >= BEAT_S:
+            self._waiting_s += (now_s - self._beat_at_s) * (self._waits and self._missed)
+            self._waits, self._missed = self._missed, False
             self._beat_at_s = now_s
             self._grant(beat=True)
             self._repeat_ask()
@@ -142,7 +149,8 @@ class Reader:
         self._serial += 1
         self._session = self._serial
         self._received = 0
-        if self._failed:
+        self._is_open = not self._failed  # It would only fail again, perhaps at a worker's cost.
+        if not self._is_open:
             return
         place = self._cursor.pack()
         self.outbox.append(
@@ -157,11 +165,9 @@ class Reader:
 
     def _grant(self, *, beat: bool) -> None:
         room_bytes = max(0, self._prefetch_bytes - self._held_bytes)
-        empty = not self._queue
+        empty, waited_s = not self._queue, self.waited_s + self._waiting_s
         self.outbox.append(
-            Credit(
-                self._session, self._received, room_bytes, empty, self._epoch, beat, self.waited_s
-            )
+            Credit(self._session, self._received, room_bytes, empty, self._epoch, beat, waited_s)
         )
 
     def _raise_failure(self) -> Any:

@@ -24,6 +24,8 @@ class Beat(Message):
     held: list[int]
     ticks: int  # Changes while a task moves on.
     doing: str
+    cpu_s: float = 0.0
+    memory_bytes: int = 0
 
 
 class Ack(Message):

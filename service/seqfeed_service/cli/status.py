@@ -1,35 +1,146 @@
 """`seqfeed status`."""
 
-from typing import Any
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+from rich.filesize import decimal
 
 from seqfeed.address import DEFAULT_ADDRESS, normalize
-from seqfeed.errors import printable
-from seqfeed_service.cli.options import Address
+from seqfeed.errors import Error, Unavailable, printable
+from seqfeed.protocol import BEAT_S
+from seqfeed_service.cli.options import Address, KeyFile
 from seqfeed_service.launch.ask import ask_status
 
-_TIMEOUT_S = 3.0
+Report = dict[str, Any]
+_ANSWER_WAIT_S = 3.0
+_READY_WAIT_S = 120.0
+_READY_POLL_S = 0.2
+_ROWS_MAX = 16
 
 
-def status(address: Address = DEFAULT_ADDRESS) -> None:
-    """Show a daemon's streams, workers and readers."""
-    report = ask_status(normalize(address), _TIMEOUT_S)
-    lines = [f"stream {each['name']}: {_stream(each)}" for each in report["streams"]]
-    lines += [
-        f"worker {each['name']}: pid {each['pid']}, {each['tasks_finished']:,} tasks done"
-        + "".join(f"; cannot serve {name}: {why}" for name, why in each["refused"].items())
-        for each in report["workers"]
-    ] or ["no workers"]
-    lines += [
-        f"reader of {each['stream']}: rank {each['rank']} of {each['world_size']}, epoch "
-        f"{each['epoch']}, {each['batches']:,} batches sent, waited {each['waited_s']:.1f} s"
-        for each in report["readers"]
-    ] or ["no readers"]
-    print(printable("\n".join(lines)))
+def status(
+    address: Address = DEFAULT_ADDRESS,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Show it anew each second.")] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait until every stream is prepared and has a worker.")
+    ] = False,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="SECONDS",
+            help="How long to wait for an answer, or with --wait for progress.",
+            show_default=f"{_ANSWER_WAIT_S:g}; with --wait, {_READY_WAIT_S:g}",
+        ),
+    ] = None,
+    key_file: KeyFile = None,
+) -> None:
+    """Show a daemon's streams, workers and readers, and whether trainers wait for data."""
+    address = normalize(address)
+    if timeout is None:
+        timeout = _READY_WAIT_S if wait else _ANSWER_WAIT_S
+
+    def ask() -> Report:
+        return ask_status(address, timeout, key_file)
+
+    render: Callable[[Report], str] = json.dumps if as_json else _as_text
+    text = render(_once_ready(ask, timeout) if wait else ask())
+    while True:
+        if watch and not as_json:
+            typer.clear()
+        print(text + "\n" * (watch and not as_json), flush=True)
+        if not watch:
+            return
+        time.sleep(BEAT_S)
+        try:
+            text = render(ask())
+        except Unavailable as silence:  # A restart is just what someone may be watching for.
+            text = json.dumps({"error": str(silence)}) if as_json else str(silence)
 
 
-def _stream(stream: dict[str, Any]) -> str:
-    if stream["state"] == "ready":
-        return f"ready, {sum(stream['examples'].values()):,} examples"
+def _once_ready(ask: Callable[[], Report], timeout_s: float) -> Report:
+    progress, moved_at_s = None, 0.0
+    while not (report := ask())["ready"]:
+        for stream in report["streams"]:
+            if stream["error"]:
+                raise Error(f"stream {stream['name']!r} cannot be served: {stream['error']}")
+        if (now := [each["progress"] for each in report["streams"]]) != progress:
+            progress, moved_at_s = now, time.monotonic()
+        elif time.monotonic() - moved_at_s > timeout_s:
+            print(_as_text(report), file=sys.stderr)
+            raise Unavailable(f"the service is not ready, and made no progress in {timeout_s:g} s")
+        time.sleep(_READY_POLL_S)
+    return report
+
+
+def _as_text(report: Report) -> str:
+    memory = report["memory"]
+    lines = [report["verdict"], ""]
+    for stream in report["streams"]:
+        lines += _stream(stream)
+    lines += [f"memory: {decimal(memory['held_bytes'])} of {decimal(memory['budget_bytes'])}", ""]
+    workers = sorted(report["workers"], key=lambda each: (not each["refused"], not each["slow"]))
+    heads = ("worker", "pid", "busy", "cpu", "memory", "tasks", "")
+    lines += _table(heads, map(_worker, workers)) or ["no workers; `seqfeed worker` starts some"]
+    readers = sorted(report["readers"], key=lambda r: (-round(r["waiting"], 2), r["rank"]))
+    heads = ("reader", "rank", "epoch", "batches", "batches/s", "waiting", "")
+    lines += ["", *(_table(heads, map(_reader, readers)) or ["no readers"])]
+    return printable("\n".join(lines))
+
+
+def _stream(stream: Report) -> list[str]:
+    name = f"stream {stream['name']}"
+    if stream["error"]:
+        return [f"{name}: failed: {stream['error']}"]
+    if stream["state"] != "ready":
+        return [f"{name}: preparing, {stream['prepared']:.0%}"]
+    lines = [f"{name}: ready, {sum(stream['examples'].values()):,} examples"]
+    if sent := sum(stream["mix"].values()):
+        mix = sorted(stream["mix"].items(), key=lambda each: -each[1])
+        shares = [f"{source} {count / sent:.1%}" for source, count in mix[:_ROWS_MAX]]
+        lines += [
+            f"  sending {stream['batches_per_s']:,.1f} batches/s, {stream['examples_per_s']:,.0f} "
+            f"examples/s, {decimal(round(stream['bytes_per_s']))}/s",
+            f"  mix of {sent:,} examples sent: {', '.join(shares)}"
+            + ", ..." * (len(mix) > _ROWS_MAX),
+        ]
+    return lines
+
+
+def _worker(worker: Report) -> Sequence[str]:
+    notes = [f"cannot serve {name}: {why}" for name, why in worker["refused"].items()]
+    notes += ["slow"] * worker["slow"] + [f"in {worker['doing']}"] * bool(worker["doing"])
+    use = (f"{worker['busy']:.0%}", f"{worker['cpu']:.0%}", decimal(worker["memory_bytes"]))
+    tasks = f"{worker['tasks_finished']:,}"
+    return worker["name"], str(worker["pid"]), *use, tasks, "; ".join(notes)
+
+
+def _reader(reader: Report) -> Sequence[str]:
     return (
-        f"failed: {stream['error']}" if stream["error"] else f"preparing, {stream['prepared']:.0%}"
+        reader["stream"],
+        f"{reader['rank']} of {reader['world_size']}",
+        str(reader["epoch"]),
+        f"{reader['batches']:,}",
+        f"{reader['batches_per_s']:,.1f}",
+        f"{reader['waiting']:.0%}",
+        "failed" * reader["failed"],
     )
+
+
+def _table(heads: Sequence[str], body: Iterable[Sequence[str]]) -> list[str]:
+    """Names to the left, figures to the right, then a note. Empty if there are no rows."""
+    if not (rows := list(body)):
+        return []
+    shown = [heads, *rows[:_ROWS_MAX]]
+    first, *widths, _ = (max(map(len, column)) for column in zip(*shown, strict=True))
+    lines = [
+        "  ".join([name.ljust(first), *map(str.rjust, figures, widths), note]).rstrip()
+        for name, *figures, note in shown
+    ]
+    more = len(rows) - _ROWS_MAX
+    return lines + [f"and {more} more, which --json lists"] * (more > 0)

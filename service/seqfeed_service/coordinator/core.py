@@ -9,10 +9,9 @@ Invariants:
 
 import logging
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from typing import Any
 
-from seqfeed import errors
-from seqfeed.errors import DataError, Error, JobError
+from seqfeed.errors import Error, JobError
 from seqfeed.protocol import (
     PROTOCOL_VERSION,
     Answer,
@@ -25,25 +24,27 @@ from seqfeed.protocol import (
     StatusRequest,
 )
 from seqfeed.wire import Message
-from seqfeed_service.coordinator.crew import Crew, Loss, Member, Task
+from seqfeed_service.coordinator import results
+from seqfeed_service.coordinator.admission import refusal_by_all
+from seqfeed_service.coordinator.crew import Crew, Loss
 from seqfeed_service.coordinator.dispatch import Dispatcher
+from seqfeed_service.coordinator.journal import Journal
 from seqfeed_service.coordinator.report import describe_wait, status_report
 from seqfeed_service.coordinator.session import Session
 from seqfeed_service.coordinator.shelf import Shelf
-from seqfeed_service.coordinator.work import Build, Cohort, Question, Served
+from seqfeed_service.coordinator.work import Build, Cohort, Question, Served, Task
 from seqfeed_service.job.messages import hint, listing
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.settings import settle
-from seqfeed_service.plan.mix import Mix
-from seqfeed_service.plan.route import Packed, slips
-from seqfeed_service.store.catalog import Catalog
-from seqfeed_service.tasks import UNDEFINED, Beat, Broke, Died, Done
+from seqfeed_service.plan.bounds import CURSOR_BYTES_MAX
+from seqfeed_service.tasks import Beat, Broke, Died, Done
 
 log = logging.getLogger(__name__)
 MEMORY_BYTES = 512 << 20
 READER_SILENCE_MAX_S = 10.0
 _SWEEP_EVERY_S = 0.25
 _PAUSE_S = 3.0
+_NAME_CHARS_MAX = 255
 
 
 class Coordinator:
@@ -59,35 +60,41 @@ class Coordinator:
         self.sessions: dict[bytes, Session] = {}
         self.crew = Crew(incarnation, self._send)
         self.shelf = Shelf(memory_bytes)
-        self.own_workers: set[str] = set()  # They see the files that the coordinator saw.
         self._dispatcher = Dispatcher(self.jobs, self.crew, self.shelf)
+        self._journal = Journal(now_s)
         self._outbox: list[tuple[bytes, Message]] = []
-        self._swept_at_s = now_s
+        self._now_s = self._swept_at_s = now_s
         self._work_changed = False
 
+    @property
+    def own_workers(self) -> set[str]:
+        """The names of those that run beside this coordinator, and so see the files that it saw."""
+        return self.crew.own
+
+    @own_workers.setter
+    def own_workers(self, names: set[str]) -> None:
+        self.crew.own = names
+
     def handle(self, peer: bytes, message: Message, now_s: float) -> None:
+        self._now_s = now_s
         match message:
             case Credit() | Ask() | Close():
-                self._on_reader_message(peer, message, now_s)
-                return
-            case StatusRequest():
-                self._send(
-                    peer,
-                    Status(status_report(self.jobs, self.sessions, self.crew, self.shelf, now_s)),
-                )
+                self._on_reader_message(peer, message)
             case Open():
-                self._on_open(peer, message, now_s)
+                self._on_open(peer, message)
+            case StatusRequest():
+                self._send(peer, Status(self.report(now_s)))
             case Beat():
+                self._work_changed |= message.worker not in self.crew.members
                 self._on_losses(self.crew.on_beat(peer, message, now_s))
             case Died():
                 self._on_losses(self.crew.on_died(message))
             case Done() | Broke():
-                if held := self.crew.finish(message.incarnation, message.task, now_s):
-                    self._on_result(*held, message)
-        self._work_changed = True
+                self._on_result(message)
 
     def step(self, now_s: float) -> list[tuple[bytes, Message]]:
         """Call after each run of messages, and several times a second. Returns what to send."""
+        self._now_s = now_s
         if now_s - self._swept_at_s >= _SWEEP_EVERY_S:
             self._sweep(now_s)
         if self._work_changed:
@@ -96,10 +103,18 @@ class Coordinator:
         outbox, self._outbox = self._outbox, []
         return outbox
 
-    def drop(self, peer: bytes) -> None:
+    def report(self, now_s: float) -> dict[str, Any]:
+        """What `seqfeed status` shows, as plain data that shares nothing with this object."""
+        is_cramped = self._dispatcher.is_cramped
+        return status_report(self.jobs, self.sessions, self.crew, self.shelf, is_cramped, now_s)
+
+    def drop(self, peer: bytes, why: str = "lost the connection") -> None:
         """Forget a reader. If it is still there, it will open another session."""
         if session := self.sessions.pop(peer, None):
             self.shelf.unseat(session)
+            session.end()
+            if why and session.cohort:
+                self._journal.note(session, why)
 
     def _send(self, peer: bytes, message: Message) -> None:
         self._outbox.append((peer, message))
@@ -110,23 +125,37 @@ class Coordinator:
             for member in self.crew.members.values():
                 member.heard_at_s = member.moved_at_s = now_s
             log.warning("the coordinator did not run for %.0f s", pause_s)
+            for session in self.sessions.values():
+                session.heard_at_s = now_s
         self._swept_at_s, self._work_changed = now_s, True
         self._on_losses(list(self.crew.expire(now_s)))
+        for member in self.crew.members.values():
+            member.busy.hear(member.busy.total + pause_s * bool(member.tasks), now_s)
+        for served in self.jobs.values():
+            served.traffic.mark(now_s)
         for peer, session in list(self.sessions.items()):
+            session.traffic.mark(now_s)
             if now_s - session.heard_at_s > READER_SILENCE_MAX_S:
-                self.drop(peer)
-        self.shelf.sweep()
+                self.drop(peer, f"fell silent for {READER_SILENCE_MAX_S:g} s")
+        self.shelf.sweep(self._dispatcher.needs())
+        self._journal.flush(now_s)
 
-    def _on_open(self, peer: bytes, request: Open, now_s: float) -> None:
-        session = self.sessions.get(peer)
+    def _on_open(self, peer: bytes, request: Open) -> None:
+        session = earlier = self.sessions.get(peer)
         if session is None or request.session > session.request.session:
-            self.drop(peer)
-            session = self.sessions[peer] = Session(peer, request, self._send, now_s)
+            self.drop(peer, why="")
+            session = Session(peer, request, self._send, self.shelf.outgoing, self._now_s)
+            self.sessions[peer] = session
             try:
                 self._seat(session)
             except Error as refusal:
-                session.fail(refusal)
+                self._fail(session, refusal)
+            if earlier:
+                session.follow(earlier)
+            elif session.cohort:
+                self._journal.note(session, "joined")
             self._serve(session)
+            self._work_changed = True
         self._pulse(session)
 
     def _seat(self, session: Session) -> None:
@@ -136,6 +165,10 @@ class Coordinator:
                 "this seqfeed and the service's speak different protocols; install the same"
             )
         name = request.stream
+        if max(len(name or ""), len(request.order or "")) > _NAME_CHARS_MAX:
+            raise JobError(f"no stream or order has a name of over {_NAME_CHARS_MAX} characters")
+        if any(type(each) is bool for each in request.seat):
+            raise JobError("rank, world_size and per_step are numbers, not True or False")
         if name is None and len(self.jobs) > 1:
             raise JobError(f"this service has the streams {listing(self.jobs)}; name one")
         if (name := name or next(iter(self.jobs))) not in self.jobs:
@@ -145,23 +178,29 @@ class Coordinator:
         session.cohort = Cohort(name, request.order, per_step, request.world_size)
         self.shelf.seat(session)
 
-    def _on_reader_message(self, peer: bytes, message: Credit | Ask | Close, now_s: float) -> None:
+    def _on_reader_message(self, peer: bytes, message: Credit | Ask | Close) -> None:
         session = self.sessions.get(peer)
         if session is None or session.request.session != message.session:
             if isinstance(message, Credit):
                 self._send(peer, Pulse(message.session, known=False))
         elif isinstance(message, Close):
-            self.drop(peer)
+            self.drop(peer, "left")
         elif isinstance(message, Ask):
             self._on_ask(session, message)
+        elif message.received > session.sent:  # A repeated Open has started its session anew.
+            self.drop(peer, why="")
+            self._send(peer, Pulse(message.session, known=False))
         else:
             self._work_changed |= message.epoch != session.credit.epoch
-            session.on_credit(message, now_s)
+            session.on_credit(message, self._now_s)
             self._serve(session)
             if message.beat:
                 self._pulse(session)
 
     def _on_ask(self, session: Session, ask: Ask) -> None:
+        if len(ask.question) > _NAME_CHARS_MAX or len(ask.cursor) > CURSOR_BYTES_MAX:
+            self._send(session.peer, Answer(ask.serial, {}, "Error", "the question is too long"))
+            return
         if session.cohort and (session.question is None or ask.serial > session.question[0]):
             asked = (session.cohort, ask.question, ask.cursor)
             others = (each.question[1] for each in self.sessions.values() if each.question)
@@ -192,75 +231,59 @@ class Coordinator:
         if session.failed or served is None or cohort is None:
             return
         try:
-            if error := served.error or self._refusal_by_all(served):
+            if error := served.error or refusal_by_all(self.crew, served):
                 raise error.with_traceback(None)
             if served.catalog and not session.started:
                 session.start()
                 self._work_changed = True
-            while part := session.upcoming(0):
-                build = self.shelf.build_of(cohort, part)
-                if not session.slips:
-                    if build.error:
-                        raise build.error.with_traceback(None)
-                    if build.total is None or not (parcels := build.parcels.get(session.rank)):
-                        return
-                    session.slips.extend(
-                        slips(
-                            part,
-                            build.total,
-                            build.digest,
-                            parcels,
-                            session.cursor,
-                            cohort.world_size,
-                        )
-                    )
-                if not session.send_slips():
+            while part := session.next_part():
+                if not (
+                    session.slip_bytes or self._fetch(session, self.shelf.build_of(cohort, part))
+                ):
                     return
-                self.shelf.release(build, session.rank)
-                self._work_changed = True
+                if not session.send_slips(self._now_s):
+                    return
         except Error as error:
-            session.fail(error)
+            self._fail(session, error)
 
-    def _refusal_by_all(self, served: Served) -> Error | None:
-        """Why a job that no worker has prepared cannot be, if every worker has tried."""
-        members = self.crew.members.values()
-        if served.catalog is None and members and all(served.name in m.refused for m in members):
-            return next(iter(members)).refused[served.name]
-        return None
+    def _fetch(self, session: Session, build: Build) -> bool:
+        """False if the reader's parcels are not built yet."""
+        if build.error:
+            raise build.error.with_traceback(None)
+        if session.rank not in build.parcels:
+            self._work_changed |= session.is_hungry and bool(build.lacking({session.rank}))
+            return False
+        self.shelf.hand_over(build, session)
+        # The first reader to pass brings new parts within reach, and the last makes room.
+        self._work_changed |= not (build.is_passed and build.parcels)
+        build.is_passed = True
+        return True
+
+    def _fail(self, session: Session, error: Error) -> None:
+        session.fail(error)
+        headline = str(error).partition("\n")[0]
+        self._journal.note(session, f"got an error: {headline:.500}")
 
     def _on_losses(self, losses: Iterable[Loss]) -> None:
-        for task, mishap in losses:
-            if mishap:
-                doing = "preparing" if isinstance(task.work, Served) else "building a window of"
-                task.work.blame(mishap, f"{doing} {task.stream!r}")
-            self._settle(task)
+        for loss in losses:
+            results.on_loss(self.crew, loss)
+            self._settle(loss.task)
 
-    def _on_result(self, member: Member, task: Task, message: Done | Broke) -> None:
-        work = task.work
-        if isinstance(message, Broke) and message.kind == UNDEFINED:
-            member.defined.discard(task.stream)
-            member.ready.discard(task.stream)
-        elif isinstance(message, Broke):
-            error = errors.rebuild(message.kind, message.text)
-            # Another machine may lack a file or a package that the rest have.
-            own_fault = member.name not in self.own_workers and not isinstance(error, DataError)
-            if isinstance(work, Served) and (work.catalog or own_fault):
-                self._refuse(member, work, error)
+    def _on_result(self, message: Done | Broke) -> None:
+        if finished := self.crew.finish(message.incarnation, message.task, self._now_s):
+            member, task, _ = finished
+            served = self.jobs[task.stream]
+            if isinstance(message, Done):
+                results.on_done(self.crew, self.shelf, served, finished, message)
             else:
-                work.error = error
-        elif isinstance(work, Served):
-            self._on_prepared(member, work, message)
-        elif isinstance(work, Build):
-            self._on_built(work, message)
-        elif isinstance(work, Question):
-            work.answer = message.result
-        self._settle(task)
+                results.on_broke(self.crew, served, member, task, message)
+            self._settle(task)
 
     def _settle(self, task: Task) -> None:
         """A task has ended, one way or another: tell the readers that waited on it."""
-        work = task.work
+        work, self._work_changed = task.work, True
         if isinstance(work, Build):
-            work.building.difference_update(task.ranks)
+            work.tasks.remove(task)
             for session in self.shelf.sessions(work.cohort, task.ranks):
                 self._serve(session)
         elif isinstance(work, Question):
@@ -272,51 +295,3 @@ class Coordinator:
             for session in self.sessions.values():
                 if session.served is work:
                     self._serve(session)
-
-    def _on_prepared(self, member: Member, served: Served, done: Done) -> None:
-        if "catalog" not in done.result:
-            if (progress := tuple(done.result["progress"])) > served.progress:
-                served.progress, served.ticks = (progress[0], progress[1]), served.ticks + 1
-            return
-        catalog = Catalog.unpack(done.result["catalog"])
-        if served.catalog is None:
-            try:
-                Mix(
-                    served.resolved.job, catalog
-                )  # What no reader could get round should stop the job now.
-            except Error as error:
-                served.error = error
-                return
-            served.catalog = catalog
-            examples = sum(facts.kept for facts in catalog.sources.values())
-            log.info("stream %r is ready, with %s examples", served.name, f"{examples:,}")
-            for note in catalog.notes():
-                log.warning("%s", note)
-        if difference := served.catalog.difference(catalog):
-            self._refuse(
-                member, served, JobError(f"it differs from the other workers in {difference}")
-            )
-        else:
-            member.ready.add(served.name)
-
-    def _refuse(self, member: Member, served: Served, error: Error) -> None:
-        log.warning("worker %s cannot serve %r: %s", member.name, served.name, error)
-        member.refused[served.name] = error
-
-    def _on_built(self, build: Build, done: Done) -> None:
-        result, frames = done.result, iter(done.payload)
-        if build.total is not None and (build.total, build.digest) != (
-            result["total"],
-            result["digest"],
-        ):
-            build.error = DataError(
-                "two workers built one window differently, so a function is not deterministic; "
-                "take every random number from context.rng"
-            )
-            return
-        build.total, build.digest = result["total"], result["digest"]
-        by_rank: dict[int, list[Packed]] = {}
-        for rank, first, stop, count in result["parcels"]:
-            by_rank.setdefault(rank, []).append(Packed(first, stop, list(islice(frames, count))))
-        for rank, parcels in by_rank.items():
-            self.shelf.put(build, rank, parcels)

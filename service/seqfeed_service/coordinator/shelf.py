@@ -1,10 +1,15 @@
-"""Built parcels, kept while some reader has yet to pass them and there is room."""
+"""Built parcels, kept while some reader is about to want them and there is room.
+
+Invariant: what is held, promised to builds and waiting in sessions is within the budget, but for
+one build. That one is for a reader that would otherwise wait for ever.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from seqfeed.codec import size_bytes
-from seqfeed_service.coordinator.session import Session
+from seqfeed_service.coordinator.needs import Needs
+from seqfeed_service.coordinator.session import Outgoing, Session
 from seqfeed_service.coordinator.work import Build, Cohort
 from seqfeed_service.plan.route import Packed, Part
 
@@ -12,9 +17,15 @@ from seqfeed_service.plan.route import Packed, Part
 class Shelf:
     def __init__(self, budget_bytes: int) -> None:
         self.budget_bytes = budget_bytes
-        self.held_bytes = 0
+        self.outgoing = Outgoing(in_flight_bytes_max=budget_bytes // 4)
         self.builds: dict[tuple[Cohort, bytes, int], Build] = {}
+        self._shelved_bytes = 0
         self._seats: dict[Cohort, dict[int, list[Session]]] = defaultdict(lambda: defaultdict(list))
+
+    @property
+    def held_bytes(self) -> int:
+        """A parcel that twins share counts for each."""
+        return self._shelved_bytes + self.outgoing.slip_bytes + self.outgoing.in_flight_bytes
 
     def seat(self, session: Session) -> None:
         assert session.cohort
@@ -34,75 +45,65 @@ class Shelf:
         seats = self._seats.get(cohort, {})
         return [session for rank in ranks for session in seats.get(rank, ())]
 
+    def needs(self, reach: int) -> Needs:
+        return Needs(self._seated(), reach, self.build_of)
+
     def build_of(self, cohort: Cohort, part: Part) -> Build:
         key = (cohort, part.window, part.number)
         return self.builds.get(key) or self.builds.setdefault(key, Build(cohort, part))
 
-    def lacking(self, build: Build) -> list[int]:
-        """The ranks that will want this build and have neither parcels nor a worker on them."""
-        return [
-            rank
-            for rank in sorted(self._seats.get(build.cohort, ()))
-            if rank not in build.parcels and rank not in build.building and self._wants(build, rank)
-        ]
-
     def put(self, build: Build, rank: int, parcels: list[Packed]) -> None:
         self._drop(build, rank)
         build.parcels[rank] = parcels
-        self.held_bytes += _size(parcels)
+        self._shelved_bytes += _size(parcels)
 
-    def release(self, build: Build, rank: int) -> None:
-        """After a reader has passed it."""
-        if not self._wants(build, rank):
-            self._drop(build, rank)
+    def hand_over(self, build: Build, session: Session) -> None:
+        """The shelf keeps the parcels only if a twin of this reader has yet to take them."""
+        session.take(build)
+        for twin in self.sessions(build.cohort, [session.rank]):
+            head = twin.head
+            if head and (head.progress, twin.slip_bytes) <= (build.part.progress, 0):
+                return
+        self._drop(build, session.rank)
 
-    def make_room(self, wanted_bytes: int, depth: int) -> bool:
-        """For a build `depth` parts ahead of its reader. Only less urgent parcels give way."""
+    def make_room(self, wanted_bytes: int, depth: int, needs: Needs) -> bool:
+        """For a build that is `depth` from being waited for. Only what is less urgent gives way."""
+        promised_bytes = sum(task.size_bytes for b in self.builds.values() for task in b.tasks)
 
         def excess() -> int:
-            return self.held_bytes + building_bytes + wanted_bytes - self.budget_bytes
+            return self.held_bytes + promised_bytes + wanted_bytes - self.budget_bytes
 
-        building_bytes = sum(
-            each.estimate_bytes(len(each.building)) for each in self.builds.values()
-        )
         if excess() <= 0:
             return True
-        held = [(self._depth(b, rank), b, rank) for b in self.builds.values() for rank in b.parcels]
-        spare = [each for each in held if each[0] > depth]
+        if promised_bytes > self.budget_bytes:
+            return False
+        held = [(needs.depth(b, rank), b, rank) for b in self.builds.values() for rank in b.parcels]
+        spare = [each for each in held if each[0] > depth or not depth]
         if depth and sum(_size(build.parcels[rank]) for _, build, rank in spare) < excess():
             return False
-        for _, build, rank in sorted(
-            spare, key=lambda each: (each[0], each[1].part.progress), reverse=True
-        ):
+        for _, build, rank in sorted(spare, key=lambda each: each[0], reverse=True):
             if excess() > 0:
                 self._drop(build, rank)
-        # What a reader needs next is built whatever the budget, or it would wait for ever.
+        if excess() > 0:  # A reader waits, so this is the one build beyond the budget.
+            for session in sorted(self._seated(), key=lambda each: each.fed_at_s):
+                if self.outgoing.slip_bytes + promised_bytes > self.budget_bytes:
+                    session.give_up_slips()
         return True
 
-    def sweep(self) -> None:
-        """Drop what only readers that have left or jumped would have wanted."""
+    def sweep(self, needs: Needs) -> None:
+        """Drop what only readers that have left, jumped or fallen far behind would have wanted."""
         for key, build in list(self.builds.items()):
-            for rank in list(build.parcels):
-                self.release(build, rank)
-            awaited = any(self._wants(build, rank) for rank in self._seats.get(build.cohort, ()))
-            holds_news = build.parcels or build.error or build.mishaps or build.ticks
-            if not build.building and not (awaited and holds_news):
+            wanted = needs.ranks(build)
+            for rank in build.parcels.keys() - wanted:
+                self._drop(build, rank)
+            if not (wanted or build.tasks):
                 del self.builds[key]
 
-    def _wants(self, build: Build, rank: int) -> bool:
-        return any(
-            session.ahead and session.ahead[0].progress <= build.part.progress
-            for session in self.sessions(build.cohort, [rank])
-        )
-
-    def _depth(self, build: Build, rank: int) -> float:
-        """How many parts the nearest reader is short of this one."""
-        sessions = self.sessions(build.cohort, [rank])
-        depths = [each.ahead.index(build.part) for each in sessions if build.part in each.ahead]
-        return min(depths, default=float("inf"))
+    def _seated(self) -> Iterator[Session]:
+        return (each for seats in self._seats.values() for own in seats.values() for each in own)
 
     def _drop(self, build: Build, rank: int) -> None:
-        self.held_bytes -= _size(build.parcels.pop(rank, []))
+        self._shelved_bytes -= _size(build.parcels.pop(rank, []))
 
 
 def _size(parcels: list[Packed]) -> int:

@@ -1,11 +1,13 @@
 """The three kinds of work that the coordinator gives out, and when it gives up on one."""
 
-from collections import Counter
+import statistics
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from seqfeed.errors import DataError, Error, Unavailable
 from seqfeed.protocol import Seat
+from seqfeed_service.coordinator.meter import Traffic
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.settings import settle
 from seqfeed_service.plan.route import Packed, Part
@@ -16,6 +18,11 @@ _DEATHS_AT_ONE_EXAMPLE_MAX = 3
 _DEATHS_MAX = 6
 _STALLS_MAX = 2
 _STREAMS_KEPT = 16
+_BUILDS_TIMED = 15
+# A task may wait behind another, so twice the usual time is still on time.
+_OVERDUE_FACTOR = 4
+_OVERDUE_S_MIN = 1.0
+_OVERDUE_S_AT_FIRST = 5.0
 
 
 class Mishap(NamedTuple):
@@ -39,7 +46,8 @@ class Cohort(NamedTuple):
 class Work:
     ticks: int = 0  # Changes while a worker moves it on.
     error: Error | None = None
-    mishaps: list[Mishap] = field(default_factory=list)
+    mishaps: list[Mishap] = field(default_factory=list)  # Since it last succeeded.
+    failed_on: set[str] = field(default_factory=set)  # Workers whose storage or memory failed.
 
     def blame(self, mishap: Mishap, what: str) -> None:
         """Workers also die for no fault of their task, so only a pattern is an error."""
@@ -62,6 +70,18 @@ class Work:
 
 
 @dataclass(eq=False)
+class Task:
+    """One worker's attempt at some work."""
+
+    stream: str
+    work: Work
+    given_at_s: float
+    ranks: frozenset[int] = frozenset()  # Of a build. Empty once a rival has won.
+    size_bytes: int = 0  # Set aside for its result.
+    rival: "Task | None" = None  # The same task, in another worker's hands.
+
+
+@dataclass(eq=False)
 class Served(Work):
     """A job. Its work is preparing, which every worker does for itself."""
 
@@ -70,6 +90,17 @@ class Served(Work):
     catalog: Catalog | None = None
     progress: tuple[int, int] = (0, 0)
     streams: dict[tuple[str | None, int], Stream] = field(default_factory=dict)
+    traffic: Traffic = field(default_factory=Traffic)
+    mix: Counter[str] = field(default_factory=Counter)  # Examples sent, by source.
+    growth: float = 1.0  # Built over planned bytes, as padding and functions have made it lately.
+    build_times_s: deque[float] = field(default_factory=lambda: deque(maxlen=_BUILDS_TIMED))
+
+    @property
+    def overdue_s(self) -> float:
+        """After how long a build counts as slow."""
+        if not self.build_times_s:
+            return _OVERDUE_S_AT_FIRST
+        return max(_OVERDUE_FACTOR * statistics.median_low(self.build_times_s), _OVERDUE_S_MIN)
 
     @property
     def name(self) -> str:
@@ -95,14 +126,19 @@ class Build(Work):
     total: int | None = None
     digest: bytes = b""
     parcels: dict[int, list[Packed]] = field(default_factory=dict)
-    building: set[int] = field(default_factory=set)
+    tasks: list[Task] = field(default_factory=list)
+    is_passed: bool = False  # By some reader.
+
+    def lacking(self, ranks: set[int]) -> frozenset[int]:
+        """Those of `ranks` that have neither parcels nor a worker on them."""
+        return frozenset(ranks.difference(self.parcels, *(task.ranks for task in self.tasks)))
 
     def args(self, ranks: list[int]) -> dict[str, Any]:
         part = self.part
         own = {"window": part.window, "part": part.number, "parts": part.count_in_window}
         return self.cohort._asdict() | own | {"ranks": ranks}
 
-    def estimate_bytes(self, ranks: int) -> int:
+    def planned_bytes(self, ranks: int) -> int:
         return self.part.size_bytes * ranks // self.cohort.world_size
 
 

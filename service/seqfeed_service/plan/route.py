@@ -1,6 +1,7 @@
 """A reader's way through a stream: the parts that it needs, and what it is sent from each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from seqfeed.errors import StateError
 from seqfeed.protocol import Delivery
 from seqfeed_service.plan.position import Position
 from seqfeed_service.plan.stream import Stream
+
+_WINDOWS_KEPT = 64
 
 
 class Part(NamedTuple):
@@ -30,6 +33,7 @@ class Packed(NamedTuple):
     first: int
     stop: int
     frames: list[Frame]
+    examples: Mapping[str, int] = {}  # By source, where a worker has counted them.
 
 
 class Built(NamedTuple):
@@ -51,16 +55,30 @@ def route(stream: Stream, position: Position, cursor: Cursor) -> Iterator[Part]:
         done, steps = (each // position.rules.per_step for each in (cursor.consumed, cursor.total))
     if cursor.consumed is not None and cursor.consumed == cursor.total and position.legs:
         position, done = stream.after(position), 0
+    parts = _parts_of(stream, position)
+    for part in parts:
+        is_last = part.number == len(parts) - 1
+        if is_last or not done or steps_of_part(steps, part.number, len(parts)).stop > done:
+            yield part
     while True:
-        packed, parts = position.pack(), stream.parts(position.window)
-        size_bytes = stream.size_bytes(position.window) // parts
-        for number in range(parts):
-            is_last = number == parts - 1
-            if is_last or not done or steps_of_part(steps, number, parts).stop > done:
-                progress = (position.epoch, -len(position.legs), position.offset, number)
-                ends_epoch = is_last and not position.legs
-                yield Part(packed, number, parts, position.epoch, ends_epoch, size_bytes, progress)
-        position, done = stream.after(position), 0
+        yield from (parts := _parts_after(stream, parts[0].window))
+
+
+@lru_cache(maxsize=_WINDOWS_KEPT)
+def _parts_after(stream: Stream, window: bytes) -> list[Part]:
+    """All ranks of a run take the same way, so it is planned once."""
+    return _parts_of(stream, stream.after(Position.unpack(window)))
+
+
+def _parts_of(stream: Stream, position: Position) -> list[Part]:
+    packed, parts = position.pack(), stream.parts(position.window)
+    size_bytes = stream.size_bytes(position.window) // parts
+    place = (position.epoch, -len(position.legs), position.offset)
+    last = -1 if position.legs else parts - 1
+    return [
+        Part(packed, number, parts, position.epoch, number == last, size_bytes, (*place, number))
+        for number in range(parts)
+    ]
 
 
 class Slip(NamedTuple):
@@ -74,7 +92,7 @@ class Slip(NamedTuple):
     ends_epoch: bool
 
     def addressed(self, session: int, number: int) -> Delivery:
-        part, (first, stop, frames) = self.part, self.parcel
+        part, (first, stop, frames, _) = self.part, self.parcel
         place = (part.epoch, part.window, self.total, self.digest)
         return Delivery(session, number, *place, first, stop, self.skip, self.ends_epoch, frames)
 

@@ -1,12 +1,14 @@
 """The worker's side of the protocol, with no socket, thread or clock."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Protocol
 
 from seqfeed.protocol import BEAT_S
 from seqfeed.version import VERSION
 from seqfeed.wire import Message
 from seqfeed_service.tasks import Ack, Assign, Beat, Broke, Dismiss, Done
+from seqfeed_service.worker.usage import process_usage
 
 
 class Signs(Protocol):
@@ -17,11 +19,19 @@ class Signs(Protocol):
 
 
 class Worker:
-    def __init__(self, name: str, host: str, pid: int, signs: Signs) -> None:
+    def __init__(
+        self,
+        name: str,
+        host: str,
+        pid: int,
+        signs: Signs,
+        usage: Callable[[], tuple[float, int]] = process_usage,
+    ) -> None:
         self.outbox: list[Message] = []
         self.dismissed: Dismiss | None = None
         self._identity = (name, host, pid)
         self._signs = signs
+        self._usage = usage
         self._incarnation = 0
         self._heard = 0
         self._held: deque[Assign] = deque()  # The first is the one that runs.
@@ -56,5 +66,7 @@ class Worker:
             self._beat_at_s = now_s
             held = [each.task for each in self._held]
             place = (self._incarnation, self._heard, held)
-            signs = (self._signs.ticks, self._signs.note)
-            self.outbox.append(Beat(VERSION, *self._identity, *place, *signs))
+            (cpu_s, memory_bytes), ticks, note = self._usage(), self._signs.ticks, self._signs.note
+            self.outbox.append(
+                Beat(VERSION, *self._identity, *place, ticks, note, cpu_s, memory_bytes)
+            )

@@ -3,9 +3,11 @@
 import traceback
 from typing import Any
 
-from seqfeed.codec import Frame
+import numpy as np
+
+from seqfeed.codec import Frame, decode
 from seqfeed.cursor import Cursor
-from seqfeed.errors import Error
+from seqfeed.errors import Error, Unavailable
 from seqfeed.protocol import Seat
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.job.resolve import Resolved
@@ -36,6 +38,9 @@ class Runner:
             return Done(task.incarnation, task.task, *_perform(workshop, task))
         except Error as fault:
             return Broke(task.incarnation, task.task, type(fault).__name__, str(fault))
+        except MemoryError:
+            text = "a worker ran out of memory; use fewer workers or a smaller batch.window"
+            return Broke(task.incarnation, task.task, Unavailable.__name__, text)
         except Exception:
             text = f"a worker failed unexpectedly; please report this:\n{traceback.format_exc()}"
             return Broke(task.incarnation, task.task, "Error", text)
@@ -49,14 +54,27 @@ def _perform(workshop: Workshop, task: Assign) -> tuple[dict[str, Any], list[Fra
     args = task.args
     if task.kind == "prepare":
         result = workshop.prepare_some()
-        return {"catalog": result.pack()} if isinstance(result, Catalog) else {
-            "progress": result
-        }, []
+        if isinstance(result, Catalog):
+            return {"catalog": result.pack()}, []
+        return {"progress": result}, []
     seat = Seat(task.stream, 0, args["world_size"], args["per_step"], args["order"])
     if task.kind == "ask":
         return workshop.answer(seat, args["question"], Cursor.unpack(args["cursor"])), []
     built = workshop.build(seat, args["window"], args["part"], args["parts"], args["ranks"])
     parcels = [(rank, parcel) for rank, own in built.parcels.items() for parcel in own]
-    listed = [(rank, parcel.first, parcel.stop, len(parcel.frames)) for rank, parcel in parcels]
+    listed = [
+        (rank, parcel.first, parcel.stop, len(parcel.frames), _examples(parcel.frames))
+        for rank, parcel in parcels
+    ]
     frames = [frame for _, parcel in parcels for frame in parcel.frames]
     return {"total": built.total, "digest": built.digest, "parcels": listed}, frames
+
+
+def _examples(frames: list[Frame]) -> dict[str, int]:
+    """A parcel's examples by source, since the coordinator does not look inside."""
+    content = decode(frames)
+    if not len(content["rows"]):
+        return {}
+    parts = content["segments"] or content
+    counts = np.bincount(parts["sources"][parts["ids"] >= 0]).tolist()
+    return {name: n for name, n in zip(content["source_names"], counts, strict=False) if n}

@@ -1,0 +1,72 @@
+"""Which workers may serve a job: those that end up with the same data, tokenizers and functions."""
+
+import logging
+
+from seqfeed.errors import DataError, Error, JobError
+from seqfeed_service.coordinator.crew import Crew, Member
+from seqfeed_service.coordinator.work import Served
+from seqfeed_service.plan.mix import Mix
+from seqfeed_service.store.catalog import Catalog
+from seqfeed_service.tasks import Done
+
+log = logging.getLogger(__name__)
+
+
+def on_prepared(crew: Crew, member: Member, served: Served, done: Done) -> None:
+    """The coordinator's own workers set the standard. With none, the first to finish does."""
+    if "catalog" not in done.result:
+        done_so_far, total = map(int, done.result["progress"])
+        if (done_so_far, total) > served.progress:
+            served.progress, served.ticks = (done_so_far, total), served.ticks + 1
+            served.mishaps.clear()
+        return
+    catalog = member.offered[served.name] = Catalog.unpack(done.result["catalog"])
+    if served.catalog is None and (member.name in crew.own or not crew.own):
+        _adopt(served, catalog)
+    if served.catalog is None:
+        return
+    served.mishaps.clear()
+    for each in crew.members.values():
+        if offered := each.offered.pop(served.name, None):
+            if difference := served.catalog.difference(offered):
+                refuse(each, served, JobError(f"it differs from the other workers in {difference}"))
+            else:
+                each.ready.add(served.name)
+
+
+def on_unprepared(crew: Crew, member: Member, served: Served, error: Error) -> None:
+    """Another machine may lack a file or a package that the rest have."""
+    speaks_for_all = member.name in crew.own if crew.own else isinstance(error, DataError)
+    if speaks_for_all and served.catalog is None:
+        served.error = error
+    else:
+        refuse(member, served, error)
+
+
+def refusal_by_all(crew: Crew, served: Served) -> Error | None:
+    """Why a job that no worker has prepared cannot be, if every worker has tried."""
+    members = crew.members.values()
+    if served.catalog or crew.own or not members:
+        return None
+    if all(served.name in each.refused for each in members):
+        return next(iter(members)).refused[served.name]
+    return None
+
+
+def refuse(member: Member, served: Served, error: Error) -> None:
+    log.warning("worker %s cannot serve %r: %s", member.name, served.name, error)
+    member.ready.discard(served.name)
+    member.refused[served.name] = error
+
+
+def _adopt(served: Served, catalog: Catalog) -> None:
+    try:
+        Mix(served.resolved.job, catalog)  # What no reader could get round should stop the job now.
+    except Error as error:
+        served.error = error
+        return
+    served.catalog = catalog
+    examples = sum(facts.kept for facts in catalog.sources.values())
+    log.info("stream %r is ready, with %s examples", served.name, f"{examples:,}")
+    for note in catalog.notes():
+        log.warning("%s", note)

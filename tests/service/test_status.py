@@ -1,0 +1,44 @@
+"""`seqfeed status`, the metrics and the logs."""
+
+import json
+
+import seqfeed
+from seqfeed_service.launch.ask import ask_status
+from support.jobs import pairs_job
+from support.processes import SEQFEED, run_seqfeed, running, serving, wait_until
+
+
+def test_status_shows_workers_readers_and_the_mix(tmp_path):
+    job = pairs_job(tmp_path, {"a": (100, {"weight": 3}), "b": (100, {"weight": 1})})
+    with serving(job, workers=1) as daemon:
+        address = daemon.address
+        report = json.loads(run_seqfeed("status", address, "--wait", "--json").stdout)
+        assert report["ready"]
+        assert report["verdict"] == "No trainer is reading."
+        (worker,) = report["workers"]
+        assert worker["pid"] in [child.pid for child in daemon.children()]
+        assert worker["memory_bytes"] > 10e6
+
+        with seqfeed.connect(address) as loader:
+            next(iter(loader))
+            # A reader is sent its trainer's epoch and the next two.
+            wait_until(lambda: ask_status(address, 30)["streams"][0]["mix"] == {"a": 450, "b": 150})
+            text = run_seqfeed("status", address, "--timeout", 30).stdout
+        assert "mix of 600 examples sent: a 75.0%, b 25.0%" in text
+        assert worker["name"] in text
+        assert "0 of 1" in text
+        daemon.wait_for_log("rank 0 of 1 of stream 'train' joined")
+        daemon.wait_for_log("rank 0 of 1 of stream 'train' left")
+
+        with running([*SEQFEED, "status", address, "--watch", "--json"]) as watch:
+            wait_until(lambda: watch.log().count("\n") >= 2)
+            assert json.loads(watch.log().splitlines()[0])["ready"]
+
+
+def test_wait_gives_up_on_a_service_that_makes_no_progress(tmp_path):
+    with serving(pairs_job(tmp_path), workers=0) as daemon:
+        ask_status(daemon.address, 30)
+        done = run_seqfeed("status", daemon.address, "--wait", "--timeout", 2)
+    assert done.returncode == 1
+    assert "no workers" in done.stderr
+    assert "not ready, and made no progress in 2 s" in done.stderr
