@@ -1,10 +1,16 @@
 """`seqfeed status`, the metrics and the logs."""
 
 import json
+import urllib.request
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 import seqfeed
+from seqfeed.errors import Error
+from seqfeed_service.coordinator.metrics import serve_metrics, split_address
 from seqfeed_service.launch.ask import ask_status
-from support.jobs import pairs_job
+from support.jobs import pairs_job, write_job, write_pairs
 from support.processes import SEQFEED, run_seqfeed, running, serving, wait_until
 
 
@@ -33,6 +39,34 @@ def test_status_shows_workers_readers_and_the_mix(tmp_path):
         with running([*SEQFEED, "status", address, "--watch", "--json"]) as watch:
             wait_until(lambda: watch.log().count("\n") >= 2)
             assert json.loads(watch.log().splitlines()[0])["ready"]
+
+
+def test_metrics_follow_the_report(tmp_path):
+    source = 'a"} 1\nforged'
+    job = write_job(
+        tmp_path,
+        sources={source: {"files": write_pairs(tmp_path, "a", 50)}},
+        batch={"max_rows": 10},
+    )
+    with serving(job, workers=1) as daemon, seqfeed.connect(daemon.address):
+        address = daemon.address
+        wait_until(lambda: ask_status(address, 30)["streams"][0]["batches"] == 15)
+        report = ask_status(address, 30)
+    with serve_metrics("127.0.0.1:0", lambda: report) as url:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(url) as response:
+            families = text_string_to_metric_families(response.read().decode())
+        samples = {sample.name: sample for family in families for sample in family.samples}
+    assert samples["seqfeed_ready"].value == samples["seqfeed_workers"].value == 1
+    assert samples["seqfeed_sent_batches_total"].value == 15
+    assert samples["seqfeed_sent_examples_total"].value == 150
+    assert samples["seqfeed_sent_examples_total"].labels == {"stream": "train", "source": source}
+
+
+@pytest.mark.parametrize("address", ["9555", "localhost", ":9555", "host:port", "[::1", ""])
+def test_a_metrics_address_needs_host_and_port(address):
+    with pytest.raises(Error, match="write HOST:PORT"):
+        split_address(address)
 
 
 def test_wait_gives_up_on_a_service_that_makes_no_progress(tmp_path):

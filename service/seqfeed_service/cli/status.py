@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 from rich.filesize import decimal
 
 from seqfeed.address import DEFAULT_ADDRESS, normalize
@@ -52,7 +53,7 @@ def status(
     text = render(_once_ready(ask, timeout) if wait else ask())
     while True:
         if watch and not as_json:
-            typer.clear()
+            Console().clear()
         print(text + "\n" * (watch and not as_json), flush=True)
         if not watch:
             return
