@@ -1,0 +1,39 @@
+"""`seqfeed inspect`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from seqfeed_service.cli.options import CacheFolder
+from seqfeed_service.looking.options import JobFile, Order, PerStep
+from seqfeed_service.looking.output import one_line, standard_output
+from seqfeed_service.looking.prose import report_lines
+
+
+def inspect(
+    job: JobFile,
+    as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
+    steps: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Steps to measure; 0 for the whole epoch.",
+            show_default="up to 100,000 examples or 256 MiB",
+        ),
+    ] = None,
+    order: Order = None,
+    per_step: PerStep = None,
+    cache: CacheFolder = None,
+) -> None:
+    """Measure counts, drops, lengths, padding, the mix, and how well the data is shuffled."""
+    from seqfeed_service.looking.report import make_report
+    from seqfeed_service.looking.view import open_view
+
+    with standard_output() as write, open_view(job, cache, order, per_step) as view:
+        report = make_report(view, steps)
+        if as_json:
+            write(json.dumps(report, indent=2) + "\n")
+        else:
+            write("".join(f"{one_line(line)}\n" for line in report_lines(report)))

@@ -1,0 +1,32 @@
+"""`seqfeed peek`."""
+
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from seqfeed_service.cli.options import CacheFolder
+from seqfeed_service.looking.options import Ids, JobFile, Order, PerStep
+from seqfeed_service.looking.output import standard_output
+
+
+def peek(
+    job: JobFile,
+    batches: Annotated[int, typer.Option(min=1, metavar="N", help="Batches to show.")] = 2,
+    rows: Annotated[int, typer.Option(min=0, metavar="N", help="Rows to show of each.")] = 4,
+    epoch: Annotated[int, typer.Option(min=0, metavar="N", help="The epoch to look at.")] = 0,
+    ids: Ids = False,
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
+    order: Order = None,
+    per_step: PerStep = None,
+    cache: CacheFolder = None,
+) -> None:
+    """Show the first batches as a trainer gets them, decoded, with their padding."""
+    from seqfeed_service.looking.preview import Preview
+    from seqfeed_service.looking.view import open_view
+
+    with standard_output() as write, open_view(job, cache, order, per_step) as view:
+        preview = Preview(view, rows, ids=ids, full=full)
+        view.loader.set_epoch(epoch)
+        for batch in islice(view.loader, batches):
+            write("".join(f"{line}\n" for line in preview.lines(batch)))

@@ -1,0 +1,1 @@
+"""Looking at a stream before training on it: `peek`, `inspect` and `cat`."""

@@ -1,0 +1,69 @@
+"""The report of `seqfeed inspect`, for a person."""
+
+from collections.abc import Iterator
+from typing import Any
+
+_BAR_WIDTH = 30
+_BAD_RECORDS_SHOWN = 5
+
+
+def report_lines(report: dict[str, Any]) -> Iterator[str]:
+    epoch, measured = report["epoch"], report["measured"]
+    about, extent = ("", "all") if measured["whole_epoch"] else ("about ", "the first")
+    yield (
+        f"an epoch: {epoch['examples']:,} examples in {about}{epoch['steps']:,} steps "
+        f"(order {report['order']}, per_step {report['per_step']})"
+    )
+    yield (
+        f"measured: {extent} {measured['steps']:,} steps, with {measured['rows']:,} rows in "
+        f"{measured['batches']:,} batches ({measured['fillers']:,} of them fillers)"
+    )
+    if measured["padding"]:
+        yield f"padding:  {_shares(measured['padding'])}"
+    for name, source in report["sources"].items():
+        yield from ("", f"source {name}")
+        yield from (f"  {line}" for line in _source_lines(source))
+
+
+def _source_lines(source: dict[str, Any]) -> Iterator[str]:
+    yield f"kept     {source['kept']:,} of {source['records']:,} records"
+    for reason, count in source["dropped"].items():
+        yield f"dropped  {count:,}: {reason}"
+    for bad in source["bad_records"][:_BAD_RECORDS_SHOWN]:
+        yield "bad      " + bad.partition("\n")[0]
+    yield f"passes   {source['passes_per_epoch']:.3g} an epoch"
+    mix = source["mix"]
+    tokens = f"; of tokens, {_shares(mix['realised_tokens'])}" if mix["realised_tokens"] else ""
+    yield f"mix      asked {mix['asked']:.1%} of examples, realised {mix['realised']:.1%}{tokens}"
+    yield f"order    {_order(source['shuffle'])}"
+    for field, lengths in source["lengths"].items():
+        yield (
+            f"lengths of {field}: {lengths['min']:,} to {lengths['max']:,}, median "
+            f"{lengths['median']:,}, mean {lengths['mean']:,.1f}, 99% up to {lengths['p99']:,}"
+        )
+        yield from _histogram(lengths["histogram"])
+
+
+def _order(shuffle: dict[str, Any]) -> str:
+    told = {"shuffle": "shuffled over the whole source", "stored": "drawn as stored"}.get(
+        shuffle["draw"], "drawn in reverse"
+    )
+    if shuffle["draw"] == "shuffle" and shuffle["span_blocks"]:
+        told = f"a local shuffle, within {shuffle['span_blocks']} blocks at a time"
+    if shuffle["distance"] is None:
+        return told
+    return (
+        f"{told}; neighbours' distance {shuffle['distance']:.2f} (random: 1), "
+        f"correlation with stored order {shuffle['correlation']:.2f} (random: 0)"
+    )
+
+
+def _histogram(bins: list[dict[str, int]]) -> Iterator[str]:
+    most, digits = max(each["count"] for each in bins), len(f"{bins[-1]['to']:,}")
+    for each in bins:
+        bar = "█" * -(-_BAR_WIDTH * each["count"] // most)
+        yield f"  {each['from']:>{digits},} to {each['to']:>{digits},}  {bar} {each['count']:,}"
+
+
+def _shares(by_field: dict[str, float]) -> str:
+    return ", ".join(f"{field} {share:.1%}" for field, share in by_field.items())

@@ -1,0 +1,61 @@
+"""`seqfeed inspect`: what a job gives, as plain data."""
+
+from typing import Any
+
+import numpy as np
+
+from seqfeed_service.looking.lengths import source_lengths
+from seqfeed_service.looking.sample import Sample, shuffle_figures
+from seqfeed_service.looking.view import View
+
+_IDS_COMPARED = 10_000
+
+
+def make_report(view: View, steps: int | None) -> dict[str, Any]:
+    sample = Sample(view, steps)
+    measured = sample.summary()
+    drawn = view.stream.first_of(0, None).ends
+    return {
+        "order": view.stream.settings.order,
+        "per_step": view.loader.per_step,
+        "epoch": {
+            "examples": sum(drawn),
+            "steps": measured["steps"] if measured["whole_epoch"] else view.loader.estimate_steps(),
+        },
+        "measured": measured,
+        "sources": {
+            name: _source(view, sample, number, drawn)
+            for number, name in enumerate(view.site.job.sources)
+        },
+    }
+
+
+def _source(view: View, sample: Sample, number: int, drawn: list[int]) -> dict[str, Any]:
+    source, weights = view.site.sources[number], view.stream.mix.weights
+    name = source.scope.name
+    facts = view.site.catalog.sources[name]
+    some = np.linspace(0, facts.kept - 1, min(facts.kept, _IDS_COMPARED)).astype(np.int64)
+    ids = source.groups(some)[0] if source.scope.grouped else source.ids(some)
+    return {
+        "records": facts.records,
+        "kept": facts.kept,
+        "dropped": facts.dropped,
+        "bad_records": facts.skipped,
+        "tokens": facts.tokens,
+        "passes_per_epoch": drawn[number] / max(facts.kept, 1),
+        "lengths": source_lengths(source, facts.kept),
+        "mix": {
+            "asked": float(weights[number] / sum(weights)),
+            "epoch": drawn[number] / sum(drawn),
+            "realised": sample.share(name),
+            "realised_tokens": {
+                field: tokens[name] / max(tokens.total(), 1)
+                for field, tokens in sample.tokens.items()
+            },
+        },
+        "shuffle": {
+            "draw": view.stream.settings.draw(view.site.job, name),
+            "span_blocks": getattr(source.scope.source, "shuffle_span", None),
+            **shuffle_figures(sample.ids[name], np.sort(ids)),
+        },
+    }

@@ -1,0 +1,62 @@
+"""`seqfeed cat`: the stream's rows as TSV."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from seqfeed.batch import Batch
+from seqfeed.errors import Error
+from seqfeed_service.fields.coder import Coder
+from seqfeed_service.job.messages import hint
+from seqfeed_service.looking.cells import decoded, is_tokens, numbers
+from seqfeed_service.looking.output import one_line
+from seqfeed_service.looking.view import View
+
+
+class TsvWriter:
+    def __init__(self, view: View, fields: Sequence[str], *, ids: bool, terminal: bool) -> None:
+        """With no `fields`, those of the first batch."""
+        self._view = view
+        self._fields = list(fields)
+        self._ids = ids
+        self._escape = one_line if terminal else _one_cell
+
+    def header(self, batch: Batch) -> str:
+        return "\t".join(map(self._escape, self._fields_of(batch))) + "\n"
+
+    def lines(self, batch: Batch) -> list[str]:
+        """One for each real row."""
+        real = np.flatnonzero(batch.ids >= 0).tolist()
+        columns = [self._column(batch, field, real) for field in self._fields_of(batch)]
+        return ["\t".join(cells) + "\n" for cells in zip(*columns, strict=True)]
+
+    def _fields_of(self, batch: Batch) -> list[str]:
+        self._fields = self._fields or list(batch)
+        if lacking := [field for field in self._fields if field not in batch]:
+            raise Error(f"the batches have no field {lacking[0]!r}; {hint(lacking[0], batch)}")
+        return self._fields
+
+    def _column(self, batch: Batch, field: str, rows: list[int]) -> list[str]:
+        values = self._view.cells(batch, field)
+        if values is None:
+            raise Error(f"field {field!r} is not one value a row; name the others with --field")
+        coder, sources = self._view.coder, batch.sources
+        try:
+            return [self._cell(values[row], coder(sources[row] or "", field)) for row in rows]
+        except UnicodeDecodeError:
+            raise Error(
+                f"field {field!r} holds bytes that are not text; name the others with --field"
+            ) from None
+
+    def _cell(self, value: Any, coder: Coder) -> str:
+        if is_tokens(value, coder) and not self._ids:
+            return self._escape(decoded(value, coder)[1])
+        if isinstance(value, np.ndarray):
+            return numbers(value, coder)
+        return self._escape(value.decode() if isinstance(value, bytes) else str(value))
+
+
+def _one_cell(text: str) -> str:
+    """Only what would end a cell or a line is changed: the rest is a trainer's data."""
+    return text.replace("\t", "\\t").replace("\n", "\\n").replace("\r", "\\r")

@@ -1,0 +1,61 @@
+"""A job opened in this process: the very stream that a trainer gets, and what is known of it."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqfeed.batch import Batch
+from seqfeed.loader import Loader
+from seqfeed.protocol import Seat
+from seqfeed_service.fields.coder import Coder
+from seqfeed_service.launch.in_process import InProcessFeed
+from seqfeed_service.looking.output import one_line
+
+
+class View:
+    def __init__(self, feed: InProcessFeed, loader: Loader, order: str | None) -> None:
+        self.loader = loader
+        self.site = feed.workshop.site
+        self.stream = feed.workshop.builder(order, feed.per_step).stream
+        self._fields = {source.scope.name: source.fields for source in self.site.sources}
+        self._coders: dict[tuple[str, str], Coder] = {}
+
+    def coder(self, source: str, field: str) -> Coder:
+        if (source, field) not in self._coders:
+            self._coders[source, field] = self._fields[source].coder(field)
+        return self._coders[source, field]
+
+    def is_padded(self, batch: Batch, field: str) -> bool:
+        """Whether `batch.lengths` describes the field. A collate function makes what it likes."""
+        source = next(each for each in batch.sources if each)
+        return field in batch.lengths and field in batch and not self._fields[source].scope.collate
+
+    def cells(self, batch: Batch, field: str) -> list[Any] | None:
+        """Each row's value without its padding, or None if the field is not one value a row."""
+        values = batch[field]
+        if self.is_padded(batch, field):
+            lengths = batch.lengths[field].tolist()
+            return [row[:length] for row, length in zip(values, lengths, strict=True)]
+        has_rows = isinstance(values, list) or (isinstance(values, np.ndarray) and values.ndim)
+        return list(values) if has_rows and len(values) == batch.size else None
+
+
+@contextmanager
+def open_view(
+    job: Path, cache: Path | None, order: str | None, per_step: int | None
+) -> Iterator[View]:
+    """Meanwhile, warnings and what the user's functions print go to standard error."""
+    with redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        feed = InProcessFeed(job, cache, Seat(None, 0, 1, per_step, order))
+        with Loader(feed, 0, 1) as loader:
+            yield View(feed, loader, order)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"seqfeed: {one_line(str(message))}", file=sys.stderr)
