@@ -7,11 +7,16 @@ import types
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from itertools import islice
 from typing import Any, ClassVar, dataclass_transform
 
 import msgpack
 
 from seqfeed.codec import Frame
+
+# The coordinator hangs up on a larger frame before it reads it, so ours travel in pieces.
+FRAME_BYTES_MAX = 32 << 20
+_PIECES = "#pieces"
 
 
 class Malformed(Exception):
@@ -42,7 +47,27 @@ def _checkable(annotation: Any) -> Any:
 
 def pack(message: Message) -> list[Frame]:
     header = {name: getattr(message, name) for name in message.header_types}
-    return [msgpack.packb([type(message).__name__, header]), *getattr(message, "payload", ())]
+    payload: list[Frame] = getattr(message, "payload", [])
+    if any(len(frame) > FRAME_BYTES_MAX for frame in payload):
+        cut = [_cut(memoryview(frame)) for frame in payload]
+        header[_PIECES] = list(map(len, cut))
+        payload = [piece for pieces in cut for piece in pieces]
+    return [msgpack.packb([type(message).__name__, header]), *payload]
+
+
+def _cut(frame: memoryview) -> list[memoryview]:
+    starts = range(0, len(frame) or 1, FRAME_BYTES_MAX)
+    return [frame[start : start + FRAME_BYTES_MAX] for start in starts]
+
+
+def _join(pieces: Sequence[Frame], counts: list[int]) -> list[Frame]:
+    if sum(counts) != len(pieces) or min(counts) < 1:
+        raise ValueError("the pieces do not add up")
+    rest = iter(pieces)
+    return [
+        next(rest) if count == 1 else memoryview(bytearray().join(islice(rest, count)))
+        for count in counts
+    ]
 
 
 def unpack(frames: Sequence[Frame]) -> Message:
@@ -54,7 +79,10 @@ def unpack(frames: Sequence[Frame]) -> Message:
             if not isinstance(value, kind.header_types[key]):
                 raise TypeError(f"{name}.{key} is a {type(value).__name__}")
         if kind.has_payload:
-            values["payload"] = list(frames[1:])
+            payload = list(frames[1:])
+            values["payload"] = _join(payload, header[_PIECES]) if _PIECES in header else payload
+        elif len(frames) > 1:
+            raise ValueError(f"{name} has no payload")
         return kind(**values)
     except (ValueError, TypeError, LookupError) as fault:
         raise Malformed(repr(fault)[:200]) from fault

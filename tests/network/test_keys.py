@@ -4,20 +4,19 @@ import os
 import socket
 import stat
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import pytest
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 import seqfeed
-from seqfeed.key import Key, read_key, write_key
+from seqfeed.key import read_key
 from seqfeed.protocol import StatusRequest
 from seqfeed.wire import pack
-from seqfeed_service.coordinator.server import Server
-from seqfeed_service.job.resolve import resolve
 from seqfeed_service.launch.ask import ask_status
 from support.jobs import pairs_job, reference, snapshots
+from support.network import bare_server, new_key, turning
 from support.processes import SEQFEED, run_seqfeed, running, serving
 
 SECRET = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f"
@@ -28,33 +27,6 @@ def private_file(path, content):
     path.write_bytes(content.encode())
     path.chmod(0o600)
     return path
-
-
-def new_key(path):
-    write_key(Key.generate(), path)
-    return path
-
-
-@contextmanager
-def turning(server):
-    stop = threading.Event()
-
-    def turn():
-        while not stop.is_set():
-            server.turn(0.02)
-
-    thread = threading.Thread(target=turn)
-    with server:
-        thread.start()
-        try:
-            yield server.address
-        finally:
-            stop.set()
-            thread.join()
-
-
-def bare_server(folder, key_file, address="tcp://127.0.0.1:0"):
-    return Server([resolve(pairs_job(folder))], address, 1 << 20, read_key(key_file))
 
 
 def test_keygen_writes_a_private_file_and_never_replaces_one(tmp_path):
@@ -165,7 +137,7 @@ def test_the_services_public_key_alone_gets_nothing(tmp_path, has_handler):
     key = new_key(tmp_path / "key")
     server = bare_server(tmp_path, key)
     if not has_handler:
-        server._gate.requests.unbind("inproc://zeromq.zap.01")
+        server._router._gate.requests.unbind("inproc://zeromq.zap.01")
     with turning(server) as address, zmq.Context() as context, context.socket(zmq.DEALER) as peer:
         peer.linger = 0
         peer.curve_serverkey = read_key(key).pair("service")[0]

@@ -1,26 +1,39 @@
-"""The socket around the coordinator's state machine."""
+"""The loop between the coordinator's socket and its state machine.
 
-import errno
-import os
+Whatever a peer sends or fails to read, the worst that follows is that it loses its connection.
+That is always safe: an honest peer connects again, and the protocol makes up for what was lost.
+"""
+
+import logging
 import secrets
-import socket
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Self
 
 import zmq
 
-from seqfeed.errors import Error
 from seqfeed.key import Key
-from seqfeed.wire import Malformed, pack, unpack
+from seqfeed.protocol import Credit
+from seqfeed.wire import Malformed, Message, pack, unpack
+from seqfeed_service.coordinator.account import Account, Misconduct
 from seqfeed_service.coordinator.core import Coordinator
-from seqfeed_service.coordinator.gate import Gate
+from seqfeed_service.coordinator.router import Connection, Router, connection_of, descriptor_of
 from seqfeed_service.job.resolve import Resolved
 
-_MESSAGES_PER_TURN_MAX = 512
-_LINGER_MS = 200
+log = logging.getLogger(__name__)
+_RECEIVE_MAX_S = 0.02  # Then the replies go out, however much more has come in.
+_AUDIT_EVERY_S = 0.02
+_FORGET_AFTER_S = 30.0
+_LOG_EVERY_S = 1.0
+_SOCKETS_FRACTION = 0.25  # Of the memory, for what readers have yet to take from their sockets.
+
+
+@dataclass
+class _Peer:
+    connection: Connection
+    account: Account
+    expelled: bool = False
 
 
 class Server:
@@ -29,66 +42,108 @@ class Server:
     ) -> None:
         """`address` is normalized. Port 0 takes a free one, which `self.address` then has."""
         self.core = Coordinator(jobs, memory_bytes, secrets.randbits(62) + 1, time.monotonic())
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self._router = self._context.socket(zmq.ROUTER)
-        self._router.linger = _LINGER_MS
-        self._router.ipv6 = "[" in address
-        self._router.backlog = 4096
-        self._poller = zmq.Poller()
-        self._poller.register(self._router, zmq.POLLIN)
-        self._gate = Gate(self._router, key) if key else None
-        if self._gate:
-            self._poller.register(self._gate.requests, zmq.POLLIN)
-        try:
-            _bind(self._router, address)
-        except (zmq.ZMQError, OSError) as fault:
-            self._context.destroy()
-            advice = "; stop what uses it, or choose another with --bind"
-            taken = fault.errno == errno.EADDRINUSE
-            raise Error(f"cannot listen on {address}: {fault.strerror}{advice * taken}") from None
-        self.address = self._router.getsockopt_string(zmq.LAST_ENDPOINT)
+        self._memory_bytes = memory_bytes
+        self._router = Router(address, key)
+        self.address = self._router.address
+        self._peers: dict[bytes, _Peer] = {}
+        self._audited_at_s = self._logged_at_s = float("-inf")
 
     def turn(self, timeout_s: float) -> None:
         """Wait for messages, handle those that have come, and send what follows."""
-        router = self._router
-        self._poller.poll(int(timeout_s * 1000))
-        if self._gate:
-            self._gate.answer()
-        for _ in range(_MESSAGES_PER_TURN_MAX):
-            try:
-                peer, *frames = router.recv_multipart(zmq.DONTWAIT, copy=False)
-            except zmq.Again:
-                break
-            if self._gate and not self._gate.has_admitted(frames[0]):
-                continue
-            with suppress(Malformed):
-                self.core.handle(peer.bytes, unpack([f.buffer for f in frames]), time.monotonic())
-        for name, message in self.core.step(time.monotonic()):
-            # A ROUTER drops what a full or vanished peer cannot take, and the protocol recovers.
-            router.send_multipart([name, *pack(message)], copy=False)
+        self._router.wait(timeout_s)
+        now_s = time.monotonic()
+        deadline_s = now_s + _RECEIVE_MAX_S
+        while now_s < deadline_s and (received := self._router.receive()):
+            self._on_frames(*received, now_s)
+            now_s = time.monotonic()
+        if now_s - self._audited_at_s >= _AUDIT_EVERY_S:
+            self._audit(now_s)
+        for name, message in self._step(now_s):
+            self._send(name, message, now_s)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._context.destroy()
-        if self.address.startswith("ipc://"):
-            Path(self.address.removeprefix("ipc://")).unlink(missing_ok=True)
+        self._router.close()
 
+    def _on_frames(self, name: bytes, frames: list[zmq.Frame], now_s: float) -> None:
+        peer = self._peers.get(name)
+        # A peer that chooses its own name may come back under it.
+        if peer is None or (
+            peer.connection.descriptor != descriptor_of(frames[0]) and not peer.expelled
+        ):
+            peer = self._peers[name] = _Peer(connection_of(name, frames[0]), Account(now_s))
+        if peer.expelled:
+            return
+        try:
+            if not self._router.has_admitted(frames[0]):
+                raise Misconduct("did not show the key")
+            peer.account.charge([len(frame) for frame in frames], now_s)
+            self._handle(peer, unpack([frame.buffer for frame in frames]), now_s)
+        except Exception as fault:
+            self._expel(peer, fault, now_s)
 
-def _bind(router: zmq.Socket[bytes], address: str) -> None:
-    _refuse_live_path(address)
-    before = os.umask(0o177)  # An ipc socket is private from its first moment.
-    try:
-        router.bind(address)
-    finally:
-        os.umask(before)
+    def _handle(self, peer: _Peer, message: Message, now_s: float) -> None:
+        if isinstance(message, Credit):
+            peer.account.settle(now_s)
+            message = peer.account.limit(message, self._share_bytes())
+        self.core.handle(peer.connection.peer, message, now_s)
 
+    def _step(self, now_s: float) -> list[tuple[bytes, Message]]:
+        try:
+            return self.core.step(now_s)
+        except Exception:
+            # No one message is to blame. Readers hold their positions, so all may start afresh.
+            if self._may_log(now_s):
+                log.exception("the coordinator failed, and drops its sessions; please report this")
+            for name in list(self.core.sessions):
+                self.core.drop(name)
+            return []
 
-def _refuse_live_path(address: str) -> None:
-    """ZeroMQ would unlink whatever is at an ipc path, be it a live socket or the user's file."""
-    path = Path(address.removeprefix("ipc://"))
-    if address.startswith("ipc://") and path.exists():
-        with socket.socket(socket.AF_UNIX) as probe:
-            if not path.is_socket() or probe.connect_ex(str(path)) == 0:
-                raise OSError(errno.EADDRINUSE, "Address already in use")
+    def _send(self, name: bytes, message: Message, now_s: float) -> None:
+        if (peer := self._peers.get(name)) and not peer.expelled:
+            try:
+                peer.account.on_sent(message, self._router.send(name, pack(message)), now_s)
+            except Exception as fault:
+                self._expel(peer, fault, now_s)
+
+    def _audit(self, now_s: float) -> None:
+        self._audited_at_s = now_s
+        unsent_bytes, share_bytes = 0, self._share_bytes()
+        for name, peer in list(self._peers.items()):
+            account = peer.account
+            if account.unsent_bytes or account.withheld:
+                try:
+                    account.settle(now_s)
+                    if account.withheld and not account.is_behind(share_bytes):
+                        self._handle(peer, account.withheld, now_s)
+                except Exception as fault:
+                    self._expel(peer, fault, now_s)
+                unsent_bytes += account.unsent_bytes
+            elif now_s - account.heard_at_s > _FORGET_AFTER_S:
+                del self._peers[name]
+        self.core.shelf.budget_bytes = max(self._memory_bytes - unsent_bytes, 0)
+
+    def _share_bytes(self) -> int:
+        return int(self._memory_bytes * _SOCKETS_FRACTION / max(len(self.core.sessions), 1))
+
+    def _expel(self, peer: _Peer, fault: Exception, now_s: float) -> None:
+        peer.expelled, peer.account = True, Account(now_s)
+        self._router.hang_up(peer.connection)
+        self.core.drop(peer.connection.peer)
+        if not self._may_log(now_s):
+            return
+        host = peer.connection.host
+        if isinstance(fault, Misconduct):
+            log.warning("hung up on %s: it %s", host, fault)
+        elif isinstance(fault, Malformed):
+            log.warning("hung up on %s: it sent a malformed message: %s", host, fault)
+        else:
+            log.error("hung up on %s: its message could not be handled", host, exc_info=fault)
+
+    def _may_log(self, now_s: float) -> bool:
+        """So that no peer can fill the disk."""
+        if due := now_s - self._logged_at_s >= _LOG_EVERY_S:
+            self._logged_at_s = now_s
+        return due

@@ -1,0 +1,150 @@
+"""The coordinator's socket: binding it, and what ZeroMQ leaves to us, such as hanging up."""
+
+import errno
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import zmq
+
+from seqfeed.address import host_and_port
+from seqfeed.codec import Frame
+from seqfeed.errors import Error
+from seqfeed.key import Key
+from seqfeed.wire import FRAME_BYTES_MAX
+from seqfeed_service.coordinator.account import Misconduct, Tracker
+from seqfeed_service.coordinator.gate import Gate
+
+_LINGER_MS = 200
+_CURVE_OVERHEAD_BYTES = 64
+_UNSENT_MESSAGES_MAX = 1000
+_UNHANDLED_MESSAGES_MAX = 32  # A peer that has more waits, through TCP.
+_TRACKED_BYTES_MIN = 1024
+
+
+class Connection(NamedTuple):
+    peer: bytes
+    descriptor: int  # ZeroMQ's, which it may close and use again at any time.
+    inode: int
+    host: str
+
+
+class Router:
+    def __init__(self, address: str, key: Key | None) -> None:
+        """`address` is normalized. Port 0 takes a free one, which `self.address` then has."""
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        router = self._socket = self._context.socket(zmq.ROUTER)
+        router.linger = _LINGER_MS
+        router.ipv6 = "[" in address
+        router.backlog = 4096
+        router.router_mandatory = True
+        router.maxmsgsize = FRAME_BYTES_MAX + _CURVE_OVERHEAD_BYTES
+        router.sndhwm, router.rcvhwm = _UNSENT_MESSAGES_MAX, _UNHANDLED_MESSAGES_MAX
+        self._poller = zmq.Poller()
+        self._poller.register(router, zmq.POLLIN)
+        self._gate = Gate(router, key) if key else None
+        if self._gate:
+            self._poller.register(self._gate.requests, zmq.POLLIN)
+        try:
+            _bind(router, address)
+        except (zmq.ZMQError, OSError) as fault:
+            self._context.destroy()
+            advice = "; stop what uses it, or choose another with --bind"
+            taken = fault.errno == errno.EADDRINUSE
+            raise Error(f"cannot listen on {address}: {fault.strerror}{advice * taken}") from None
+        self.address = router.getsockopt_string(zmq.LAST_ENDPOINT)
+
+    def wait(self, timeout_s: float) -> None:
+        ready = dict(self._poller.poll(int(timeout_s * 1000)))
+        if self._gate and self._gate.requests in ready:
+            self._gate.answer()
+
+    def receive(self) -> tuple[bytes, list[zmq.Frame]] | None:
+        try:
+            peer, *frames = self._socket.recv_multipart(zmq.DONTWAIT, copy=False)
+        except zmq.Again:
+            return None
+        return peer.bytes, frames
+
+    def has_admitted(self, frame: zmq.Frame) -> bool:
+        return self._gate is None or self._gate.has_admitted(frame)
+
+    def send(self, peer: bytes, frames: Sequence[Frame]) -> list[tuple[Tracker, int]]:
+        """Returns a tracker and a size for each large frame. A peer that has left gets nothing."""
+        large = {
+            place: zmq.Frame(frame, track=True, copy=False)
+            for place, frame in enumerate(frames)
+            if len(frame) >= _TRACKED_BYTES_MIN
+        }
+        parts = [large.get(place, frame) for place, frame in enumerate(frames)]
+        try:
+            self._socket.send_multipart([peer, *parts], zmq.DONTWAIT, copy=False)
+        except zmq.Again:
+            raise Misconduct(f"left {_UNSENT_MESSAGES_MAX:,} messages unread") from None
+        except zmq.ZMQError as fault:
+            if fault.errno != errno.EHOSTUNREACH:
+                raise
+            return []
+        return [(frame.tracker, len(frame)) for frame in large.values() if frame.tracker]
+
+    def hang_up(self, connection: Connection) -> None:
+        """ZeroMQ has no call for it, so this shuts the system's socket, and ZeroMQ cleans up."""
+        with suppress(OSError), open(os.dup(connection.descriptor), "rb", buffering=0) as held:
+            # Neither check is enough alone to show that the descriptor is still this peer's.
+            if os.fstat(held.fileno()).st_ino == connection.inode and self._has(connection.peer):
+                with socket.socket(fileno=os.dup(held.fileno())) as plain:
+                    plain.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._context.destroy()
+        if self.address.startswith("ipc://"):
+            Path(self.address.removeprefix("ipc://")).unlink(missing_ok=True)
+
+    def _has(self, peer: bytes) -> bool:
+        self._socket.get(zmq.EVENTS)  # Takes in the news of closed connections.
+        try:
+            self._socket.send_multipart([peer, b""], zmq.DONTWAIT)
+        except zmq.ZMQError as fault:
+            return fault.errno == errno.EAGAIN
+        return True
+
+
+def descriptor_of(frame: zmq.Frame) -> int:
+    with suppress(zmq.ZMQError):
+        return int(frame.get(zmq.SRCFD))
+    return -1
+
+
+def connection_of(peer: bytes, frame: zmq.Frame) -> Connection:
+    descriptor = descriptor_of(frame)
+    with suppress(OSError, zmq.ZMQError):
+        host = str(frame.get("Peer-Address"))
+        return Connection(peer, descriptor, os.fstat(descriptor).st_ino, host)
+    return Connection(peer, descriptor, -1, "a peer")  # It has closed already.
+
+
+def _bind(router: zmq.Socket[bytes], address: str) -> None:
+    if place := host_and_port(address):
+        host, port = place
+        interfaces = [name for _, name in socket.if_nameindex()]
+        # ZeroMQ connects to a host's name, but does not bind to one.
+        named = "[" not in address and host not in ("*", *interfaces)
+        router.bind(f"tcp://{socket.gethostbyname(host)}:{port}" if named else address)
+        return
+    _refuse_live_path(Path(address.removeprefix("ipc://")))
+    before = os.umask(0o177)  # The socket is private from its first moment.
+    try:
+        router.bind(address)
+    finally:
+        os.umask(before)
+
+
+def _refuse_live_path(path: Path) -> None:
+    """ZeroMQ would unlink whatever is at an ipc path, be it a live socket or the user's file."""
+    if path.exists():
+        with socket.socket(socket.AF_UNIX) as probe:
+            if not path.is_socket() or probe.connect_ex(str(path)) == 0:
+                raise OSError(errno.EADDRINUSE, "Address already in use")
