@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.streams import open_raw
+from seqfeed_service.job.remote import is_url, read_range
 
 
 class Payload(NamedTuple):
@@ -16,9 +16,12 @@ class Payload(NamedTuple):
     size: int
 
     def read(self, path: str) -> bytes:
-        with open_raw(path) as file:
-            file.seek(self.offset)
-            content = file.read(self.size)
+        if is_url(path):
+            content = read_range(path, self.offset, self.size)
+        else:
+            with open(path, "rb") as file:
+                file.seek(self.offset)
+                content = file.read(self.size)
         if len(content) < self.size:
             raise DataError(f"{path} is cut short at byte {self.offset + len(content)}")
         return content

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import pyarrow as pa
 
 from seqfeed.errors import DataError
-from seqfeed_service.job.files import is_url, open_filesystem
+from seqfeed_service.job.remote import is_url, open_remote
 from seqfeed_service.job.shards import compression_of
 
 _DISGUISES = {
@@ -28,11 +28,7 @@ _opened: WeakValueDictionary[str, BinaryIO] = WeakValueDictionary()
 
 def open_raw(path: str) -> BinaryIO:
     """The bytes as stored, seekable."""
-    if is_url(path):
-        filesystem, inner = open_filesystem(path)
-        file: BinaryIO = filesystem.open(inner, "rb")
-    else:
-        file = open(path, "rb")  # noqa: SIM115
+    file: BinaryIO = open_remote(path) if is_url(path) else open(path, "rb")  # noqa: SIM115
     _opened[path] = file
     return file
 

@@ -107,6 +107,10 @@ def _check_source(scope: Scope) -> None:
         _refuse(
             where, source, ["keep_keys"], "does not go with concat.groups, which lists the keys"
         )
+    if scope.grouped or source.draw == "stored":
+        _refuse(
+            where, source, ["shuffle_span"], 'does not go with concat.groups or draw = "stored"'
+        )
     if source.split and source.split[0] >= source.split[1]:
         raise JobError(f"{where}split is [from, to], and from must be below to")
     if source.fields and not scope.job.fields:

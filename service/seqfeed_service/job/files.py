@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from seqfeed.errors import JobError
+from seqfeed_service.job.remote import is_url, request
 
 _STAMP_KEYS = ("ETag", "etag", "generation", "LastModified", "mtime", "updated", "created")
 
@@ -18,17 +19,11 @@ class File(NamedTuple):
     stamp: str  # Changes whenever the content may have.
 
 
-def is_url(path: str) -> bool:
-    return "://" in path
-
-
 def look_up(path: str) -> File:
     """The one file at `path`, as it is now."""
     try:
         if is_url(path):
-            filesystem, inner = open_filesystem(path)
-            filesystem.invalidate_cache(inner)
-            return _remote_file(path, filesystem.info(inner))
+            return _remote_file(path, request(path, _fresh_info))
         status = os.stat(path)
     except FileNotFoundError:
         raise JobError(f"there is no file {path}") from None
@@ -47,16 +42,6 @@ def expand(pattern: str) -> list[File]:
     if not files:
         raise JobError(f"{pattern} matches no file")
     return sorted(files, key=lambda file: (_natural(file.path), file.path))
-
-
-def open_filesystem(url: str) -> tuple[Any, str]:
-    import fsspec  # Slow to import, and local jobs never need it.
-
-    try:
-        filesystem, inner = fsspec.url_to_fs(url)
-    except (ImportError, ValueError) as fault:
-        raise JobError(f"cannot open {url}: {fault}") from None
-    return filesystem, inner
 
 
 def _expand_local(pattern: str) -> list[File]:
@@ -85,25 +70,32 @@ def _walk(path: str) -> Iterator[str]:
 
 
 def _expand_remote(pattern: str) -> list[File]:
-    filesystem, inner = open_filesystem(pattern)
-    try:
+    def find(store: Any, inner: str) -> list[File] | None:
+        store.invalidate_cache()
         if glob.has_magic(inner):
-            found = filesystem.glob(inner, detail=True)
-        elif filesystem.isdir(inner):
+            found = store.glob(inner, detail=True)
+        elif store.isdir(inner):
             found = {
                 path: info
-                for path, info in filesystem.find(inner, detail=True).items()
+                for path, info in store.find(inner, detail=True).items()
                 if not any(map(_is_hidden, path[len(inner) :].split("/")))
             }
         else:
-            return [look_up(pattern)]
-    except OSError as fault:
-        raise JobError(f"cannot list {pattern}: {fault}") from None
-    return [
-        _remote_file(filesystem.unstrip_protocol(path), info)
-        for path, info in found.items()
-        if info["type"] == "file"
-    ]
+            return None
+        files = {path: info for path, info in found.items() if info["type"] == "file"}
+        return [_remote_file(store.unstrip_protocol(path), info) for path, info in files.items()]
+
+    try:
+        files = request(pattern, find)
+    except FileNotFoundError:
+        return []
+    return [look_up(pattern)] if files is None else files
+
+
+def _fresh_info(store: Any, path: str) -> dict[str, Any]:
+    store.invalidate_cache(path)
+    info: dict[str, Any] = store.info(path)
+    return info
 
 
 def _remote_file(url: str, info: dict[str, Any]) -> File:

@@ -123,6 +123,7 @@ class Source(Files):
     weight: Amount | None = None
     repeat: Annotated[float, pydantic.Field(ge=0, le=1e6)] | None = None
     draw: Literal["shuffle", "stored"] | None = None
+    shuffle_span: Positive | None = None
     fields: dict[str, FieldOverride] = {}
     collate: Call | None = None
     join: list[Join] = []

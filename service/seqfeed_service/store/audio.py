@@ -15,7 +15,7 @@ from seqfeed_service.fields.audio.clips import Clip
 from seqfeed_service.fields.audio.spans import Span, whole_file
 from seqfeed_service.fields.columns import Unfit
 from seqfeed_service.formats.payload import Payload
-from seqfeed_service.job.files import is_url
+from seqfeed_service.job.remote import is_url
 from seqfeed_service.job.schema import SAMPLE_RATE_MAX
 from seqfeed_service.job.scope import Scope
 

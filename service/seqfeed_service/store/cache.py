@@ -1,6 +1,6 @@
 """The cache folder. Entries are named by a digest of all that decides them, and never change.
 
-blocks/     examples as prepared; may be deleted at any time, and are then built again
+blocks/     examples as prepared; may be evicted at any time, and are then built again
 summaries/  for each block, its counts and lengths; for each unit, its number of blocks
 indexes/    for each source, the examples that its filters keep
 hashes/     digests of the users' files, by path, size and time
@@ -19,10 +19,9 @@ import filelock
 
 from seqfeed_service.basics.arrays import Array
 from seqfeed_service.store.entry import Entry, read_entry, write_entry
-from seqfeed_service.store.folder import cache_folder
+from seqfeed_service.store.folder import LAYOUT, cache_folder, prune, size_limit
 
 Kind = Literal["blocks", "summaries", "indexes", "hashes"]
-_LAYOUT = "v1"
 # Past this, a process trusts entries that were not written to, so a huge cache opens at once.
 _VERIFIED_BYTES_MAX = 2 << 30
 _ABANDONED_S = 3600
@@ -30,7 +29,7 @@ _ABANDONED_S = 3600
 
 class Cache:
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
-        self.root = cache_folder(folder) / _LAYOUT
+        self.root = cache_folder(folder) / LAYOUT
         self._verified_bytes = 0
 
     def path(self, kind: Kind, key: str) -> Path:
@@ -52,6 +51,17 @@ class Cache:
         arrays: Mapping[str, Array | Iterable[Array]] | None = None,
     ) -> None:
         write_entry(self._folder(kind) / key, self._folder("scratch"), meta, arrays or {})
+        if kind == "blocks" and (limit := self.limit_bytes()) is not None:
+            prune(self.root.parent, limit, spare=self.path(kind, key))
+
+    def limit_bytes(self) -> int | None:
+        return size_limit(self.root.parent)
+
+    def touch(self, key: str) -> None:
+        """Mark a block as used. Reading it through a map does not, and its other time must stay."""
+        with suppress(OSError):  # It may be gone, or another user's.
+            path = self.path("blocks", key)
+            os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
 
     @contextmanager
     def claim(self, key: str) -> Iterator[bool]:

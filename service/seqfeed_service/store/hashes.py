@@ -8,6 +8,7 @@ from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.keyed import digest
 from seqfeed_service.formats.streams import open_raw
 from seqfeed_service.job.files import File, look_up
+from seqfeed_service.job.remote import is_url
 from seqfeed_service.store.cache import Cache
 
 _READ_BYTES = 4 << 20
@@ -19,7 +20,8 @@ class FileSet:
     def __init__(self, cache: Cache, named: Sequence[File]) -> None:
         self._cache = cache
         # Times differ between machines that hold copies, so each worker looks for itself.
-        self.files = [look_up(file.path) for file in named]
+        self.files = [file if is_url(file.path) else look_up(file.path) for file in named]
+        self.paths = {file.path: number for number, file in enumerate(named)}
         for file, there in zip(self.files, named, strict=True):
             if file.size != there.size:
                 raise JobError(
@@ -46,16 +48,16 @@ class FileSet:
         assert self._digests is not None
         return self._digests
 
-    def check_unchanged(self) -> None:
-        for number, file in enumerate(self.files):
-            try:
-                now = look_up(file.path)
-            except JobError as fault:
-                raise DataError(f"{fault}, though the job is running; put it back") from None
-            if now != file:
-                if now.size != file.size or _hash(file.path) != self.digests()[number]:
-                    raise _changed(file.path)
-                self.files[number] = now
+    def check_unchanged(self, path: str) -> None:
+        number = self.paths[path]
+        try:
+            now = look_up(path)
+        except JobError as fault:
+            raise DataError(f"{fault}, though the job is running; put it back") from None
+        if now != self.files[number]:
+            if now.size != self.files[number].size or _hash(path) != self.digests()[number]:
+                raise _changed(path)
+            self.files[number] = now
 
 
 def _hash(path: str) -> bytes:

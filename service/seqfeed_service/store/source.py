@@ -1,7 +1,7 @@
 """One source in the cache: its units, its index, and gathering its examples by number."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,7 @@ from seqfeed_service.store.entry import Entry
 from seqfeed_service.store.hashes import FileSet
 from seqfeed_service.store.index import IndexBuilder
 from seqfeed_service.store.intake import Intake
+from seqfeed_service.store.mapped import MappedBlocks
 from seqfeed_service.store.units import Unit, group_shards
 
 MANIFEST_FORMATS = ("text", "tsv", "csv", "jsonl")
@@ -37,13 +38,13 @@ class StoredSource:
         cache: Cache,
         resolved: Resolved,
         scope: Scope,
-        open_block: Callable[[Unit, int], Block],
+        mapped: MappedBlocks,
     ) -> None:
         self.scope = scope
         self.fields = SourceFields(scope)
         self.intake = Intake(resolved, self.fields)
         self._cache = cache
-        self._open_block = open_block
+        self._mapped = mapped
         source, concat_table = scope.source, scope.concat
         joined = [file for each in resolved.joins[scope.name] for s in each for file in s.files]
         listings = [source.keep_keys, concat_table.groups if concat_table else None]
@@ -68,8 +69,9 @@ class StoredSource:
             recipes = [_audio_recipe(recipe, scope, each) for each in self._holders]
             for each in self._holders:
                 self.intake.holder_numbers |= {s.files[0].path: n for n, s in enumerate(each)}
+        label = f"source {scope.name} of {resolved.name}, from {shards[0].files[0].path}"
         self.units = [
-            Unit(cache, resolved.job, self.intake, run, own)
+            Unit(cache, resolved.job, self.intake, run, own, label)
             for run, own in zip(runs, recipes, strict=True)
         ]
 
@@ -115,8 +117,18 @@ class StoredSource:
         content = [each for unit in self.units for each in unit.files.digests()]
         content += self._joined.digests() if self._joined.files else []
         found = {key: meta[key] for key in SourceFacts.model_fields if key in meta}
+        if span := self.scope.source.shuffle_span:
+            found["selection"] = digest(found["selection"], span, self.kept_edges.tolist())
         pads = {name: coder.pad for name, coder in self.fields.coders.items()}
         return SourceFacts(**found, data=digest(content), recipe=digest(self._recipe), pads=pads)
+
+    @cached_property
+    def kept_edges(self) -> Ints:
+        """Where each block starts among the kept examples, then their number."""
+        rows = self._index.arrays.get("rows")
+        if rows is None:
+            return self._first_rows
+        return np.searchsorted(rows, self._first_rows.astype(rows.dtype))
 
     def groups(self, kept: Ints) -> tuple[Ints, Ints, Ints]:
         """Under `concat.groups`: each kept example's id, first member, and number of members."""
@@ -138,7 +150,7 @@ class StoredSource:
         rows = self._look_up("rows", kept)
         owners = self._blocks_of(rows)
         touched = np.flatnonzero(np.bincount(owners))
-        blocks = [self._block(number) for number in touched.tolist()]
+        blocks = self._blocks(touched.tolist())
         gathered: Columns = {}
         for name in names:
             memory = tuple(block.items[name] for block in blocks)
@@ -165,15 +177,16 @@ class StoredSource:
         places, blocks = self._index.meta["places"], self._blocks_of(self._look_up("rows", kept))
         return [self._holders[places[block][0]] for block in blocks.tolist()]
 
-    def _block(self, number: int) -> Block:
-        unit, place = self._index.meta["places"][number]
-        block = self._open_block(self.units[unit], place)
-        if block.fingerprint != self._index.meta["fingerprints"][number]:
+    def _blocks(self, numbers: list[int]) -> list[Block]:
+        meta = self._index.meta
+        places = [meta["places"][number] for number in numbers]
+        blocks = self._mapped.get([(self.units[unit], place) for unit, place in places])
+        if [block.fingerprint for block in blocks] != [meta["fingerprints"][n] for n in numbers]:
             raise DataError(
                 f"source {self.scope.name!r} gave other examples when prepared again; a "
                 "[[prepare]] function must depend on its record and context.rng alone"
             )
-        return block
+        return blocks
 
     def _blocks_of(self, rows: Ints) -> Ints:
         """By table, since a binary search for each row of a window takes several times as long."""

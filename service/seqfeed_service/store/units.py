@@ -20,6 +20,8 @@ from seqfeed_service.store.entry import Entry
 from seqfeed_service.store.hashes import FileSet
 from seqfeed_service.store.intake import Intake, Located
 
+_BUILDS_MAX = 5
+# Under `shuffle_span` the stream depends on where blocks end, so these two never change.
 BLOCK_BYTES = 32 << 20  # Of records as read.
 UNIT_BYTES = 16 << 20  # Of files as stored.
 
@@ -39,7 +41,7 @@ def group_shards(shards: Sequence[Shard]) -> list[list[Shard]]:
 
 class Unit:
     def __init__(
-        self, cache: Cache, job: Job, intake: Intake, shards: list[Shard], recipe: bytes
+        self, cache: Cache, job: Job, intake: Intake, shards: list[Shard], recipe: bytes, label: str
     ) -> None:
         self.shards = shards
         self.size_bytes = sum(shard.size for shard in shards)
@@ -49,6 +51,7 @@ class Unit:
         self._job = job
         self._intake = intake
         self._recipe = recipe
+        self._label = label  # For `seqfeed cache`.
         self._count: int | None = None
         self._reader: Generator[tuple[list[Located], bool]] | None = None
         self._next = 0
@@ -61,22 +64,28 @@ class Unit:
     def count(self) -> int | None:
         """Its blocks, once some worker has read to the end."""
         if self._count is None and (entry := self._cache.read("summaries", self.key)):
-            self._count = entry.meta
+            self._count = entry.meta["blocks"]
         return self._count
 
+    def block_name(self, number: int) -> str:
+        return f"{self.key}.{number}"
+
     def has(self, number: int) -> bool:
-        """Whether there is nothing to build at `number`."""
-        name, count = f"{self.key}.{number}", self.count()
-        built = self._cache.has("summaries", name) and self._cache.has("blocks", name)
-        return built or (count is not None and number >= count)
+        """Whether there is nothing to prepare at `number`. A limited cache need not keep blocks."""
+        name, count, cache = self.block_name(number), self.count(), self._cache
+        if count is not None and number >= count:
+            return True
+        kept = cache.has("blocks", name) or cache.limit_bytes() is not None
+        return kept and cache.has("summaries", name)
 
     def build(self, number: int) -> None:
         pieces = self._read_to(number)
         if pieces is not None:
             block, summary = make_block(pieces, self._intake, self._job)
-            self.files.check_unchanged()
-            self._cache.write("blocks", f"{self.key}.{number}", *block)
-            self._cache.write("summaries", f"{self.key}.{number}", *summary)
+            for path in {file.path for piece in pieces for file in piece.shard.files}:
+                self.files.check_unchanged(path)
+            self._cache.write("blocks", self.block_name(number), *block)
+            self._cache.write("summaries", self.block_name(number), *summary)
 
     def block(self, number: int) -> Block:
         return Block(self._entry("blocks", number))
@@ -98,14 +107,14 @@ class Unit:
         self._reader, self._next = None, 0
 
     def _entry(self, kind: Kind, number: int) -> Entry:
-        name = f"{self.key}.{number}"
-        if entry := self._cache.read(kind, name):
-            return entry
-        self.build(number)
-        if entry := self._cache.read(kind, name):
-            return entry
+        name = self.block_name(number)
+        for _ in range(_BUILDS_MAX):  # Another worker may evict it between writing and reading.
+            if entry := self._cache.read(kind, name):
+                return entry
+            self.build(number)
         raise DataError(
-            f"{self._cache.path(kind, name)} is lost as soon as written; check the disk"
+            f"{self._cache.path(kind, name)} is lost as soon as it is written; check the disk, "
+            "or raise --cache-size"
         )
 
     def _read_to(self, number: int) -> list[Located] | None:
@@ -118,15 +127,20 @@ class Unit:
                 pieces, is_last = next(self._reader)
                 found, self._next = self._next == number, self._next + 1
                 if is_last:
-                    self.files.check_unchanged()
-                    self._count = self._next
-                    self._cache.write("summaries", self.key, self._count)
-                    self.close()
+                    self._record_end()
                 if found or is_last:
                     return pieces if found else None
         except BaseException:
             self.close()
             raise
+
+    def _record_end(self) -> None:
+        if self.count() is None:
+            for path in self.files.paths:
+                self.files.check_unchanged(path)
+            self._count = self._next
+            self._cache.write("summaries", self.key, {"blocks": self._count, "label": self._label})
+        self.close()
 
     def _read_blocks(self) -> Generator[tuple[list[Located], bool]]:
         """Each block's pieces, and whether it is the last. An empty unit has one empty block."""

@@ -11,6 +11,7 @@ from seqfeed_service.basics.keyed import key_of, permute_passes
 from seqfeed_service.fields.columns import Columns
 from seqfeed_service.job.settings import Settings
 from seqfeed_service.plan.position import Lane, Range
+from seqfeed_service.plan.spans import permute_by_spans
 from seqfeed_service.store.index import lengths_in
 from seqfeed_service.window.rows import Rows
 from seqfeed_service.window.site import Site
@@ -88,7 +89,11 @@ def _draw_range(site: Site, settings: Settings, span: Range) -> Visits:
     if skipped + span.size > size:
         passes = np.arange(span.start, span.stop) // size
     if way == "shuffle":
-        kept = permute_passes(span.start, span.stop, size, key_of("shuffle", site.job.seed, name))
+        key, source = key_of("shuffle", site.job.seed, name), site.sources[span.source]
+        if blocks := source.scope.source.shuffle_span:
+            kept = permute_by_spans(span.start, span.stop, source.kept_edges, blocks, key)
+        else:
+            kept = permute_passes(span.start, span.stop, size, key)
     else:
         kept = np.arange(span.start, span.stop) % size
         kept = size - 1 - kept if way == "reverse" else kept

@@ -6,6 +6,7 @@ from typing import Any
 
 from seqfeed.cursor import Cursor
 from seqfeed.protocol import Seat
+from seqfeed_service.basics.faults import with_retries
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.settings import settle
 from seqfeed_service.plan.route import Built
@@ -13,7 +14,6 @@ from seqfeed_service.store.cache import Cache
 from seqfeed_service.store.catalog import Catalog
 from seqfeed_service.store.store import Progress
 from seqfeed_service.window.builder import Builder
-from seqfeed_service.window.faults import with_retries
 from seqfeed_service.window.site import Site
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
 from seqfeed_service.fields.columns import Unfit
-from seqfeed_service.job.files import is_url, open_filesystem
+from seqfeed_service.job.remote import is_url, open_remote, request
 
 # Up to this size a clip is fetched in one read. A store's own default reads tens of MB ahead.
 _READ_BYTES = 1 << 20
@@ -26,8 +26,7 @@ def whole_file(path: str) -> Span:
     """Raises Unfit where the path is at fault, and OSError where storage is."""
     try:
         if is_url(path):
-            filesystem, inner = open_filesystem(path)
-            info = filesystem.info(inner)
+            info = request(path, lambda store, inner: store.info(inner))
             is_file, size = info["type"] == "file", info["size"]
         else:
             status = os.stat(path)
@@ -48,8 +47,8 @@ def open_span(content: Span | bytes) -> Iterator[Any]:
         yield io.BytesIO(content)
         return
     if is_url(content.path):
-        filesystem, inner = open_filesystem(content.path)
-        file = filesystem.open(inner, "rb", block_size=min(content.size + 1, _READ_BYTES))
+        end = content.offset + content.size
+        file = open_remote(content.path, end, request_bytes=min(content.size + 1, _READ_BYTES))
     else:
         file = open(content.path, "rb")  # noqa: SIM115
     with file:

@@ -1,0 +1,54 @@
+"""`seqfeed cache`."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from seqfeed.errors import printable
+from seqfeed_service.cli.options import CacheFolder, parse_size
+from seqfeed_service.store import folder as cache_folder
+
+
+def cache(
+    folder: CacheFolder = None,
+    prune: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="Remove the least recently used blocks, down to this size."
+        ),
+    ] = None,
+    no_limit: Annotated[
+        bool, typer.Option("--no-limit", help="Lift the limit that --cache-size set.")
+    ] = False,
+) -> None:
+    """List what the cache holds, or prune it. Safe while jobs run: blocks are built again."""
+    from seqfeed_service.store.cache import Cache
+
+    root = cache_folder.cache_folder(folder)
+    opened = Cache(root)
+    if no_limit:
+        cache_folder.lift_limit(root)
+    if prune is not None:
+        opened.sweep()
+        print(f"freed {decimal(cache_folder.prune(root, parse_size('--prune', prune)))}")
+
+    blocks, by_source = cache_folder.stored_blocks(root), defaultdict(list)
+    for block in blocks:
+        unit = opened.read("summaries", block.path.stem)
+        by_source[unit.meta["label"] if unit else "(not yet finished)"].append(block)
+    for label, own in sorted(by_source.items(), key=lambda each: each[1][-1], reverse=True):
+        used = datetime.fromtimestamp(own[-1].used_ns / 1e9).strftime("%Y-%m-%d %H:%M")
+        size = decimal(sum(block.size_bytes for block in own))
+        print(printable(f"{size:>9}  {len(own):>5} blocks  used {used}  {label}"))
+    limit = cache_folder.size_limit(root)
+    kept = [path for kind in ("summaries", "indexes") for path in opened.root.glob(f"{kind}/*")]
+    print(
+        printable(
+            f"{root}: {decimal(sum(block.size_bytes for block in blocks))} of blocks "
+            f"({'no limit' if limit is None else f'limit {decimal(limit)}'}), and "
+            f"{decimal(sum(path.stat().st_size for path in kept))} of lengths and indexes"
+        )
+    )
