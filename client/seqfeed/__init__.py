@@ -1,5 +1,8 @@
 """What a trainer imports: `connect` or `local` gives a `Loader`, which yields a `Batch`."""
 
+import importlib
+from types import ModuleType
+
 from seqfeed.api import connect, local
 from seqfeed.batch import Batch, Segment, in_order
 from seqfeed.errors import AuthError, DataError, Error, JobError, StateError, Unavailable
@@ -21,3 +24,10 @@ __all__ = [
     "in_order",
     "local",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """An adapter loads its framework, so it waits until it is asked for."""
+    if name in ("hf", "lightning", "torch"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -184,13 +184,20 @@ def in_order(results: Iterable[tuple[Batch, Any]]) -> list[Any]:
         rows = outputs if isinstance(outputs, Sized) else list(outputs)
         if len(rows) != batch.size:
             raise Error(f"in_order got {len(rows)} outputs for a batch of {batch.size} rows")
-        parts, sources = batch._parts, batch._of_rows("sources").tolist()
-        for row, (id_, output) in enumerate(zip(batch.ids.tolist(), rows, strict=True)):  # type: ignore[call-overload]
-            if id_ >= 0:
-                begin = int(parts["begins"][parts["offsets"][row]])
-                found.append(((sources[row], id_, begin), output))
+        places = stored_places(batch)
+        found += [(places[row], output) for row, output in enumerate(rows) if row in places]  # type: ignore[var-annotated,arg-type]
     found.sort(key=lambda entry: entry[0])
     return [output for _, output in found]
+
+
+def stored_places(batch: Batch) -> dict[int, tuple[int, int, int]]:
+    """For each real row, a key that sorts it into stored order."""
+    parts, sources = batch._parts, batch._of_rows("sources").tolist()
+    return {
+        row: (sources[row], id_, int(parts["begins"][parts["offsets"][row]]))
+        for row, id_ in enumerate(batch.ids.tolist())
+        if id_ >= 0
+    }
 
 
 def _cut(values: Any, where: Any) -> Any:

@@ -1,0 +1,224 @@
+"""Batches as tensors, copies that overlap the step before, and batch sizes that fit in memory."""
+
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from seqfeed.batch import Batch
+from seqfeed.errors import Error
+from seqfeed.extras import needs
+from seqfeed.fit import largest_that_fits, made_up_batch
+from seqfeed.loader import Loader
+
+with needs("seqfeed.torch", "torch"):
+    import torch
+
+__all__ = ["DeviceLoader", "TorchBatch", "accumulate", "fit_table"]
+
+
+class TorchBatch:
+    """A `Batch` whose fields, `lengths`, `mask`, `labels` and `positions` are tensors on `device`.
+
+    All else, such as `ids` and `ends_step`, is that of `host`, the NumPy batch. It is no Mapping,
+    because trainers take those apart and would lose everything but the fields.
+    """
+
+    def __init__(self, host: Batch, device: Any = "cpu", *, loss_factor: int = 1) -> None:
+        self.host = host
+        self.device = torch.device(device)
+        self._loss_factor = loss_factor
+        self.tensors = {name: self._send(value) for name, value in host.items()}
+
+    def __getitem__(self, field: str) -> Any:
+        return self.tensors[field]
+
+    def __contains__(self, field: str) -> bool:
+        return field in self.tensors
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "host" or name.startswith("__") or hasattr(Mapping, name):
+            raise AttributeError(f"a TorchBatch has no {name}; its fields are in .tensors")
+        return getattr(self.host, name)
+
+    def __repr__(self) -> str:
+        return f"<{self.host!r} on {self.device}>"
+
+    def to(self, device: Any) -> "TorchBatch":
+        if torch.device(device) == self.device:
+            return self
+        return TorchBatch(self.host, device, loss_factor=self._loss_factor)
+
+    @cached_property
+    def lengths(self) -> dict[str, Any]:
+        return {name: self._send(own) for name, own in self.host.lengths.items()}
+
+    def mask(self, field: str) -> Any:
+        return self._send(self.host.mask(field))
+
+    def labels(self, field: str, ignore: int = -100) -> Any:
+        return self._send(self.host.labels(field, ignore))
+
+    def positions(self, field: str) -> Any:
+        return self._send(self.host.positions(field))
+
+    def cu_seqlens(self, field: str) -> Any:
+        """As int32, which attention kernels ask for."""
+        return self._send(self.host.cu_seqlens(field)).int()
+
+    def loss_scale(self, field: str) -> float:
+        return self.host.loss_scale(field) * self._loss_factor
+
+    def _send(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return value
+        tensor = torch.from_numpy(
+            value.astype(np.int64, copy=False) if value.dtype.kind in "iu" else value
+        )
+        if self.device.type != "cuda":
+            return tensor.to(self.device)
+        # From pageable memory, a copy would make the host wait for the stream.
+        return tensor.pin_memory().to(self.device, non_blocking=True)
+
+
+class DeviceLoader:
+    """A Loader that yields `TorchBatch`es, each copied while the one before is in use.
+
+    `device` defaults to the current GPU, or else the CPU. Ask this object for the state, not the
+    Loader inside, which is one batch ahead. That batch costs its size in device memory.
+    """
+
+    def __init__(self, loader: Loader, device: Any = None) -> None:
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.rank, self.world_size, self.per_step = loader.rank, loader.world_size, loader.per_step
+        self._loader = loader
+        self._copies = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        self._ahead: TorchBatch | Error | None = None  # None, with `_behind`: the epoch's end.
+        self._behind: dict[str, Any] | None = None  # The state before `_ahead` was read.
+
+    @property
+    def epoch(self) -> int:
+        return int(self._behind["epoch"]) if self._behind else self._loader.epoch
+
+    def __iter__(self) -> Iterator[TorchBatch]:
+        while (batch := self._take()) is not None:
+            self._read_ahead()
+            yield batch
+
+    def state_dict(self) -> dict[str, Any]:
+        """Counts the batches that the trainer got, and not the one on its way."""
+        return dict(self._behind or self._loader.state_dict())
+
+    def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool = False) -> None:
+        self._loader.load_state_dict(state, allow_changes)
+        self._ahead = self._behind = None
+
+    def set_epoch(self, epoch: int) -> None:
+        if epoch != self.epoch:
+            self._step_back().set_epoch(epoch)
+
+    def reset(self) -> None:
+        self._step_back().reset()
+
+    def count_steps(self) -> int:
+        return self._step_back().count_steps()
+
+    def estimate_steps(self) -> int:
+        return self._step_back().estimate_steps()
+
+    def typical_tokens(self, field: str) -> float:
+        return self._loader.typical_tokens(field)
+
+    def close(self) -> None:
+        self._loader.close()
+        self._ahead = Error("this Loader is closed")
+        self._behind = self.state_dict()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _read_ahead(self) -> None:
+        behind = self._loader.state_dict()
+        try:
+            host = next(iter(self._loader), None)
+        except Error as error:  # It belongs to the next batch, and must not cost the trainer this.
+            self._ahead, self._behind = error, behind
+            return
+        with torch.cuda.stream(self._copies) if self._copies else nullcontext():
+            self._ahead = None if host is None else TorchBatch(host, self.device)
+        self._behind = behind
+
+    def _take(self) -> TorchBatch | None:
+        if self._behind is None:
+            self._read_ahead()
+        batch, self._ahead, self._behind = self._ahead, None, None
+        if isinstance(batch, Error):
+            raise batch
+        if batch is not None and self._copies:
+            compute = torch.cuda.current_stream(self.device)
+            compute.wait_stream(self._copies)
+            for tensor in filter(torch.is_tensor, batch.tensors.values()):
+                tensor.record_stream(compute)  # Or the next copy could reuse its memory too soon.
+        return batch
+
+    def _step_back(self) -> Loader:
+        if self._behind:
+            self.load_state_dict(self._behind)
+        return self._loader
+
+
+def accumulate(model: Any, batch: Batch | TorchBatch) -> AbstractContextManager[Any]:
+    """Around forward and backward: ranks exchange gradients on a step's last batch only."""
+    return nullcontext() if batch.ends_step else getattr(model, "no_sync", nullcontext)()
+
+
+def fit_table(
+    step: Callable[[TorchBatch], object],
+    lengths: Sequence[int],
+    example: Sequence[str] | Callable[[int], Mapping[str, ArrayLike]],
+    *,
+    device: Any = None,
+    max_rows: int = 4096,
+    headroom: float = 0.1,
+) -> list[list[int]]:
+    """The most rows for which `step` does not run out of memory at each length: `batch.fit`.
+
+    `example` names the token fields, or makes one example of a given length. `step` should go
+    forward and backward, with the optimizer's state in place, and must not wait for other ranks.
+    Where memory is the limit, the share `headroom` of the rows is left for fragmentation.
+    """
+    if not lengths or min(lengths) < 1 or max_rows < 1 or not 0 <= headroom < 1:
+        raise Error("fit_table needs lengths and max_rows of 1 or more, and headroom from 0 to 1")
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    names = [example] if isinstance(example, str) else example
+
+    def fits(rows: int, length: int) -> bool:
+        row = names(length) if callable(names) else {n: np.ones(length, np.int32) for n in names}
+        try:
+            step(TorchBatch(made_up_batch(row, rows), device))
+        except (MemoryError, torch.cuda.OutOfMemoryError):
+            pass
+        except RuntimeError as error:
+            if "DefaultCPUAllocator" not in str(error):  # The CPU's has no class of its own.
+                raise
+        else:
+            return True
+        # Only out here has the traceback let go of the step's tensors.
+        gc.collect()
+        torch.cuda.empty_cache()
+        return False
+
+    table, rows = [], max_rows
+    for length in sorted(set(lengths)):
+        rows = largest_that_fits(lambda count: fits(count, length), rows)  # noqa: B023
+        if not rows:
+            raise Error(f"one row of length {length} does not fit in memory; ask for shorter ones")
+        table.append([length, rows if rows == max_rows else max(1, int(rows * (1 - headroom)))])
+    return table
