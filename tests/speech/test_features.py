@@ -92,3 +92,13 @@ def test_what_cannot_be_honoured_is_refused(tmp_path, keys, message):
     files = write_clips(tmp_path, [encoded(noise(900), rate) for rate in (8000, 16000)])
     with pytest.raises(seqfeed.JobError, match=message):
         read_epoch(audio_job(tmp_path, files, **keys))
+
+
+def test_fixed_shapes_and_packed_rows_are_padded_in_frames(tmp_path):
+    files = write_clips(tmp_path, [noise(count) for count in (1000, 3000, 3500, 7000, 7500)])
+    batch = {"max_tokens": 16_000, "shapes": [4000, 8000]}
+    batches = read_epoch(audio_job(tmp_path, files, transform=[FBANK], batch=batch))
+    assert {each["audio"].shape for each in batches} == {(4, 23, 80), (2, 48, 80)}
+    pack = {"field": "audio", "length": 8000}
+    (only,) = read_epoch(audio_job(tmp_path, files, transform=[FBANK], pack=pack))
+    assert only["audio"].shape == (3, 48, 80)

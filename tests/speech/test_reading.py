@@ -248,8 +248,6 @@ def test_a_fault_of_storage_is_retried_and_never_skipped(tmp_path, monkeypatch):
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     job = audio_job(tmp_path, write_clips(tmp_path, CLIPS))
     monkeypatch.setitem(sys.modules, "soxr", None)
-    monkeypatch.delattr("seqfeed_service.fields.audio.sound")
-    for name in ("store.audio", "fields.audio.sound"):
-        monkeypatch.delitem(sys.modules, f"seqfeed_service.{name}", raising=False)
+    sound.libraries.cache_clear()
     with pytest.raises(seqfeed.JobError, match="pip install soundfile soxr"):
         read_epoch(job)

@@ -153,12 +153,21 @@ def test_audio_may_follow_audio(tmp_path):
 
 @pytest.mark.parametrize("kind", ["wav", "flac", "ogg", "mp3"])
 @pytest.mark.parametrize("keys", [{}, {"sample_rate": 16000}, {"speeds": [1.1]}])
-def test_chunks_add_up_to_the_whole_recording(tmp_path, kind, keys):
+def test_chunks_add_up_to_the_whole_recording(tmp_path, capfd, kind, keys):
     files = write_clips(tmp_path, [encoded(noise(90_001), 44100, kind)])
     (whole,) = heard(audio_job(tmp_path, files, keys))
     chunk = {"field": "audio", "length": 7001}
     chunks = heard(audio_job(tmp_path, files, keys, chunk=chunk, order="stored"))
     assert_same([np.concatenate(chunks)], [whole], atol=1e-4 if keys else 0)
+    assert not capfd.readouterr().err
+
+
+def test_chunks_far_into_a_long_mp3(tmp_path):
+    files = write_clips(tmp_path, [encoded(np.tile(tone(100_003), 13), kind="mp3")])
+    chunks = heard(
+        audio_job(tmp_path, files, chunk={"field": "audio", "length": 600_000}, order="stored")
+    )
+    assert_same([np.concatenate(chunks)], heard(audio_job(tmp_path, files)), atol=1e-6)
 
 
 def test_only_what_is_kept_of_a_long_recording_is_decoded(tmp_path, monkeypatch):

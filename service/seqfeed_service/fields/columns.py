@@ -1,5 +1,6 @@
 """A column holds one field of many rows: a Ragged, an array of numbers, or one of objects."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -52,8 +53,10 @@ def shape_of(column: Column) -> Shape:
     kind: Literal["sequence", "number"] = "sequence" if isinstance(column, Ragged) else "number"
     if not items.size:
         return Shape(kind)
-    finite = items[np.isfinite(items)] if items.dtype.kind == "f" else items
-    low, high = (finite.min().item(), finite.max().item()) if finite.size else (0, 0)
+    low, high = items.min().item(), items.max().item()
+    if not (math.isfinite(low) and math.isfinite(high)):
+        finite = items[np.isfinite(items)]
+        low, high = (finite.min().item(), finite.max().item()) if finite.size else (0, 0)
     return Shape(kind, items.dtype.name, items.shape[1:], low, high)
 
 

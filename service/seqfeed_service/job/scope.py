@@ -1,7 +1,7 @@
 """What a job asks of one source: its fields with overrides, and the stages that cover it."""
 
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from seqfeed_service.job.schema import Chunk, Concat, Field, Function, Job, Pack, Transform
 
@@ -79,6 +79,11 @@ class Scope:
             and stage_of(transform) == stage
             and not (self.job.evaluate and _augments(transform))
         ]
+
+    def fbank_args(self, name: str) -> dict[str, Any] | None:
+        """Of the `fbank` that turns this field into features."""
+        calls = (each.args for _, each in self.transforms("row") if each.call == "fbank")
+        return next((args for args in calls if args["field"] == name), None)
 
     @cached_property
     def concat(self) -> Concat | None:

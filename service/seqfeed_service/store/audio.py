@@ -3,8 +3,10 @@
 import errno
 import os
 import posixpath
+from collections.abc import Mapping
+from contextlib import closing
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from seqfeed.errors import printable
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.fields.audio import sound
 from seqfeed_service.fields.audio.clips import Clip
-from seqfeed_service.fields.audio.spans import Span, whole_file
+from seqfeed_service.fields.audio.spans import Missing, Span, in_turn, whole_file
 from seqfeed_service.fields.columns import Unfit
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.job.remote import is_url
@@ -20,17 +22,47 @@ from seqfeed_service.job.schema import SAMPLE_RATE_MAX
 from seqfeed_service.job.scope import Scope
 
 
+class Cell(NamedTuple):
+    """A record's value for an audio field."""
+
+    value: Any
+    holder: str  # The file that it was read from.
+    holder_number: int
+    subject: str  # The record, for a message.
+
+
 class ClipMaker:
     def __init__(self, scope: Scope, name: str) -> None:
+        sound.libraries()  # A missing one shows before the long work.
+        self._name = name
         self._rate = scope.fields[name].sample_rate
         # Once a window is cut, a clip cannot be skipped; so all damage must be found now.
         self._thorough = scope.job.on_error == "skip"
 
-    def make(self, value: Any, holder: str, holder_number: int, subject: str) -> bytes:
-        """A packed Clip for a value that was read from the file `holder`. Raises Unfit."""
-        value = self._plain(value)
+    def make(
+        self, cells: Mapping[int, Cell], limit: int
+    ) -> tuple[dict[int, bytes], dict[int, str]]:
+        """By row: the packed Clips, and why there is none. It stops after `limit` bad rows."""
+        clips: dict[int, bytes] = {}
+        bad: dict[int, str] = {}
+        remote = any(is_url(cell.holder) or _names_url(cell.value) for cell in cells.values())
+        with closing(in_turn(self._make, cells.values(), ahead=remote)) as results:
+            for (row, cell), result in zip(cells.items(), results, strict=True):
+                near = " or one of the next few" * remote
+                activity.doing(f"the audio decoder on {cell.subject}{near}")
+                try:
+                    clips[row] = result()
+                except Unfit as fault:
+                    bad[row] = f"field {self._name!r}: {fault}"
+                finally:
+                    activity.doing("")
+                if len(bad) >= limit:
+                    break
+        return clips, bad
+
+    def _make(self, cell: Cell) -> bytes:
+        value, holder, holder_number = self._plain(cell.value), cell.holder, cell.holder_number
         name = printable(beside(holder, value)) if isinstance(value, str) else "its audio"
-        activity.doing(f"the audio decoder on {subject}")
         try:
             content: Span | bytes = value
             if isinstance(value, str):
@@ -38,14 +70,15 @@ class ClipMaker:
             elif isinstance(value, Payload):
                 content = Span(holder, *value)
             frames, rate = sound.probe(content, thorough=self._thorough)
+        except Missing as fault:
+            why = "a path counts from the folder of the file that holds it"
+            raise Unfit(f"{name} {fault}; {why}") from None
         except Unfit as fault:
             raise Unfit(f"{name} {fault}") from None
         except OSError as fault:
             if fault.errno == errno.ENAMETOOLONG:
                 raise Unfit("it holds text that is too long to be a path") from None
             raise
-        finally:
-            activity.doing("")
         length = sound.resampled_length(frames, Fraction(self._rate or rate, rate))
         if length > sound.SAMPLES_MAX:
             raise Unfit(
@@ -62,8 +95,6 @@ class ClipMaker:
             return _encoded(value["array"], value.get("sampling_rate") or self._rate)
         if isinstance(value, dict) and value.keys() & {"bytes", "path"}:  # Hugging Face's.
             value = value.get("path") if value.get("bytes") is None else value["bytes"]
-        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], bytes | str):
-            value = value[0]
         if isinstance(value, list | np.ndarray):
             return _encoded(value, self._rate)
         if isinstance(value, os.PathLike):
@@ -83,6 +114,10 @@ def beside(holder: str, path: str) -> str:
         return os.path.join(os.path.dirname(holder), path)
     scheme, _, inner = holder.rpartition("://")  # An object store knows no "..".
     return f"{scheme}://{posixpath.normpath(posixpath.join(posixpath.dirname(inner), path))}"
+
+
+def _names_url(value: object) -> bool:
+    return isinstance(value, str) and is_url(value)
 
 
 def _encoded(values: object, rate: object) -> bytes:

@@ -25,6 +25,7 @@ from seqfeed_service.formats.records import (
 )
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.shards import Shard
+from seqfeed_service.store.audio import Cell, ClipMaker
 from seqfeed_service.store.joins import JoinTable
 from seqfeed_service.store.keys import as_keys
 
@@ -66,16 +67,15 @@ class Intake:
         ]
         wanted = [coder.column for coder in fields.coders.values()]
         wanted += [scope.source.key] if scope.source.key else []
-        by_range = [fields.coders[name].column for name in scope.audio]
+        # A column that some other field takes too must be read after all.
+        others = [coder.column for name, coder in fields.coders.items() if name not in scope.audio]
+        self._audio = [fields.coders[name].column for name in scope.audio]
+        by_range = [column for column in self._audio if not find_column(column, others)]
         self.reading = Reading(
             scope.source, wanted if scope.fields and not scope.prepare else None, by_range
         )
         self.holder_numbers: dict[str, int] = {}  # By path: what a Clip calls each file.
-        self._clip_makers = {}
-        if scope.audio:
-            from seqfeed_service.store.audio import ClipMaker  # It needs an extra.
-
-            self._clip_makers = {name: ClipMaker(scope, name) for name in scope.audio}
+        self._clip_makers = {name: ClipMaker(scope, name) for name in scope.audio}
         self._late_allowed = bool(scope.transforms("example") or scope.transforms("row"))
 
     def take(self, located: Located, errors: BadRecords) -> Taken:
@@ -209,24 +209,18 @@ class Intake:
         values = self._values(column, located, records)
         values = values if isinstance(values, list) else values.to_pylist()
         column = find_column(column, records.names) or column
-        clips: list[bytes | None] = [None] * len(values)
-        bad: dict[int, str] = {}
+        cells = {}
         for row in taken.rows.tolist():
-            if len(bad) >= limit:
-                taken.rows = taken.rows[:0]
-                break
             path = self._holder(column, row, located, taken)
             subject = place(located.shard, int(records.numbers[row]))
-            try:
-                maker, number = self._clip_makers[name], self.holder_numbers[path]
-                clips[row] = maker.make(values[row], path, number, subject)
-            except Unfit as fault:
-                bad[row] = f"field {name!r}: {fault}"
-        taken.leave_out(bad)
-        return clips
+            cells[row] = Cell(values[row], path, self.holder_numbers[path], subject)
+        clips, bad = self._clip_makers[name].make(cells, limit)
+        taken.bad |= bad
+        taken.rows = np.array(list(clips), np.int64)
+        return [clips.get(row) for row in range(len(values))]
 
     def _audio_columns(self, names: Sequence[str]) -> list[str]:
-        return [found for name in self.reading.by_range if (found := find_column(name, names))]
+        return [found for name in self._audio if (found := find_column(name, names))]
 
     def _holder(self, column: str, row: int, located: Located, taken: Taken) -> str:
         """The file that a value was read from."""

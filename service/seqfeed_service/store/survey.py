@@ -87,13 +87,12 @@ def _check_needs_sequences(job: Job, fields: dict[str, FieldFacts], sequences: l
 
 def _settle_rates(source: StoredSource) -> None:
     scope = source.scope
-    featured = [each.args["field"] for _, each in scope.transforms("row") if each.call == "fbank"]
     for name in scope.audio:
         stored = source.shapes[name].rates if name in source.shapes else ()
         rates = [rate] if (rate := scope.fields[name].sample_rate) else stored
         if len(rates) == 1:
             source.fields.sample_rates[name] = rates[0]
-        elif name in featured or (rates and (scope.concat or scope.pack)):
+        elif scope.fbank_args(name) or (rates and (scope.concat or scope.pack)):
             raise JobError(
                 f"fbank, concat and pack need audio of one rate, but in source {scope.name!r} "
                 f"{name!r} has {list(rates) or 'no known rate'}; set fields.{name}.sample_rate"

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
 from math import lcm
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +17,11 @@ from seqfeed_service.basics.keyed import key_of, uniform
 from seqfeed_service.fields.alignment import sequence
 from seqfeed_service.fields.audio import sound
 from seqfeed_service.fields.audio.clips import Clip
-from seqfeed_service.fields.audio.spans import Span, whole_file
+from seqfeed_service.fields.audio.spans import Missing, Span, fetched, in_turn, whole_file
 from seqfeed_service.fields.columns import Columns, Unfit
 from seqfeed_service.fields.limits import cropped_lengths
 from seqfeed_service.fields.ragged import Ragged
+from seqfeed_service.job.remote import is_url
 from seqfeed_service.job.scope import Scope
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.store.audio import beside
@@ -31,6 +34,31 @@ def decoded(site: Site, rows: Rows, kept: Ints) -> Rows:
     """One source's examples as the cache gives them, with samples in place of their Clips."""
     fetch = _Decoding(site, rows, kept)
     return replace(rows, lengths=fetch.lengths, fetch=fetch)
+
+
+class _Recording(NamedTuple):
+    clip: Clip
+    holder: Shard
+
+    @property
+    def path(self) -> str:
+        home = self.holder.files[0].path
+        return beside(home, os.fsdecode(self.clip.tail)) if self.clip.is_path else home
+
+    def load(self) -> Span | bytes:
+        if self.clip.is_path:
+            return fetched(whole_file(self.path))
+        return self.clip.tail or fetched(Span(self.path, self.clip.offset, self.clip.size))
+
+    def explain(self, fault: Unfit) -> str:
+        again = "empty the cache"
+        if self.holder.format in MANIFEST_FORMATS:
+            again = f"touch {self.holder.files[0].path}"
+        advice = 'mend it, or set on_error = "skip", and prepare will find and leave out such clips'
+        if isinstance(fault, sound.Changed | Missing):
+            advice = f"restore it, or {again} and start the job again"
+        name = self.path if self.clip.is_path else f"its audio in {self.path}"
+        return f"{printable(name)} {fault}; {advice}"
 
 
 class _Decoding(SlicingFetch):
@@ -91,39 +119,30 @@ class _Decoding(SlicingFetch):
     def _decode(self, name: str, wanted: Ints, starts: Ints, counts: Ints) -> Ragged:
         offsets = offsets_of(counts)
         samples = np.empty(offsets[-1], np.float32)
-        distinct = np.unique(wanted)
-        clips = self._rows.fetch(distinct, [name])[name]
-        assert not isinstance(clips, Ragged)
-        holders = self._source.holders(self._kept[distinct])
-        for (row, own), packed, files in zip(groups(wanted), clips, holders, strict=True):
-            clip = Clip.unpack(packed)
-            ratio = Fraction(self._scope.fields[name].sample_rate or clip.rate, clip.rate)
-            if name in self._stretches:
-                ratio *= Fraction(*(int(each[row]) for each in self._stretches[name]))
-            targets = [(int(starts[n]), samples[offsets[n] : offsets[n + 1]]) for n in own.tolist()]
-            subject = self._site.subject(self._rows.sources[row], self._rows.ids[row])
-            _decode_clip(clip, files[clip.holder], ratio, targets, subject)
+        recordings = self._recordings(name, np.unique(wanted))
+        remote = any(is_url(each.path) for each in recordings)
+        with closing(in_turn(_Recording.load, recordings, ahead=remote)) as loads:
+            for (row, own), recording, load in zip(groups(wanted), recordings, loads, strict=True):
+                header = sound.Header(recording.clip.frames, recording.clip.rate)
+                ratio = Fraction(self._scope.fields[name].sample_rate or header.rate, header.rate)
+                if name in self._stretches:
+                    ratio *= Fraction(*(int(each[row]) for each in self._stretches[name]))
+                slices = [(int(starts[n]), samples[offsets[n] : offsets[n + 1]]) for n in own]
+                subject = self._site.subject(self._rows.sources[row], self._rows.ids[row])
+                activity.doing(f"the audio decoder on {subject}")
+                try:
+                    sound.decode(load(), header, ratio, slices)
+                except Unfit as fault:
+                    raise DataError(f"{subject}: {recording.explain(fault)}") from None
+                finally:
+                    activity.doing("")
         return Ragged.of(samples, counts)
 
-
-def _decode_clip(
-    clip: Clip, holder: Shard, ratio: Fraction, targets: list[tuple[int, np.ndarray]], subject: str
-) -> None:
-    home = holder.files[0].path
-    path = beside(home, os.fsdecode(clip.tail)) if clip.is_path else home
-    activity.doing(f"the audio decoder on {subject}")
-    try:
-        content = whole_file(path) if clip.is_path else clip.tail or Span(path, *clip[4:6])
-        sound.decode(content, sound.Header(clip.frames, clip.rate), ratio, targets)
-    except Unfit as fault:
-        advice = 'mend it, or set on_error = "skip" to find and leave out such clips at prepare'
-        if isinstance(fault, sound.Changed):
-            way = f"touch {home}" if holder.format in MANIFEST_FORMATS else "empty the cache"
-            advice = f"restore it, or {way} and start the job again"
-        name = path if clip.is_path else f"its audio in {path}"
-        raise DataError(f"{subject}: {printable(name)} {fault}; {advice}") from None
-    finally:
-        activity.doing("")
+    def _recordings(self, name: str, rows: Ints) -> list[_Recording]:
+        packed = self._rows.fetch(rows, [name])[name]
+        assert not isinstance(packed, Ragged)
+        pairs = zip(map(Clip.unpack, packed), self._source.holders(self._kept[rows]), strict=True)
+        return [_Recording(clip, holders[clip.holder]) for clip, holders in pairs]
 
 
 def _within_limits(scope: Scope, name: str, lengths: Ints) -> np.ndarray:

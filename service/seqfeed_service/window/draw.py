@@ -13,6 +13,7 @@ from seqfeed_service.job.settings import Settings
 from seqfeed_service.plan.position import Lane, Range
 from seqfeed_service.plan.spans import permute_by_spans
 from seqfeed_service.store.index import lengths_in
+from seqfeed_service.window.audio import decoded
 from seqfeed_service.window.rows import Rows
 from seqfeed_service.window.site import Site
 
@@ -67,11 +68,7 @@ def cached(site: Site, visits: Visits) -> Rows:
     sources = constant(visits.source, len(kept))
     names = tuple(source.shapes)
     rows = Rows(sources, source.ids(kept), passes, places, lengths, names, fetch)
-    if source.scope.audio and len(rows):
-        from seqfeed_service.window.audio import decoded  # It needs an extra.
-
-        return decoded(site, rows, kept)
-    return rows
+    return decoded(site, rows, kept) if source.scope.audio and len(rows) else rows
 
 
 def group_offsets(site: Site, visits: Visits, members: Rows) -> tuple[Ints, Ints]:

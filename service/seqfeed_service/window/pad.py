@@ -9,6 +9,7 @@ from seqfeed import codec
 from seqfeed.errors import DataError
 from seqfeed_service.basics.arrays import Array, Ints, groups, inverse, offsets_of, ranges, round_up
 from seqfeed_service.fields import columns
+from seqfeed_service.fields.audio.fbank import frame_count
 from seqfeed_service.fields.columns import KEY, Column, Columns, shape_of
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.store.survey import check_dtype, default_dtype
@@ -66,12 +67,12 @@ def pad_batches(site: Site, window_rows: Rows, layout: Layout, multiple: int) ->
             values[name] = column.astype(dtype) if dtype else column
             continue
         if layout.shapes is None:
-            wanted = (
-                np.maximum(column.lengths, rows.room[name]) if name in rows.room else column.lengths
-            )
+            wanted = column.lengths
+            if name in rows.room:
+                wanted = np.maximum(wanted, _after_fbank(site, name, rows.room[name]))
             widths = round_up(np.maximum.reduceat(wanted, edges[:-1]), multiple)
         else:
-            widths = layout.shapes[:, 1]
+            widths = _after_fbank(site, name, layout.shapes[:, 1])
             if (column.lengths > widths.repeat(heights)).any():
                 raise DataError(
                     f"field {name!r} has rows longer than the shape that they were cut for"
@@ -91,6 +92,15 @@ def _fetch(site: Site, rows: Rows) -> tuple[Columns, Array | None]:
     keys = content.pop(KEY, None)
     assert not isinstance(keys, Ragged)
     return (row_transformed(site, rows, content) if has_row_stage else content), keys
+
+
+def _after_fbank(site: Site, name: str, widths: Ints) -> Ints:
+    """Widths that were planned in samples, in the frames that they have become."""
+    options = set()
+    for source in site.sources:
+        if name in source.fields.sample_rates and (args := source.scope.fbank_args(name)):
+            options.add((source.fields.sample_rates[name], args.get("snip_edges", True)))
+    return np.max([frame_count(widths, *each) for each in options], axis=0) if options else widths
 
 
 def _dtype(site: Site, name: str, column: Column) -> str:

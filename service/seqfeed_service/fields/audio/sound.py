@@ -8,24 +8,24 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from seqfeed.errors import JobError
 from seqfeed_service.basics.arrays import Array
+from seqfeed_service.fields.audio import mp3
 from seqfeed_service.fields.audio.spans import Span, open_span
 from seqfeed_service.fields.columns import Unfit
 from seqfeed_service.job.schema import SAMPLE_RATE_MAX
 
-try:
-    import soundfile
-    import soxr
-except ImportError:
-    raise JobError('type = "audio" needs two packages: pip install soundfile soxr') from None
-
 SAMPLES_MAX = (1 << 31) - 1
 _BLOCK_FRAMES = 1 << 18
+# An MP3 frame borrows bits from those before it. So the first samples after a seek are wrong, and
+# the decoder prints a complaint, which decoding from the start avoids where that is cheap.
+_MP3_LEAD_IN_FRAMES = 1 << 16
+_MP3_UNSOUGHT_FRAMES = 1 << 20
 # libsndfile mends a cut file's length in silence, but for a line in its log.
 _SHORT_CHUNK = re.compile(r"^ *(?:data|SSND) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 # Either alone is harmless: a recorder that was stopped, or a tag at the end.
@@ -41,9 +41,20 @@ class Header(NamedTuple):
     rate: int
 
 
+@cache
+def libraries() -> tuple[Any, Any]:
+    """soundfile and soxr, which only a job with audio needs."""
+    try:
+        import soundfile
+        import soxr
+    except ImportError:
+        raise JobError('type = "audio" needs two packages: pip install soundfile soxr') from None
+    return soundfile, soxr
+
+
 def probe(content: Span | bytes, *, thorough: bool) -> Header:
     """Reads the header, and sees that the end is there. If `thorough`, decodes all of it too."""
-    with _opened(content) as sound:
+    with _source(content) as file, _opened(file) as sound:
         if not sound.frames:
             raise Unfit("has no samples")
         if sound.frames > SAMPLES_MAX or sound.samplerate > SAMPLE_RATE_MAX:
@@ -60,7 +71,7 @@ def probe(content: Span | bytes, *, thorough: bool) -> Header:
         if thorough and (sound.format == "FLAC" or not sound.subtype.startswith("PCM")):
             for _ in _blocks(sound, 0, sound.frames):
                 pass
-        elif sound.format in ("FLAC", "MP3"):
+        elif sound.format == "FLAC":
             next(_blocks(sound, sound.frames - 1, sound.frames))
         return Header(sound.frames, sound.samplerate)
 
@@ -75,26 +86,21 @@ def decode(
 ) -> None:
     """Fill each array with the resampled clip from its start on. Past the end, the last repeats.
 
-    What a slice holds never depends on the others that are asked for with it.
+    Each slice gets a new decoder, so that it never depends on which others are asked for with it.
     """
-    with _opened(content) as sound:
-        if (found := Header(sound.frames, sound.samplerate)) != header:
-            raise Changed(
-                f"has {found.frames} samples at {found.rate} Hz, but had {header.frames} at "
-                f"{header.rate} Hz when it was prepared"
-            )
-        # Seeking in a lossy stream gives other samples than decoding up to there.
-        seeks = sound.subtype.startswith(("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW"))
-        first, samples = 0, None
+    with _source(content) as file:
         for start, target in slices:
-            if seeks or samples is None:
-                low, high = 0, header.frames
-                if seeks:
-                    low, high = _frames_for(start, len(target), ratio, header.frames)
-                first, samples = int(low * ratio), _resampled(_read(sound, low, high), ratio)
-            own = samples[start - first :][: len(target)]
+            with _opened(file) as sound:
+                if (found := Header(sound.frames, sound.samplerate)) != header:
+                    raise Changed(
+                        f"has {found.frames} samples at {found.rate} Hz, but had {header.frames} "
+                        f"at {header.rate} Hz when it was prepared"
+                    )
+                low, high = _frames_for(start, len(target), ratio, header.frames)
+                samples = _resampled(_read(sound, low, high), ratio)
+            own = samples[start - int(low * ratio) :][: len(target)]
             np.clip(own, -1, 1, out=target[: len(own)])
-            target[len(own) :] = np.clip(samples[-1], -1, 1)
+            target[len(own) :] = min(max(samples[-1], -1), 1)
 
 
 class Changed(Unfit):
@@ -102,24 +108,35 @@ class Changed(Unfit):
 
 
 def as_wav(samples: Array, rate: int) -> bytes:
-    file = io.BytesIO()
+    file, (soundfile, _) = io.BytesIO(), libraries()
     soundfile.write(file, samples, rate, "FLOAT", format="WAV")
     return file.getvalue()
 
 
 @contextmanager
-def _opened(content: Span | bytes) -> Iterator[Any]:
+def _source(content: Span | bytes) -> Iterator[Any]:
+    """The file that decoders read."""
     if not (len(content) if isinstance(content, bytes) else content.size):
         raise Unfit("is empty")
     with open_span(content) as file:
-        try:
-            with soundfile.SoundFile(file) as sound:
-                yield sound
-        except soundfile.LibsndfileError as fault:
-            raise Unfit(
-                "is cut short, damaged, or not WAV, FLAC, Ogg or MP3 "
-                f"({fault.error_string.rstrip('.')})"
-            ) from None
+        mended = mp3.with_length(file) if file.read(3).startswith((b"ID3", b"\xff")) else None
+        yield io.BytesIO(mended) if mended else file
+
+
+@contextmanager
+def _opened(file: Any) -> Iterator[Any]:
+    soundfile, _ = libraries()
+    file.seek(0)
+    try:
+        with soundfile.SoundFile(file) as sound:
+            # Else soundfile seeks after each read, which restarts a lossy decoder.
+            sound.seekable = lambda: False
+            yield sound
+    except soundfile.LibsndfileError as fault:
+        raise Unfit(
+            "is cut short, damaged, or not WAV, FLAC, Ogg or MP3 "
+            f"({fault.error_string.rstrip('.')})"
+        ) from None
 
 
 def _frames_for(start: int, count: int, ratio: Fraction, frames: int) -> tuple[int, int]:
@@ -137,13 +154,19 @@ def _read(sound: Any, low: int, high: int) -> Array:
 
 def _blocks(sound: Any, low: int, high: int) -> Iterator[Array]:
     """Mono. In blocks, so that a header that lies about the length claims no memory."""
-    if sound.tell() != low:
-        sound.seek(low)
-    # soundfile seeks after each read, which upsets an MP3 decoder; so that is read at once.
-    size = high - low if sound.format == "MP3" else _BLOCK_FRAMES
-    for start in range(low, high, size):
-        wanted = min(size, high - start)
-        block = sound.read(wanted, "float32")
+    lead_in = 0
+    if sound.format == "MP3":
+        lead_in = low if low <= _MP3_UNSOUGHT_FRAMES else _MP3_LEAD_IN_FRAMES
+    if low > lead_in:
+        sound.seek(low - lead_in)
+    if lead_in:
+        sound.read(lead_in, "int16")
+    for start in range(low, high, _BLOCK_FRAMES):
+        wanted = min(_BLOCK_FRAMES, high - start)
+        if sound.subtype == "PCM_16":  # libsndfile would convert it a few KB at a time.
+            block = sound.read(wanted, "int16") * np.float32(2**-15)
+        else:
+            block = sound.read(wanted, "float32")
         if len(block) < wanted:
             raise Unfit(f"is cut short or damaged: its header promises {sound.frames} samples")
         if sound.subtype in ("FLOAT", "DOUBLE") and not np.isfinite(block).all():
@@ -154,5 +177,6 @@ def _blocks(sound: Any, low: int, high: int) -> Iterator[Array]:
 def _resampled(samples: Array, ratio: Fraction) -> Array:
     if ratio == 1:
         return samples
+    _, soxr = libraries()
     made: Array = soxr.resample(samples, ratio.denominator, ratio.numerator)
     return made if len(made) else samples[:1]

@@ -3,15 +3,21 @@
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from seqfeed_service.fields.columns import Unfit
-from seqfeed_service.job.remote import is_url, open_remote, request
+from seqfeed_service.job.remote import is_url, open_remote, read_range, request
 
-# Up to this size a clip is fetched in one read. A store's own default reads tens of MB ahead.
-_READ_BYTES = 1 << 20
+ItemT = TypeVar("ItemT")
+ResultT = TypeVar("ResultT")
+_READ_AHEAD_BYTES = 64 << 10
+_FETCHED_WHOLE_BYTES = 4 << 20
+_REQUESTS_AT_ONCE = 16
 
 
 class Span(NamedTuple):
@@ -20,6 +26,10 @@ class Span(NamedTuple):
     path: str
     offset: int
     size: int
+
+
+class Missing(Unfit):
+    """There is no such file."""
 
 
 def whole_file(path: str) -> Span:
@@ -32,12 +42,33 @@ def whole_file(path: str) -> Span:
             status = os.stat(path)
             is_file, size = stat.S_ISREG(status.st_mode), status.st_size
     except (FileNotFoundError, NotADirectoryError, ValueError):
-        raise Unfit(
-            "is not there; a path counts from the folder of the file that holds it"
-        ) from None
+        raise Missing("is not there") from None
     if not is_file:
         raise Unfit("is a folder, pipe or device")
     return Span(path, 0, size)
+
+
+def fetched(span: Span) -> Span | bytes:
+    """A remote clip in one request, unless it is so long that only slices may be wanted."""
+    if not (is_url(span.path) and 0 < span.size <= _FETCHED_WHOLE_BYTES):
+        return span
+    return read_range(*span)
+
+
+def in_turn(
+    work: Callable[[ItemT], ResultT], items: Iterable[ItemT], *, ahead: bool
+) -> Generator[Callable[[], ResultT]]:
+    """For each item, a call that gives its result. Working `ahead` hides a store's latency."""
+    if not ahead:
+        yield from (partial(work, item) for item in items)
+        return
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        begun: deque[Callable[[], ResultT]] = deque()
+        for item in items:
+            begun.append(pool.submit(work, item).result)
+            if len(begun) > _REQUESTS_AT_ONCE:
+                yield begun.popleft()
+        yield from begun
 
 
 @contextmanager
@@ -48,7 +79,9 @@ def open_span(content: Span | bytes) -> Iterator[Any]:
         return
     if is_url(content.path):
         end = content.offset + content.size
-        file = open_remote(content.path, end, request_bytes=min(content.size + 1, _READ_BYTES))
+        file = open_remote(
+            content.path, end, request_bytes=min(content.size + 1, _READ_AHEAD_BYTES)
+        )
     else:
         file = open(content.path, "rb")  # noqa: SIM115
     with file:
