@@ -48,7 +48,9 @@ def read_range(url: str, start: int, size: int) -> bytes:
     """One request, for these bytes alone."""
     if size <= 0:
         return b""
-    content: bytes = request(url, lambda store, path: store.cat_file(path, start, start + size))
+    content: bytes = request(
+        url, lambda store, path: store.cat_file(path, start=start, end=start + size)
+    )
     if len(content) > size:
         raise DataError(f"{url} cannot be read by range; copy it to a disk or an object store")
     return content
