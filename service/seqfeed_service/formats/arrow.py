@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from seqfeed_service.formats.records import Piece, Reading, select
+from seqfeed_service.formats.records import Piece, Reading
 from seqfeed_service.formats.streams import local_copy
-from seqfeed_service.formats.tables import naming_damage, pieces_of
+from seqfeed_service.formats.tables import naming_damage, pieces_of, wanted_columns
 from seqfeed_service.job.shards import Shard
 
 _FILE_MAGIC = b"ARROW1"
@@ -16,10 +16,8 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
     path = shard.files[0].path
     # Mapped, since one record batch may be the whole file.
     with local_copy(path) as local, naming_damage(path, "Arrow"), pa.memory_map(local) as file:
-        if file.size() == 0:
-            return
         names = _open(file, [])[0].names
-        wanted = select(names, reading) or names[:1]
+        wanted = wanted_columns(path, names, reading)
         batches = _open(file, [names.index(name) for name in wanted])[1]
         yield from pieces_of(path, batches, names)
 

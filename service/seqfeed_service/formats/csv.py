@@ -12,7 +12,13 @@ from itertools import chain
 import numpy as np
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.header import column_names, stray_value, unnamed_columns, wrong_count
+from seqfeed_service.formats.header import (
+    HEADER_AGAIN,
+    column_names,
+    stray_value,
+    unnamed_columns,
+    wrong_count,
+)
 from seqfeed_service.formats.lines import NOT_UTF8, read_lines
 from seqfeed_service.formats.records import TEXT_BYTES_MAX, Piece, Reading, Records, select
 from seqfeed_service.formats.rowwise import in_runs
@@ -28,7 +34,7 @@ _Row = tuple[int, list[str] | str]  # Its first line, and its cells or why it is
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
     spec, path = reading.spec, shard.files[0].path
     delimiter = spec.delimiter or ","
-    rows = _Parser(path, spec, delimiter).rows()
+    rows = _Parser(path, spec, delimiter).rows(spaced=not spec.columns and _is_spaced(path, spec))
     if not (first := next(rows, None)):
         return
     _, (line, cells) = first
@@ -39,6 +45,13 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
         yield Piece(len(run), size_bytes, partial(_load, run, names, delimiter, reading))
 
 
+def _is_spaced(path: str, spec: Files) -> bool:
+    """Whether the header is typed as `a, b, c`. Then such spaces are no part of any cell."""
+    _, (_, cells) = next(_Parser(path, spec, spec.delimiter or ",").rows(), (0, (0, "")))
+    later = [cell for cell in cells[1:] if cell] if isinstance(cells, list) else []
+    return bool(later) and all(cell.startswith(" ") for cell in later)
+
+
 class _Parser:
     def __init__(self, path: str, spec: Files, delimiter: str) -> None:
         self._path = path
@@ -46,10 +59,12 @@ class _Parser:
         self._delimiter = delimiter
         self._start_record(spec.skip_rows + 1)
 
-    def rows(self) -> Iterator[tuple[int, _Row]]:
+    def rows(self, *, spaced: bool = False) -> Iterator[tuple[int, _Row]]:
         """Those that are not blank, each with its size."""
         csv.field_size_limit(max(csv.field_size_limit(), TEXT_BYTES_MAX))
-        reader = csv.reader(self._lines(), delimiter=self._delimiter, strict=True)
+        reader = csv.reader(
+            self._lines(), delimiter=self._delimiter, skipinitialspace=spaced, strict=True
+        )
         while True:
             cells: list[str] | str
             try:
@@ -103,6 +118,8 @@ def _load(run: list[_Row], names: list[str], delimiter: str, reading: Reading) -
             bad[index] = cells
         elif len(cells) != len(names):
             bad[index] = wrong_count(len(cells), names, delimiter.join(cells), delimiter)
+        elif len(names) > 1 and cells == names:
+            bad[index] = HEADER_AGAIN
         elif unnamed and (stray := [place for place in unnamed if cells[place].strip()]):
             bad[index] = stray_value(stray[0])
     named = [name for name in names if name]

@@ -7,6 +7,7 @@ from seqfeed_service.job.messages import listing
 from seqfeed_service.job.schema import Files
 
 _DELIMITERS = "\t,;|"
+HEADER_AGAIN = "it repeats the header, as when files are joined with `cat`; name the files instead"
 
 
 def column_names(path: str, first_row: list[str], spec: Files, delimiter: str) -> list[str]:

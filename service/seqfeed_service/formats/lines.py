@@ -77,7 +77,7 @@ def read_lines(path: str, spec: Files) -> Iterator[Lines]:
     """The lines after `skip_rows`, about PIECE_BYTES at a time."""
     pending: list[bytes] = []
     count = pending_bytes = 0
-    for data in _read_utf8(path, spec.encoding):
+    for data in _ending_in_lf(path, _read_utf8(path, spec.encoding)):
         end = data.rfind(b"\n") + 1
         if pending_bytes + (data.find(b"\n") if end else len(data)) > TEXT_BYTES_MAX:
             raise DataError(
@@ -90,11 +90,22 @@ def read_lines(path: str, spec: Files) -> Iterator[Lines]:
             count, pending, pending_bytes = count + lines.total, [], 0
         pending.append(data[end:])
         pending_bytes += len(data) - end
-    last = b"".join(pending)
-    if count == 0 and (last.count(b"\r") > 1 or (b"\r" in last and not last.endswith(b"\r"))):
+
+
+def _ending_in_lf(path: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Looks one chunk ahead, so that pieces are the same with and without the last LF."""
+    has_lf = has_cr = False
+    tail = b""  # Enough of the end to tell a mark that stands alone on the last line.
+    data = next(chunks, b"")
+    for following in chunks:
+        if not has_lf:
+            has_lf, has_cr = b"\n" in data, has_cr or b"\r" in data
+        yield data
+        data, tail = following, data[-4:]
+    if not (has_lf or b"\n" in data) and (has_cr or b"\r" in data[:-1]):
         raise DataError(f"{path} has no LF, and seems to end its lines with CR; convert it to LF")
-    if last.removeprefix(codecs.BOM_UTF8) and count >= spec.skip_rows:
-        yield _split(last + b"\n", count)
+    is_ended = (b"\n" + tail + data[-4:]).endswith((b"\n", b"\n" + codecs.BOM_UTF8))
+    yield data if is_ended else data + b"\n"
 
 
 def _read_utf8(path: str, encoding: str) -> Iterator[bytes]:

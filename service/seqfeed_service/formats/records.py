@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from seqfeed.errors import DataError
 from seqfeed_service.formats.header import other_delimiter
+from seqfeed_service.formats.streams import is_empty
 from seqfeed_service.job.messages import hint, listing
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import Shard
@@ -49,7 +50,7 @@ class Piece(NamedTuple):
 
 def read_shard(shard: Shard, reading: Reading) -> Iterator[Piece]:
     """Raises DataError for a file that cannot be read on, and OSError for a fault of storage."""
-    if all(file.size == 0 for file in shard.files):
+    if all(map(is_empty, shard.files)):
         return
     module = importlib.import_module(f"seqfeed_service.formats.{shard.format}")
     yield from (piece for piece in module.read(shard, reading) if piece.records)

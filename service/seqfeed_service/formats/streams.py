@@ -1,7 +1,6 @@
 """Opens a file, local or remote, and undoes its compression."""
 
 import lzma
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +10,8 @@ from weakref import WeakValueDictionary
 import pyarrow as pa
 
 from seqfeed.errors import DataError
+from seqfeed_service.basics.activity import activity
+from seqfeed_service.job.files import File, look_up
 from seqfeed_service.job.remote import is_url, open_remote
 from seqfeed_service.job.shards import compression_of
 
@@ -22,6 +23,8 @@ _DISGUISES = {
     b"PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or save it as text",
     b"version https://git-lfs": "is a Git LFS pointer; run `git lfs pull`",
 }
+_EMPTY_BYTES_MAX = 512  # Nothing, once compressed, with a long name in its header.
+_COPY_BYTES_FREE, _COPY_RATIO_MAX = 256 << 20, 100
 
 _opened: WeakValueDictionary[str, BinaryIO] = WeakValueDictionary()
 
@@ -59,6 +62,13 @@ def open_stream(path: str) -> Iterator[BinaryIO]:
             ) from None
 
 
+def is_empty(file: File) -> bool:
+    if not (compression_of(file.path) and 0 < file.size <= _EMPTY_BYTES_MAX):
+        return file.size == 0
+    with open_stream(file.path) as stream:
+        return not stream.read(1)
+
+
 @contextmanager
 def open_seekable(path: str) -> Iterator[BinaryIO]:
     """The content, for formats that keep their directory at the end."""
@@ -76,9 +86,17 @@ def local_copy(path: str) -> Iterator[str]:
     if not (is_url(path) or compression_of(path)):
         yield path
         return
+    stored_bytes = look_up(path).size
     with tempfile.NamedTemporaryFile(prefix="seqfeed-") as spool:
         with open_stream(path) as stream:
-            shutil.copyfileobj(stream, spool, 1 << 20)
+            while content := stream.read(1 << 20):
+                spool.write(content)
+                activity.tick()
+                if spool.tell() > max(_COPY_BYTES_FREE, _COPY_RATIO_MAX * stored_bytes):
+                    raise DataError(
+                        f"{path} inflates past the limit of {_COPY_RATIO_MAX} times its size; "
+                        "if that is right, decompress it and name the result"
+                    )
         spool.flush()
         yield spool.name
 

@@ -1,5 +1,6 @@
 """Pieces of Arrow's record batches, for the formats that it reads."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -8,7 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.records import PIECE_BYTES, RECORD_BYTES_MAX, Piece, Records, too_large
+from seqfeed_service.formats.records import (
+    PIECE_BYTES,
+    RECORD_BYTES_MAX,
+    Piece,
+    Reading,
+    Records,
+    select,
+    too_large,
+)
 
 # Dictionary and run encoding hide a row's size, so the rows of a piece have a bound too.
 _PIECE_ROWS_MAX = 16_384
@@ -22,9 +31,15 @@ def piece_rows(where: str, rows: int, size_bytes: int) -> int:
     return min(max(PIECE_BYTES * rows // max(size_bytes, 1), 1), _PIECE_ROWS_MAX)
 
 
+def wanted_columns(path: str, names: list[str], reading: Reading) -> list[str]:
+    """With no wanted column here, one is read all the same: the caller reports what is missing."""
+    wanted = select(names, reading) or names[:1]
+    if twice := [name for name, times in Counter(names).items() if times > 1 and name in wanted]:
+        raise DataError(f"{path} has two columns called {twice[0]!r}; rename one")
+    return wanted
+
+
 def pieces_of(path: str, batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[Piece]:
-    if len(set(names)) < len(names):
-        raise DataError(f"{path} has two columns of one name; write it again with one renamed")
     done = 0
     for batch in batches:
         batch.validate(full=True)  # What comes later trusts its offsets and its UTF-8.

@@ -12,6 +12,7 @@ from seqfeed.errors import DataError
 from seqfeed_service.formats.binary import Scanner
 
 _HEADER_BYTES_MAX = 64 << 10
+_PADDING_BYTES_MAX = 16 << 20
 _ZEROS = bytes(tarfile.BLOCKSIZE)
 
 
@@ -39,8 +40,13 @@ class _Headers:
 
     def find_archive(self) -> bytes:
         """Pass the zeros that end an archive. Gives the first block of the next, if any."""
+        start = self._scanner.position
         while (block := self._scanner.read(len(_ZEROS))) == _ZEROS:
-            pass
+            if self._scanner.position - start > _PADDING_BYTES_MAX:
+                raise DataError(
+                    f"{self._scanner.path} is damaged: from byte {start}, its zeros run past the "
+                    f"limit of {_PADDING_BYTES_MAX >> 20} MiB; fetch or write it again"
+                )
         self._unread = block if block.strip(b"\0") else b""
         return self._unread
 

@@ -133,6 +133,8 @@ def _feature(feature: Any) -> Any:
 
 
 def _sequence(steps: list[Any]) -> Any:
+    if not steps:
+        return np.zeros(0, np.int64)
     forms = {(s.dtype, len(s)) if isinstance(s, np.ndarray) else None for s in steps}
     if len(forms) != 1 or None in forms:
         return [step.tolist() if isinstance(step, np.ndarray) else step for step in steps]

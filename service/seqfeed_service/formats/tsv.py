@@ -1,5 +1,6 @@
 """Tab-separated text. Nothing is quoted or escaped, and every cell is text."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 
@@ -8,7 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.header import column_names, stray_value, unnamed_columns, wrong_count
+from seqfeed_service.formats.header import (
+    HEADER_AGAIN,
+    column_names,
+    stray_value,
+    unnamed_columns,
+    wrong_count,
+)
 from seqfeed_service.formats.lines import Lines, read_lines
 from seqfeed_service.formats.records import Piece, Reading, Records, place, select
 from seqfeed_service.job.shards import Shard
@@ -25,6 +32,11 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
             if bad and not spec.columns:
                 raise DataError(f"{place(shard, int(lines.numbers[0]))}: {bad[0]}")
             names = column_names(path, (first[0].as_py() or "").split(delimiter), spec, delimiter)
+            if all(name[:1] == name[-1:] == '"' for name in names if name):
+                raise DataError(
+                    f"{path} has its cells in quotes, which TSV takes for text; "
+                    f'set format = "csv" and delimiter = {json.dumps(delimiter)}'
+                )
             lines = lines if spec.columns else lines.only(slice(1, None))
         if names:
             yield Piece(
@@ -45,6 +57,9 @@ def _load(lines: Lines, names: list[str], delimiter: str, reading: Reading) -> R
     def cells(place: int) -> pa.Array:
         return rows.values.take(pa.array(offsets[:-1] + place, mask=wrong))
 
+    if len(names) > 1:
+        again = pc.indices_nonzero(pc.equal(text, delimiter.join(names)))
+        bad |= dict.fromkeys(again.to_pylist(), HEADER_AGAIN)
     for unnamed in unnamed_columns(names):
         filled = pc.not_equal(pc.utf8_trim_whitespace(cells(unnamed)), "")
         bad = dict.fromkeys(pc.indices_nonzero(filled).to_pylist(), stray_value(unnamed)) | bad

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqfeed_service.basics.arrays import Ints
+from seqfeed_service.basics.arrays import Array, Ints
 from seqfeed_service.store.source import StoredSource
 
 _EXAMPLES_AT_ONCE = 1 << 20
@@ -16,13 +16,19 @@ def source_lengths(source: StoredSource, kept: int) -> dict[str, dict[str, Any]]
     counts = {field: Counter[int]() for field in source.sequences}
     for start in range(0, kept if counts else 0, _EXAMPLES_AT_ONCE):
         examples = np.arange(start, min(start + _EXAMPLES_AT_ONCE, kept))
-        if source.scope.grouped:  # The index holds the lengths of the groups' members.
-            _, firsts, sizes = source.groups(examples)
-            examples = np.arange(firsts[0], firsts[-1] + sizes[-1])
-        for field, lengths in zip(counts, source.spans(examples)[:, :, 1].T, strict=True):
+        for field, lengths in zip(counts, _lengths(source, examples).T, strict=True):
             found, times = np.unique(lengths, return_counts=True)
             counts[field].update(dict(zip(found.tolist(), times.tolist(), strict=True)))
     return {field: _describe(each) for field, each in counts.items() if each}
+
+
+def _lengths(source: StoredSource, examples: Ints) -> Array:
+    """Those of a fixed group are its members' together, before any edits at the joints."""
+    if not source.scope.grouped:
+        return source.spans(examples)[:, :, 1]
+    _, firsts, sizes = source.groups(examples)
+    members = source.spans(np.arange(firsts[0], firsts[-1] + sizes[-1]))[:, :, 1]
+    return np.add.reduceat(members, firsts - firsts[0], dtype=np.int64)
 
 
 def _describe(counts: Counter[int]) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def _source(view: View, sample: Sample, number: int, drawn: list[int]) -> dict[s
         },
         "shuffle": {
             "draw": view.stream.settings.draw(view.site.job, name),
-            "span_blocks": getattr(source.scope.source, "shuffle_span", None),
+            "span_blocks": source.scope.source.shuffle_span,
             **shuffle_figures(sample.ids[name], np.sort(ids)),
         },
     }
