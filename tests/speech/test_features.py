@@ -82,6 +82,7 @@ def test_spec_augment_masks_whole_bands_anew_each_pass_and_never_in_evaluation(t
         ({"prepare": [FBANK]}, r"is a \[\[transform\]\]"),
         ({"transform": [FBANK]}, r"\[8000, 16000\]; set fields.audio.sample_rate"),
         ({"concat": {"probability": 1.0}}, "set fields.audio.sample_rate"),
+        ({"audio": {"column": "wav"}, "transform": [FBANK]}, "no column 'wav', only 'audio'"),
         ({"audio": {"dtype": "int16"}}, "must be a float"),
         ({"audio": {"eos": 1}}, "does not go with audio"),
         ({"audio": {"speeds": [0.0]}}, "list of factors"),
@@ -102,3 +103,10 @@ def test_fixed_shapes_and_packed_rows_are_padded_in_frames(tmp_path):
     pack = {"field": "audio", "length": 8000}
     (only,) = read_epoch(audio_job(tmp_path, files, transform=[FBANK], pack=pack))
     assert only["audio"].shape == (3, 48, 80)
+
+
+def test_dtype_rounds_the_features_and_not_the_samples(tmp_path):
+    files = write_clips(tmp_path, [noise(4000)])
+    (exact,) = heard(audio_job(tmp_path, files, transform=[FBANK]))
+    (half,) = heard(audio_job(tmp_path, files, {"dtype": "float16"}, transform=[FBANK]))
+    np.testing.assert_array_equal(half, exact.astype(np.float16), strict=True)

@@ -2,6 +2,7 @@ import io
 import os
 import shutil
 import sys
+from fractions import Fraction
 
 import fsspec
 import numpy as np
@@ -13,6 +14,7 @@ import soxr
 
 import seqfeed
 from seqfeed_service.fields.audio import sound
+from seqfeed_service.fields.columns import Unfit
 from support.jobs import (
     SHARED,
     ids,
@@ -56,10 +58,12 @@ def test_paths_count_from_each_manifest_even_if_manifests_are_alike(tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_codec_gives_what_its_decoder_does(tmp_path, kind):
-    clips = [encoded(tone(count), kind=kind) for count in (2000, 9001, 300_000)]
+def test_each_codec_gives_what_its_decoder_does(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(sound, "_BLOCK_SAMPLES", 16_000)
+    clips = [encoded(tone(count), kind=kind) for count in (2000, 9001, 40_000)]
     job = audio_job(tmp_path, write_clips(tmp_path, clips))
-    assert_same(heard(job), [soundfile.read(io.BytesIO(each))[0] for each in clips], atol=1e-6)
+    expected = [soundfile.read(io.BytesIO(each))[0].clip(-1, 1) for each in clips]
+    assert_same(heard(job), expected, atol=1e-6)
     assert read_epoch(job)[0]["audio"].dtype == np.float32
 
 
@@ -251,3 +255,20 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     sound.libraries.cache_clear()
     with pytest.raises(seqfeed.JobError, match="pip install soundfile soxr"):
         read_epoch(job)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_mangled_clip_that_passes_a_thorough_probe_decodes(kind):
+    rng, content, refused = np.random.default_rng(0), encoded(noise(6000), kind=kind), 0
+    for _ in range(100):
+        mangled = np.frombuffer(content, np.uint8).copy()
+        mangled[rng.integers(rng.choice([60, len(content)]), size=2)] = rng.integers(256, size=2)
+        try:
+            header = sound.probe(mangled.tobytes(), thorough=True)
+        except Unfit:
+            refused += 1
+            continue
+        samples = np.full(header.frames, np.nan, np.float32)
+        sound.decode(mangled.tobytes(), header, Fraction(1), [(0, samples)])
+        assert (np.abs(samples) <= 1).all()
+    assert refused

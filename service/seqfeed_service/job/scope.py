@@ -80,6 +80,12 @@ class Scope:
             and not (self.job.evaluate and _augments(transform))
         ]
 
+    @property
+    def may_add_fields(self) -> bool:
+        """Whether a transform could supply a field that the data lacks. No built-in does."""
+        transforms = self.transforms("example") + self.transforms("row")
+        return any(each.call not in BUILT_INS for _, each in transforms)
+
     def fbank_args(self, name: str) -> dict[str, Any] | None:
         """Of the `fbank` that turns this field into features."""
         calls = (each.args for _, each in self.transforms("row") if each.call == "fbank")

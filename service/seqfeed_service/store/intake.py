@@ -76,7 +76,7 @@ class Intake:
         )
         self.holder_numbers: dict[str, int] = {}  # By path: what a Clip calls each file.
         self._clip_makers = {name: ClipMaker(scope, name) for name in scope.audio}
-        self._late_allowed = bool(scope.transforms("example") or scope.transforms("row"))
+        self._late_allowed = scope.may_add_fields
 
     def take(self, located: Located, errors: BadRecords) -> Taken:
         records = located.piece.load()

@@ -101,7 +101,7 @@ def _settle_rates(source: StoredSource) -> None:
 
 def _check_source(source: StoredSource, fields: dict[str, FieldFacts]) -> None:
     scope = source.scope
-    has_functions = scope.transforms("example") or scope.transforms("row")
+    has_functions = scope.may_add_fields
     if (lacking := [name for name in fields if name not in source.shapes]) and not has_functions:
         raise JobError(
             f"source {scope.name!r} has no column {lacking[0]!r}, only "

@@ -84,7 +84,9 @@ def row_transformed(site: Site, rows: Rows, content: Columns) -> Columns:
     visits = zip(
         rows.sources.tolist(), rows.ids.tolist(), rows.passes.tolist(), begins, strict=True
     )
-    for row, (source, *visit) in zip(as_dicts(content, site.dtypes), visits, strict=True):
+    # An audio field's dtype is for what the batch holds, which may be features by then.
+    dtypes = site.dtypes | dict.fromkeys(site.sources[0].scope.audio, "float32")
+    for row, (source, *visit) in zip(as_dicts(content, dtypes), visits, strict=True):
         subject, fields = site.subject(source, visit[0]), site.sources[source].fields
         try:
             result = _call(site, fields, bound[source], row, tuple(visit), subject)

@@ -21,7 +21,7 @@ from seqfeed_service.fields.columns import Unfit
 from seqfeed_service.job.schema import SAMPLE_RATE_MAX
 
 SAMPLES_MAX = (1 << 31) - 1
-_BLOCK_FRAMES = 1 << 18
+_BLOCK_SAMPLES = 1 << 20
 # An MP3 frame borrows bits from those before it. So the first samples after a seek are wrong, and
 # the decoder prints a complaint, which decoding from the start avoids where that is cheap.
 _MP3_LEAD_IN_FRAMES = 1 << 16
@@ -161,8 +161,9 @@ def _blocks(sound: Any, low: int, high: int) -> Iterator[Array]:
         sound.seek(low - lead_in)
     if lead_in:
         sound.read(lead_in, "int16")
-    for start in range(low, high, _BLOCK_FRAMES):
-        wanted = min(_BLOCK_FRAMES, high - start)
+    size = _BLOCK_SAMPLES // sound.channels
+    for start in range(low, high, size):
+        wanted = min(size, high - start)
         if sound.subtype == "PCM_16":  # libsndfile would convert it a few KB at a time.
             block = sound.read(wanted, "int16") * np.float32(2**-15)
         else:
