@@ -171,14 +171,15 @@ def test_pad_values_and_dtypes_are_checked(tmp_path):
     for field in ({"dtype": "uint8"}, {"dtype": "uint16", "pad": -1}, {"pad": 0.5}):
         with pytest.raises(seqfeed.JobError, match="does not fit"):
             reference(job_of(tmp_path, records, {"x": field}))
-    with pytest.raises(seqfeed.JobError, match="fractions"):
-        made(tmp_path, [[0.5]], dtype="int32")
+    assert made(tmp_path, [[1.0, 2]], dtype="int32") == [[1, 2]]
+    with pytest.raises(seqfeed.DataError, match=r"line 2: .*0\.5, where a whole number"):
+        made(tmp_path, [[1], [0.5]], dtype="int32")
 
 
 def test_numbers_from_text(tmp_path):
     assert made(tmp_path, ["1 2  3", ""], type="ints", eos=9) == [[1, 2, 3, 9], [9]]
     assert made(tmp_path, ["0.5", "2e0"], type="floats") == [[0.5], [2]]
-    assert made(tmp_path, ["7", " 8"], dtype="int16") == [7, 8]
+    assert made(tmp_path, ["7", " 8", "9.0", "1.2E+01"], dtype="int16") == [7, 8, 9, 12]
     with pytest.raises(seqfeed.DataError, match=r"a\.jsonl, line 2: field 'x': .*0,5"):
         made(tmp_path, ["1", "0,5"], type="floats")
 

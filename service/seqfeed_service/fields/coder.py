@@ -21,6 +21,7 @@ from seqfeed_service.fields.values import (
     parse_lists,
     parse_numbers,
     parse_pairs,
+    whole_numbers,
 )
 from seqfeed_service.formats.records import Values
 from seqfeed_service.job.schema import Field
@@ -97,6 +98,9 @@ class Coder:
             if field.type or field.follows or field.dtype:
                 return self._parse(as_text(array))
         column = as_column(array)
+        wants_whole = field.type in ("ints", "word_alignment") or "int" in (field.dtype or "")
+        if wants_whole and column.dtype.kind == "f":
+            column = _whole(column)
         if self.tokenizer and not (isinstance(column, Ragged) and column.dtype.kind in "iu"):
             raise Unfit("it holds neither text nor a list of ids")
         return self._typed(column) if field.type else column
@@ -126,8 +130,6 @@ class Coder:
             column = Ragged.of(column, np.ones(len(column), np.int64))
         if self.field.type == "floats":
             return column if column.dtype.kind == "f" else column.astype(np.dtype(np.float32))
-        if column.dtype.kind == "f":
-            raise Unfit(f"it holds fractions, but its type is {self.field.type}")
         if self.field.type == "word_alignment" and column.item_shape != (2,):
             if column.lengths.any():
                 raise Unfit("it is not a list of pairs")
@@ -149,6 +151,12 @@ class Coder:
             f"field {self.name!r}: {lacking} {kind} token; "
             f"set {kind} to a token or an id{otherwise}"
         )
+
+
+def _whole(column: Column) -> Column:
+    if isinstance(column, Ragged):
+        return Ragged.of(narrowed(whole_numbers(column.flat())), column.lengths)
+    return whole_numbers(column)
 
 
 def _row(ids: list[int]) -> Array:

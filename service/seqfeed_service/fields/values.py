@@ -79,8 +79,17 @@ def parse_numbers(text: pa.Array, dtype: np.dtype[Any]) -> Array:
     try:
         numbers: Array = pc.utf8_trim_whitespace(text).cast(target).to_numpy(zero_copy_only=False)
     except pa.ArrowException as fault:
+        if target == pa.int64():
+            return whole_numbers(parse_numbers(text, np.dtype(np.float64)))
         raise Unfit(f"it is not made of numbers ({str(fault)[:200]})") from None
     return numbers
+
+
+def whole_numbers(floats: Array) -> Array:
+    """pandas and spreadsheets write 12 as 12.0 or 1.2E+01."""
+    if (inexact := (floats != np.floor(floats)) | ~(np.abs(floats) < 2.0**53)).any():
+        raise Unfit(f"it holds {floats[inexact][0]}, where a whole number is needed")
+    return floats.astype(np.int64)
 
 
 def parse_lists(text: pa.Array, dtype: np.dtype[Any]) -> Ragged:

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from seqfeed.errors import DataError, JobError
 from seqfeed_service.basics.arrays import round_up
+from seqfeed_service.job.messages import listing
 from seqfeed_service.job.schema import Job, names
 from seqfeed_service.plan.shares import Shares, as_typed, tempered
 from seqfeed_service.store.catalog import Catalog
@@ -121,7 +122,13 @@ class Mix:
         facts = self._facts[number]
         reasons = ", ".join(f"{reason}: {count}" for reason, count in facts.dropped.items())
         told = f"source {list(self._job.sources)[number]!r} keeps {facts.kept} of {facts.records}"
-        return f"{told} records" + (f" ({reasons})" if reasons else "")
+        return f"{told} records" + (f" ({reasons})" if reasons else f" from {self._files(number)}")
+
+    def _files(self, number: int) -> str:
+        files = list(self._job.sources.values())[number].files
+        return listing(
+            [path for each in files.values() for path in each] if isinstance(files, dict) else files
+        )
 
     def _is_exact(self, entry: tuple[str, float]) -> bool:
         """Sorts a source's own name after the globs, so that it wins."""

@@ -1,0 +1,87 @@
+"""The docs' examples run, their links lead somewhere, and the reference lists every key."""
+
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from seqfeed_service.demo.data import write_job
+from seqfeed_service.job import schema
+from seqfeed_service.job.checks import check_job
+from support.jobs import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SECTIONS = {
+    "Top level": schema.Job,
+    "`[fields.NAME]`": schema.Field,
+    "`[sources.NAME]`": schema.Source,
+    "`[[sources.NAME.join]]`": schema.Join,
+    "`[mix]`": schema.Mix,
+    "`[[mix.schedule]]`": schema.Phase,
+    "`[batch]`": schema.Batch,
+    "`[[prepare]]`": schema.Function,
+    "`[[transform]]`": schema.Transform,
+    "`[concat]`": schema.Concat,
+    "`[concat.fields.NAME]`": schema.ConcatField,
+    "`[chunk]`": schema.Chunk,
+    "`[pack]`": schema.Pack,
+}
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.M | re.S)
+    return [
+        pytest.param(code, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, code in enumerate(pattern.findall(page.read_text()))
+    ]
+
+
+@pytest.fixture(scope="module")
+def demo_folder(tmp_path_factory):
+    return write_job(tmp_path_factory.mktemp("docs")).parent
+
+
+@pytest.mark.parametrize("heading", SECTIONS)
+def test_the_reference_lists_exactly_the_schemas_keys(heading):
+    text = (ROOT / "docs/job-file.md").read_text()
+    section = text.split(f"# {heading}\n")[1].split("\n#")[0]
+    listed = {
+        key
+        for cell in re.findall(r"^\| (`.*?) \|", section, re.M)
+        for key in re.findall(r"`(\w+)`", cell)
+    }
+    own_sections = {re.sub(r"[`\[\]]|\.NAME", "", each).split(".")[-1] for each in SECTIONS}
+    keys = {field.alias or name for name, field in SECTIONS[heading].model_fields.items()}
+    assert listed - {"extends"} <= keys
+    assert keys - listed <= own_sections
+
+
+@pytest.mark.parametrize("code", blocks("toml"))
+def test_a_job_in_the_docs_is_valid(code):
+    if "batch" in (keys := tomllib.loads(code)):
+        check_job(schema.Job.model_validate(keys))
+    else:  # A part of a job: its keys must exist.
+        keys.pop("extends", None)
+        schema.Job.model_validate({"sources": {"a": {"files": "a"}}, "batch": {}} | keys)
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_in_the_docs_runs(code, demo_folder, monkeypatch):
+    monkeypatch.setenv("SEQFEED_CACHE", str(demo_folder / "cache"))
+    result = subprocess.run(
+        [sys.executable, "-c", code], cwd=demo_folder, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
