@@ -38,6 +38,7 @@ def raw_peer(address, key_file=None):
     """A socket that does not reconnect, and a function that tells whether it was hung up on."""
     with zmq.Context() as context, context.socket(zmq.DEALER) as peer:
         peer.linger, peer.reconnect_ivl, peer.rcvhwm = 0, -1, 1
+        peer.sndtimeo = 20_000
         if key := read_key(key_file):
             peer.curve_serverkey = key.pair("service")[0]
             peer.curve_publickey, peer.curve_secretkey = key.pair("peer")

@@ -110,7 +110,7 @@ class Server:
 
     def _audit(self, now_s: float) -> None:
         self._audited_at_s = now_s
-        unsent_bytes, share_bytes = 0, self._share_bytes()
+        share_bytes = self._share_bytes()
         for name, peer in list(self._peers.items()):
             account = peer.account
             if account.unsent_bytes or account.withheld:
@@ -120,10 +120,8 @@ class Server:
                         self._handle(peer, account.withheld, now_s)
                 except Exception as fault:
                     self._expel(peer, fault, now_s)
-                unsent_bytes += account.unsent_bytes
             elif now_s - account.heard_at_s > _FORGET_AFTER_S:
                 del self._peers[name]
-        self.core.shelf.budget_bytes = max(self._memory_bytes - unsent_bytes, 0)
 
     def _share_bytes(self) -> int:
         return int(self._memory_bytes * _SOCKETS_FRACTION / max(len(self.core.sessions), 1))
