@@ -1,5 +1,6 @@
 """Keys, and a coordinator with no workers on a thread of the test's own process."""
 
+import re
 import threading
 from contextlib import contextmanager
 
@@ -34,3 +35,7 @@ def turning(server):
 
 def bare_server(folder, key_file=None, address="tcp://127.0.0.1:0"):
     return Server([resolve(pairs_job(folder))], address, 1 << 20, read_key(key_file))
+
+
+def workers_seen(daemon):
+    return len(set(re.findall(r"worker (\S+) joined", daemon.log())))
