@@ -27,6 +27,15 @@ CacheFolder = Annotated[
         show_default="$SEQFEED_CACHE, or the user's cache folder",
     ),
 ]
+CacheSize = Annotated[
+    str | None,
+    typer.Option(
+        "--cache-size",
+        metavar="SIZE",
+        help="A limit, which the cache remembers. What was least recently used goes first.",
+        show_default=False,
+    ),
+]
 KeyFile = Annotated[
     Path | None,
     typer.Option(
@@ -43,3 +52,7 @@ def parse_size(flag: str, text: str) -> int:
         return int(TypeAdapter(ByteSize).validate_python(text))
     except ValidationError:
         raise Error(f"{flag} is {text!r}; write a size such as 500MB or 2GiB") from None
+
+
+def parse_cache_size(text: str | None) -> int | None:
+    return None if text is None else parse_size("--cache-size", text)

@@ -9,8 +9,16 @@ import typer
 from seqfeed.address import DEFAULT_ADDRESS, is_loopback, normalize
 from seqfeed.errors import Error
 from seqfeed.key import read_key
-from seqfeed_service.cli.options import CacheFolder, Jobs, KeyFile, parse_size
+from seqfeed_service.cli.options import (
+    CacheFolder,
+    CacheSize,
+    Jobs,
+    KeyFile,
+    parse_cache_size,
+    parse_size,
+)
 from seqfeed_service.coordinator.core import MEMORY_BYTES
+from seqfeed_service.coordinator.metrics import split_address
 from seqfeed_service.job.messages import listing
 from seqfeed_service.job.resolve import resolve
 from seqfeed_service.launch.daemon import Daemon, stop_requests
@@ -37,9 +45,14 @@ def serve(
         ),
     ] = None,
     cache: CacheFolder = None,
+    cache_size: CacheSize = None,
     memory: Annotated[
         str, typer.Option(metavar="SIZE", help="For batches that are built ahead.")
     ] = f"{MEMORY_BYTES >> 20}MiB",
+    metrics: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="HOST:PORT for Prometheus to scrape, as plain HTTP."),
+    ] = None,
     key_file: KeyFile = None,
     insecure: Annotated[
         bool, typer.Option("--insecure", help="Allow an address beyond loopback without a key.")
@@ -49,10 +62,15 @@ def serve(
     address, memory_bytes = normalize(bind), parse_size("--memory", memory)
     key = read_key(key_file)
     _check_exposure(address, has_key=bool(key), insecure=insecure)
+    if metrics is not None:
+        _check_exposure(_metrics_address(metrics), has_key=bool(key), insecure=insecure)
     count = default_workers() if workers is None else workers
     with stop_requests() as stop:
         resolved = [resolve(job) for job in jobs]
-        with Daemon(resolved, address, count, cache_folder(cache), memory_bytes, key) as daemon:
+        folder = cache_folder(cache, parse_cache_size(cache_size))
+        with Daemon(resolved, address, count, folder, memory_bytes, key) as daemon:
+            if metrics is not None:
+                log.info("metrics at %s", daemon.serve_metrics(metrics))
             log.info("serving %s at %s", listing(daemon.core.jobs), daemon.address)
             failed: set[str] = set()
             while not stop.is_set():
@@ -66,6 +84,11 @@ def serve(
     log.info("stopped")
 
 
+def _metrics_address(metrics: str) -> str:
+    host, port = split_address(metrics)
+    return normalize(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+
+
 def _check_exposure(address: str, *, has_key: bool, insecure: bool) -> None:
     if has_key and insecure:
         raise Error("--insecure means serving without a key; leave it or --key-file out")
@@ -76,7 +99,7 @@ def _check_exposure(address: str, *, has_key: bool, insecure: bool) -> None:
             f"{address} can be reached from other machines; make a key with `seqfeed keygen FILE` "
             "and pass --key-file FILE, or pass --insecure if you trust the whole network"
         )
-    log.warning("no key: whoever reaches %s can read the data and pose as a worker", address)
+    log.warning("no key: %s is open to whoever can reach it", address)
 
 
 def _let_readers_hear(daemon: Daemon) -> None:

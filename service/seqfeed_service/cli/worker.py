@@ -1,37 +1,48 @@
 """`seqfeed worker`."""
 
-import logging
-import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from seqfeed.address import normalize
 from seqfeed.key import read_key
-from seqfeed.link import Link
-from seqfeed_service.cli.options import Address, CacheFolder, KeyFile, Workers
-from seqfeed_service.launch.ask import Messenger
-from seqfeed_service.launch.daemon import TURN_S, stop_requests
-from seqfeed_service.launch.pool import Pool, default_workers
+from seqfeed_service.cli.options import (
+    Address,
+    CacheFolder,
+    CacheSize,
+    KeyFile,
+    Workers,
+    parse_cache_size,
+)
+from seqfeed_service.launch.daemon import stop_requests
+from seqfeed_service.launch.host import host_workers
+from seqfeed_service.launch.pool import default_workers
 from seqfeed_service.store.folder import cache_folder
-
-log = logging.getLogger(__name__)
 
 
 def worker(
-    address: Address, workers: Workers = None, cache: CacheFolder = None, key_file: KeyFile = None
+    address: Address,
+    workers: Workers = None,
+    cache: CacheFolder = None,
+    cache_size: CacheSize = None,
+    key_file: KeyFile = None,
+    ray: Annotated[
+        bool,
+        typer.Option("--ray", help="Run them as actors of a Ray cluster. Paths are its nodes'."),
+    ] = False,
 ) -> None:
     """Run workers for a daemon. They wait for it to start, and rejoin it when it restarts."""
-    address, count, folder = normalize(address), workers or default_workers(), cache_folder(cache)
-    key = read_key(key_file)
-    link = Link(address, Messenger(), key)
-    try:
-        with stop_requests() as stop, Pool(address, count, folder, key) as pool:
-            log.info("running %d workers for %s", count, address)
-            while not stop.is_set():
-                time.sleep(TURN_S)
-                link.check_admitted()
-                for died in pool.stop() if stop.is_set() else pool.tend():
-                    with link.core() as messenger:
-                        messenger.outbox.append(died)
-                    if died.cause:
-                        log.warning("worker %s %s, and is replaced", died.worker, died.cause)
-    finally:
-        link.close()
+    address, cache_bytes = normalize(address), parse_cache_size(cache_size)
+    if ray:
+        from seqfeed_service.launch.on_ray import Orders, host_on_ray
+
+        host_on_ray(Orders(address, _absolute(cache), cache_bytes, _absolute(key_file)), workers)
+        return
+    key, folder = read_key(key_file), cache_folder(cache, cache_bytes)
+    with stop_requests() as stop:
+        host_workers(address, workers or default_workers(), folder, key, stop)
+
+
+def _absolute(path: Path | None) -> Path | None:
+    return path and path.expanduser().absolute()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from seqfeed.errors import Error
 from seqfeed.key import Key
@@ -18,6 +18,7 @@ from seqfeed_service.launch.pool import Pool
 from seqfeed_service.launch.progress import ProgressBars
 
 TURN_S = 0.05
+_REPORT_EVERY_S = 1.0
 
 
 class Daemon:
@@ -40,7 +41,15 @@ class Daemon:
             self._bars = stack.enter_context(ProgressBars())
             self._stack = stack.pop_all()
         self.core.own_workers = self._pool.names
-        self._tended_at_s = 0.0
+        self._tended_at_s = self._reported_at_s = 0.0
+        self._report: dict[str, Any] = {}
+
+    def serve_metrics(self, address: str) -> str:
+        """For as long as the daemon runs. Returns the URL."""
+        from seqfeed_service.coordinator.metrics import serve_metrics  # `local()` has no need.
+
+        self._report = self.core.report(time.monotonic())
+        return self._stack.enter_context(serve_metrics(address, lambda: self._report))
 
     def turn(self) -> None:
         self._server.turn(TURN_S)
@@ -52,6 +61,8 @@ class Daemon:
         for died in self._pool.tend(kill=silenced):
             core.handle(b"", died, now_s)
         core.own_workers = self._pool.names
+        if self._report and now_s - self._reported_at_s >= _REPORT_EVERY_S:
+            self._report, self._reported_at_s = core.report(now_s), now_s
         unready = [job for job in core.jobs.values() if not (job.catalog or job.error)]
         self._bars.show({job.name: job.progress for job in unready if core.crew.members})
 

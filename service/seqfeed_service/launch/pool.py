@@ -23,12 +23,12 @@ from seqfeed_service.tasks import REFUSED_STATUS, Died
 _STARTING = "starting"
 _FAILED_STARTS_MAX = 5
 _STOP_WAIT_S = 2.0
-_DEFAULT_WORKERS_MAX = 16
+DEFAULT_WORKERS_MAX = 16
 
 
 def default_workers() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _DEFAULT_WORKERS_MAX)
+    return min(cores or 1, DEFAULT_WORKERS_MAX)
 
 
 def python_command(module: str, *arguments: object) -> list[str]:

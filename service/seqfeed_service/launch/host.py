@@ -1,0 +1,36 @@
+"""Workers for a coordinator that runs elsewhere."""
+
+import logging
+import threading
+import time
+from pathlib import Path
+
+from seqfeed.key import Key
+from seqfeed.link import Link
+from seqfeed_service.launch.ask import Messenger
+from seqfeed_service.launch.daemon import TURN_S
+from seqfeed_service.launch.pool import Pool
+
+log = logging.getLogger(__name__)
+
+
+def host_workers(
+    address: str, count: int, cache: Path, key: Key | None, stop: threading.Event
+) -> None:
+    """Until `stop` is set. Those that die are replaced, and the coordinator is told why."""
+    link = Link(address, Messenger(), key)
+    try:
+        with Pool(address, count, cache, key) as pool:
+            log.info("running %d workers for %s", count, address)
+            stopping = False
+            while not stopping:
+                time.sleep(TURN_S)
+                link.check_admitted()
+                stopping = stop.is_set()
+                for died in pool.stop() if stopping else pool.tend():
+                    with link.core() as messenger:
+                        messenger.outbox.append(died)
+                    if died.cause:
+                        log.warning("worker %s %s, and is replaced", died.worker, died.cause)
+    finally:
+        link.close()

@@ -1,0 +1,111 @@
+"""Workers as Ray actors. Ray places and restarts them; batches never pass through Ray.
+
+Each actor supervises one worker process, as `seqfeed worker` does, so a record that kills its
+worker is still named. Only the key file's path is sent, since Ray keeps and shows the arguments.
+"""
+
+import logging
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from seqfeed import errors
+from seqfeed.address import is_loopback
+from seqfeed.errors import Error
+from seqfeed.key import read_key
+from seqfeed_service.launch.daemon import stop_requests
+from seqfeed_service.launch.host import host_workers
+from seqfeed_service.launch.pool import DEFAULT_WORKERS_MAX
+from seqfeed_service.store.folder import cache_folder
+
+try:
+    import ray
+except ImportError:
+    raise Error("--ray needs Ray; install it with `pip install ray`") from None
+
+log = logging.getLogger(__name__)
+_POLL_S = 0.5
+_STOP_WAIT_S = 4.0
+
+
+class Orders(NamedTuple):
+    """Paths are absolute, and are looked up on the actor's node."""
+
+    address: str
+    cache: Path | None
+    cache_bytes: int | None
+    key_file: Path | None
+
+
+class SeqfeedWorker:
+    """The actor. It starts work when it is made, so a restart by Ray needs no call from us."""
+
+    def __init__(self, orders: Orders) -> None:
+        logging.basicConfig(format="%(message)s")
+        self._stop = threading.Event()
+        self._running = ThreadPoolExecutor(1).submit(self._run, orders)
+
+    def fault(self) -> tuple[str, str] | None:
+        """The kind and text of the error that ended its work, if one has."""
+        if self._running.done() and (error := self._running.exception()):
+            return type(error).__name__, f"on {ray.util.get_node_ip_address()}: {error}"
+        return None
+
+    def stop(self) -> None:
+        self._stop.set()
+        wait([self._running])
+
+    def _run(self, orders: Orders) -> None:
+        key, cache = read_key(orders.key_file), cache_folder(orders.cache, orders.cache_bytes)
+        host_workers(orders.address, 1, cache, key, self._stop)
+
+
+def host_on_ray(orders: Orders, count: int | None) -> None:
+    """Until this process is told to stop. The actors end with it, however it ends."""
+    try:
+        ray.init(address="auto", logging_level=logging.WARNING)
+    except ConnectionError as fault:
+        raise Error(
+            f"cannot join a Ray cluster; run `ray start` here, or set RAY_ADDRESS\n{fault}"
+        ) from None
+    try:
+        cores = int(ray.cluster_resources().get("CPU", 0))
+        count = count or max(min(cores, DEFAULT_WORKERS_MAX), 1)
+        if is_loopback(orders.address) and len(ray.nodes()) > 1:
+            log.warning("only actors on the service's machine can reach %s", orders.address)
+        if count > cores:
+            log.warning("the cluster has %d CPUs, so some workers wait for it to grow", cores)
+        # Spread, since a lost node then takes the fewest workers with it.
+        actor_class = ray.remote(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD")(
+            SeqfeedWorker
+        )
+        with stop_requests() as stop:  # After Ray has set its own handler.
+            actors = [actor_class.remote(orders) for _ in range(count)]
+            log.info("running %d workers on Ray for %s", count, orders.address)
+            _watch(actors, stop)
+            ray.wait(
+                [each.stop.remote() for each in actors], num_returns=count, timeout=_STOP_WAIT_S
+            )
+    finally:
+        ray.shutdown()
+
+
+def _watch(actors: list[Any], stop: threading.Event) -> None:
+    """Raises what no restart would cure, such as another key or a node without seqfeed."""
+    asked = {actor.fault.remote(): actor for actor in actors}
+    while not stop.is_set():
+        time.sleep(_POLL_S)
+        for reply in ray.wait(list(asked), num_returns=len(asked), timeout=0)[0]:
+            try:
+                with suppress(ray.exceptions.ActorUnavailableError):  # Ray is restarting it.
+                    if fault := ray.get(reply):
+                        raise errors.rebuild(*fault)
+            except ray.exceptions.RayError as failure:
+                raise Error(
+                    f"Ray cannot run a worker; is seqfeed installed on every node?\n{failure}"
+                ) from None
+            actor = asked.pop(reply)
+            asked[actor.fault.remote()] = actor
