@@ -101,6 +101,14 @@ def test_two_workers_divide_one_large_file_and_blocks_do_not_show(tmp_path, monk
     assert stream(job) == whole
 
 
+def test_a_mistake_in_a_large_file_shows_before_it_is_hashed(tmp_path, root, monkeypatch):
+    monkeypatch.setattr(units, "GLANCED_BYTES_MIN", 1)
+    with pytest.raises(seqfeed.JobError, match="no column 'source'"):
+        reference(pairs_job(tmp_path, fields={"source": {}}))
+    assert not list(root.glob("*/hashes/*"))
+    assert len(ids(read_epoch(pairs_job(tmp_path)))) == 200
+
+
 def test_the_work_of_a_frozen_worker_is_done_again(tmp_path, monkeypatch):
     job = pairs_job(tmp_path)
     (unit,) = store.Store(Cache(None), resolve(job)).sources[0].units

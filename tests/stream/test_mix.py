@@ -81,6 +81,19 @@ def test_half_and_half_by_tokens(tmp_path):
     assert drawn["short"] * 10 == drawn["long"] * 1000
 
 
+def test_shares_by_tokens_count_what_filters_and_crops_leave(tmp_path):
+    sizes = {
+        "a": (3000, {"weight": 1, "fields": {"src": {"max_length": 8}}}),
+        "b": (2000, {"weight": 3, "fields": {"src": {"max_length": 20, "too_long": "crop"}}}),
+    }
+    job = pairs_job(tmp_path, sizes, {"max_tokens": 900}, fields={"src": {}}, mix={"by": "src"})
+    tokens = Counter()
+    for batch in read_epoch(job):
+        for source, length in zip(batch.sources, batch.lengths["src"].tolist(), strict=True):
+            tokens[source] += length
+    assert tokens["a"] / tokens.total() == pytest.approx(0.25, abs=0.01)
+
+
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [

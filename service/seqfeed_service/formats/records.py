@@ -1,7 +1,7 @@
 """What every format's `read(shard, reading)` yields, and how columns are found by name."""
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -48,7 +48,7 @@ class Piece(NamedTuple):
     load: Callable[[], Records]  # Stays valid after the reader has moved on.
 
 
-def read_shard(shard: Shard, reading: Reading) -> Iterator[Piece]:
+def read_shard(shard: Shard, reading: Reading) -> Generator[Piece]:
     """Raises DataError for a file that cannot be read on, and OSError for a fault of storage."""
     if all(map(is_empty, shard.files)):
         return

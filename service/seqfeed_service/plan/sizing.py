@@ -57,8 +57,9 @@ def _default_size(
     job: Job, scopes: Sequence[Scope], catalog: Catalog, settings: Settings, weights: list[Fraction]
 ) -> int:
     lengths, mean_bytes = Counter[str](), Fraction(0)
+    total = sum(weights)
     for weight, facts in zip(weights, catalog.sources.values(), strict=True):
-        share = weight / sum(weights)
+        share = weight / total
         mean_bytes += share * example_bytes(facts)
         for name, tokens in facts.tokens.items():
             lengths[name] += math.ceil(share * tokens / max(facts.kept, 1))

@@ -48,6 +48,8 @@ class Store:
         """Fill the cache. It yields after each block or so, to let the worker serve other jobs."""
         self._cache.sweep()
         total_bytes = sum(unit.size_bytes for unit in self._units)
+        for source in self.sources:
+            source.units[0].glance()
         hashing = [Chore(each.key, each.is_hashed, each.digests) for each in self._file_sets]
         for _ in share(self._cache, hashing):
             yield Progress(0, total_bytes)

@@ -5,11 +5,13 @@ reach one, a worker reads through those before it without parsing them.
 """
 
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
 
 from seqfeed.errors import DataError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.keyed import digest
+from seqfeed_service.fields.source import BadRecords
 from seqfeed_service.formats.records import place, read_shard
 from seqfeed_service.formats.streams import bytes_read
 from seqfeed_service.job.schema import Job
@@ -21,6 +23,7 @@ from seqfeed_service.store.hashes import FileSet
 from seqfeed_service.store.intake import Intake, Located
 
 _BUILDS_MAX = 5
+GLANCED_BYTES_MIN = 256 << 20
 # Under `shuffle_span` the stream depends on where blocks end, so these two never change.
 BLOCK_BYTES = 32 << 20  # Of records as read.
 UNIT_BYTES = 16 << 20  # Of files as stored.
@@ -77,6 +80,16 @@ class Unit:
             return True
         kept = cache.has("blocks", name) or cache.limit_bytes() is not None
         return kept and cache.has("summaries", name)
+
+    def glance(self) -> None:
+        """Try the first records of a large new file, so a mistake shows before it is hashed."""
+        shard, intake = self.shards[0], self._intake
+        if shard.size < GLANCED_BYTES_MIN or self.files.is_hashed():
+            return
+        with closing(read_shard(shard, intake.reading)) as pieces:
+            # A prepare function's draws depend on the digest, so it cannot run yet.
+            if (piece := next(pieces, None)) and not intake.functions:
+                intake.take(Located(piece, shard, b"", 0, 0), BadRecords(self._job))
 
     def build(self, number: int) -> None:
         pieces = self._read_to(number)
