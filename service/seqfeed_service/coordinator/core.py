@@ -274,6 +274,8 @@ class Coordinator:
             member, task, _ = finished
             served = self.jobs[task.stream]
             if isinstance(message, Done):
+                if task.ranks:
+                    self.shelf.trim(self._dispatcher.needs)
                 results.on_done(self.crew, self.shelf, served, finished, message)
             else:
                 results.on_broke(self.crew, served, member, task, message)

@@ -37,7 +37,9 @@ class Dispatcher:
         reading = {each.cohort.stream for each in sessions if each.cohort and not each.failed}
         self._prepare(reading, now_s)
         for need in due:
-            if need.depth and not self.is_cramped:
+            if self.is_cramped or not self._crew.free():
+                break
+            if need.depth:
                 self._build(need, needs, now_s)
         self._prepare(self._jobs, now_s, idle_only=True)
 

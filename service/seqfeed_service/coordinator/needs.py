@@ -5,7 +5,7 @@ grows with the readers plus the parts ahead, not with their product.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from seqfeed_service.coordinator.session import Session
@@ -22,7 +22,14 @@ class Need(NamedTuple):
     fed_at_s: float
     build: Build
     ranks: set[int]
-    is_due: bool  # If not, these ranks only share a build that is due for others.
+
+
+class _Party(NamedTuple):
+    leader: Session
+    ranks: set[int]
+    fed_at_s: float
+    first: int  # The place ahead of the first part that they lack.
+    delay: int  # 1 if they could not take that part yet.
 
 
 class Needs:
@@ -30,29 +37,44 @@ class Needs:
         self, sessions: Iterable[Session], reach: int, build_of: Callable[[Cohort, Part], Build]
     ) -> None:
         """`reach` is how many parts ahead of a reader are due."""
-        parties: dict[tuple[Cohort, Part, int, bool, bool], list[Session]] = defaultdict(list)
+        self._reach, self._build_of = reach, build_of
+        alike: dict[tuple[Cohort, Part, int, bool, bool], list[Session]] = defaultdict(list)
         for each in sessions:
             if each.cohort and (head := each.head):
-                state = (each.cohort, head, each.horizon, each.is_hungry, each.slip_bytes > 0)
-                parties[state].append(each)
-        self.by_build: dict[Build, list[Need]] = defaultdict(list)
-        for (cohort, _, horizon, is_hungry, has_head), party in parties.items():
-            ranks, fed_at_s = {each.rank for each in party}, min(each.fed_at_s for each in party)
-            for place, part in enumerate(party[0].outlook(reach + _LAG_PARTS_MAX)):
-                if place or not has_head:
-                    build, is_due = build_of(cohort, part), place < reach and part.epoch <= horizon
-                    depth = place + (not is_hungry or part.epoch > horizon)
-                    self.by_build[build].append(Need(depth, fed_at_s, build, ranks, is_due))
+                alike[each.cohort, head, each.horizon, each.slip_bytes > 0, each.is_hungry].append(
+                    each
+                )
+        self._parties: dict[Cohort, list[_Party]] = defaultdict(list)
+        for (cohort, _, _, has_head, is_hungry), own in alike.items():
+            ranks, fed_at_s = {each.rank for each in own}, min([each.fed_at_s for each in own])
+            self._parties[cohort].append(_Party(own[0], ranks, fed_at_s, has_head, not is_hungry))
 
     def due(self) -> list[Need]:
-        """The most urgent first, and among equals, whoever was fed longest ago."""
-        due = [need for needs in self.by_build.values() for need in needs if need.is_due]
+        """What readers wait for, and what they will lack.
+
+        The most urgent first, and among equals, whoever was fed longest ago.
+        """
+        due = []
+        for cohort, parties in self._parties.items():
+            for leader, ranks, fed_at_s, first, delay in parties:
+                horizon = leader.horizon
+                for depth, part in enumerate(leader.outlook(self._reach)[first:], first + delay):
+                    if part.epoch > horizon:
+                        break
+                    build = self._build_of(cohort, part)
+                    if not depth or build.lacking(ranks):
+                        due.append(Need(depth, fed_at_s, build, ranks))
         return sorted(due, key=lambda need: need[:2])
 
-    def ranks(self, build: Build, depth_max: float = float("inf")) -> set[int]:
-        needs = self.by_build.get(build, ())
-        return set().union(*(need.ranks for need in needs if need.depth <= depth_max))
+    def ranks(self, build: Build) -> set[int]:
+        """All that should share it."""
+        return set().union(*[ranks for _, ranks in self._wanting(build)])
 
     def depth(self, build: Build, rank: int) -> float:
-        depths = (need.depth for need in self.by_build.get(build, ()) if rank in need.ranks)
-        return min(depths, default=float("inf"))
+        return min((d for d, ranks in self._wanting(build) if rank in ranks), default=float("inf"))
+
+    def _wanting(self, build: Build) -> Iterator[tuple[int, set[int]]]:
+        for leader, ranks, _, first, delay in self._parties.get(build.cohort, ()):
+            place = leader.place_of(build.part, self._reach + _LAG_PARTS_MAX)
+            if place is not None and place >= first:
+                yield place + delay, ranks

@@ -122,10 +122,19 @@ class Session:
 
     def outlook(self, count: int) -> list[Part]:
         """The next parts: `count` of them, unless that is too far ahead of the trainer."""
-        while 0 < len(self._ahead) < count and self._ahead[-1].epoch <= self.horizon + 1:
+        while 0 < len(self._ahead) < count and self._ahead[-1].epoch <= self.horizon:
             if not self._extend():
                 break
         return list(self._ahead)[:count]
+
+    def place_of(self, part: Part, count: int) -> int | None:
+        """How many parts come before this one, if it is among the next `count`."""
+        ahead = self._ahead
+        if not ahead or part.progress < ahead[0].progress or part.epoch > self.horizon + 1:
+            return None
+        while len(ahead) < count and ahead[-1].progress < part.progress and self._extend():
+            pass
+        return ahead.index(part) if part in ahead else None
 
     def next_part(self) -> Part | None:
         """None while the trainer is too far behind. Raises at the end of a broken route."""

@@ -5,7 +5,7 @@ one build. That one is for a reader that would otherwise wait for ever.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from seqfeed.codec import size_bytes
 from seqfeed_service.coordinator.needs import Needs
@@ -69,26 +69,23 @@ class Shelf:
     def make_room(self, wanted_bytes: int, depth: int, needs: Needs) -> bool:
         """For a build that is `depth` from being waited for. Only what is less urgent gives way."""
         promised_bytes = sum(task.size_bytes for b in self.builds.values() for task in b.tasks)
-
-        def excess() -> int:
-            return self.held_bytes + promised_bytes + wanted_bytes - self.budget_bytes
-
-        if excess() <= 0:
+        excess_bytes = self.held_bytes + promised_bytes + wanted_bytes - self.budget_bytes
+        if excess_bytes <= 0:
             return True
         if promised_bytes > self.budget_bytes:
             return False
-        held = [(needs.depth(b, rank), b, rank) for b in self.builds.values() for rank in b.parcels]
-        spare = [each for each in held if each[0] > depth or not depth]
-        if depth and sum(_size(build.parcels[rank]) for _, build, rank in spare) < excess():
+        spare = [each for each in self._by_urgency(needs) if each[0] > depth or not depth]
+        if depth and sum(_size(build.parcels[rank]) for _, build, rank in spare) < excess_bytes:
             return False
-        for _, build, rank in sorted(spare, key=lambda each: each[0], reverse=True):
-            if excess() > 0:
-                self._drop(build, rank)
-        if excess() > 0:  # A reader waits, so this is the one build beyond the budget.
-            for session in sorted(self._seated(), key=lambda each: each.fed_at_s):
-                if self.outgoing.slip_bytes + promised_bytes > self.budget_bytes:
-                    session.give_up_slips()
+        self._evict(spare, excess_bytes)
+        self._take_back(self.budget_bytes - promised_bytes)
         return True
+
+    def trim(self, needs: Callable[[], Needs]) -> None:
+        """Before a result is shelved, since earlier ones may have been larger than planned."""
+        if (excess_bytes := self._shelved_bytes + self.outgoing.slip_bytes - self.budget_bytes) > 0:
+            self._evict(self._by_urgency(needs()), excess_bytes)
+            self._take_back(self.budget_bytes)
 
     def sweep(self, needs: Needs) -> None:
         """Drop what only readers that have left, jumped or fallen far behind would have wanted."""
@@ -98,6 +95,24 @@ class Shelf:
                 self._drop(build, rank)
             if not (wanted or build.tasks):
                 del self.builds[key]
+
+    def _by_urgency(self, needs: Needs) -> list[tuple[float, Build, int]]:
+        """Each rank's parcels of each build, with their depth, the least urgent first."""
+        held = [(needs.depth(b, rank), b, rank) for b in self.builds.values() for rank in b.parcels]
+        return sorted(held, key=lambda each: each[0], reverse=True)
+
+    def _evict(self, spare: list[tuple[float, Build, int]], excess_bytes: int) -> None:
+        goal_bytes = self._shelved_bytes - excess_bytes
+        for _, build, rank in spare:
+            if self._shelved_bytes > goal_bytes:
+                self._drop(build, rank)
+
+    def _take_back(self, kept_bytes_max: int) -> None:
+        """From the readers that have had no room for the longest."""
+        if self.outgoing.slip_bytes > kept_bytes_max:
+            for session in sorted(self._seated(), key=lambda each: each.fed_at_s):
+                if self.outgoing.slip_bytes > kept_bytes_max:
+                    session.give_up_slips()
 
     def _seated(self) -> Iterator[Session]:
         return (each for seats in self._seats.values() for own in seats.values() for each in own)

@@ -131,7 +131,7 @@ class Build(Work):
 
     def lacking(self, ranks: set[int]) -> frozenset[int]:
         """Those of `ranks` that have neither parcels nor a worker on them."""
-        return frozenset(ranks.difference(self.parcels, *(task.ranks for task in self.tasks)))
+        return frozenset(ranks.difference(self.parcels, *[task.ranks for task in self.tasks]))
 
     def args(self, ranks: list[int]) -> dict[str, Any]:
         part = self.part

@@ -50,15 +50,14 @@ def steps_of_part(steps: int, number: int, parts: int) -> range:
 
 def route(stream: Stream, position: Position, cursor: Cursor) -> Iterator[Part]:
     """Endless. It starts at the part that holds the cursor's next batch."""
-    done = steps = 0
-    if cursor.consumed and cursor.total:
-        done, steps = (each // position.rules.per_step for each in (cursor.consumed, cursor.total))
-    if cursor.consumed is not None and cursor.consumed == cursor.total and position.legs:
-        position, done = stream.after(position), 0
+    consumed, total, per_step = cursor.consumed, cursor.total, position.rules.per_step
+    if consumed is not None and consumed == total and position.legs:
+        position, consumed = stream.after(position), 0
     parts = _parts_of(stream, position)
     for part in parts:
-        is_last = part.number == len(parts) - 1
-        if is_last or not done or steps_of_part(steps, part.number, len(parts)).stop > done:
+        # Not even an empty part from before the cursor: its parcel would move the cursor back.
+        stop = steps_of_part((total or 0) // per_step, part.number, len(parts)).stop * per_step
+        if not (consumed and total) or stop > consumed or part is parts[-1]:
             yield part
     while True:
         yield from (parts := _parts_after(stream, parts[0].window))

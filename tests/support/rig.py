@@ -1,0 +1,99 @@
+"""A real coordinator core and real workers' cores, moved by hand, one event at a time."""
+
+from collections import defaultdict
+from types import SimpleNamespace
+
+from seqfeed.cursor import Cursor
+from seqfeed.protocol import PROTOCOL_VERSION, Credit, Open
+from seqfeed.wire import pack, unpack
+from seqfeed_service.coordinator.core import MEMORY_BYTES, Coordinator
+from seqfeed_service.job.resolve import resolve
+from seqfeed_service.store.cache import Cache
+from seqfeed_service.tasks import Died
+from seqfeed_service.worker.core import Worker
+from seqfeed_service.worker.runner import Runner
+
+
+class Rig:
+    """Messages arrive at once. A worker runs a task only when it is told to."""
+
+    def __init__(self, job, memory_bytes=MEMORY_BYTES):
+        self.now_s = 0.0
+        self.core = Coordinator([resolve(job)], memory_bytes, 1, self.now_s)
+        self.workers, self.signs, self.credits = {}, {}, {}
+        self.inboxes = defaultdict(list)
+        self.runner = Runner(Cache(None))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.runner.close()
+
+    def send(self, name, message):
+        self.core.handle(name.encode(), unpack(pack(message)), self.now_s)
+        for peer, reply in self.core.step(self.now_s):
+            if worker := self.workers.get(peer.decode()):
+                worker.on_message(unpack(pack(reply)), self.now_s)
+            else:
+                self.inboxes[peer.decode()].append(unpack(pack(reply)))
+
+    def got(self, name, kind):
+        return [each for each in self.inboxes[name] if isinstance(each, kind)]
+
+    def join(self, name, *, prepare=True):
+        self.signs[name] = SimpleNamespace(ticks=0, note="")
+        self.workers[name] = Worker(name, "host", 1, self.signs[name], lambda: (0.0, 0))
+        self._beat(name)
+        while prepare and (task := self.task(name)) and task.kind == "prepare":
+            self.run(name)
+
+    def kill(self, name, doing=""):
+        del self.workers[name]
+        self.send("supervisor", Died(name, "was killed", doing))
+
+    def task(self, name):
+        return self.workers[name].next_task()
+
+    def run(self, name, result=None):
+        """Finish the worker's next task: with `result`, or else truly."""
+        worker = self.workers[name]
+        worker.finish(result or self.runner.run(worker.next_task()))
+        self.send(name, worker.outbox.pop())
+
+    def drain(self, name):
+        """Returns how many tasks there were."""
+        for count in range(1000):
+            if not self.task(name):
+                return count
+            self.run(name)
+        raise AssertionError("the work never ends")
+
+    def open(self, name, cursor=None, room_bytes=1 << 20, **fields):
+        """With `room_bytes=None`, the reader grants nothing."""
+        cursor = cursor or Cursor()
+        seat = {"stream": None, "rank": 0, "world_size": 1, "per_step": None, "order": None}
+        rest = {"version": PROTOCOL_VERSION, "session": 1, "allow_changes": False}
+        packed = cursor.pack() if isinstance(cursor, Cursor) else cursor
+        request = Open(cursor=packed, **(seat | rest | fields))
+        self.send(name, request)
+        self.grant(name, 0, room_bytes, session=request.session)
+
+    def grant(self, name, received, room_bytes, *, epoch=0, session=1, waited_s=0.0):
+        is_empty = room_bytes is not None
+        credit = Credit(session, received, room_bytes or 0, is_empty, epoch, True, waited_s)
+        self.credits[name] = credit
+        self.send(name, credit)
+
+    def wait(self, seconds, silent=()):
+        """Time passes, and all but the `silent` beat."""
+        for _ in range(seconds):
+            self.now_s += 1
+            for name in [name for name in self.workers if name not in silent]:
+                self._beat(name)
+            for name in self.credits.keys() - set(silent):
+                self.send(name, self.credits[name])
+
+    def _beat(self, name):
+        self.workers[name].on_tick(self.now_s)
+        self.send(name, self.workers[name].outbox.pop())
