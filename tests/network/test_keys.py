@@ -4,7 +4,7 @@ import os
 import socket
 import stat
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 import zmq
@@ -186,3 +186,23 @@ def test_an_ipc_socket_is_private_whatever_the_umask(tmp_path_factory):
             assert stat.S_IMODE((folder / "s").stat().st_mode) == 0o600
     finally:
         assert os.umask(before) == 0
+
+
+def test_a_reader_is_refused_only_while_the_service_has_another_key(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("k")
+    job, key, address = pairs_job(folder), new_key(folder / "key"), f"ipc://{folder}/s"
+    with ExitStack() as stack:
+        expected = stack.enter_context(reference(job))
+        with serving(job, workers=1, bind=address, flags=["--key-file", key]):
+            loader = stack.enter_context(seqfeed.connect(address, key_file=key))
+            assert snapshots(loader) == snapshots(expected)
+        for each in (loader, expected):
+            each.set_epoch(9)
+        with (
+            turning(bare_server(folder, new_key(folder / "other"), address)),
+            pytest.raises(seqfeed.AuthError),
+        ):
+            next(iter(loader))
+        with serving(job, workers=1, bind=address, flags=["--key-file", key]) as daemon:
+            daemon.wait_for_log("rank 0 .* joined")
+            assert snapshots(loader, 10) == snapshots(expected, 10)
