@@ -122,18 +122,22 @@ def peak_memory(pid: int) -> Iterator[list[int]]:
         thread.join()
 
 
-def stream_once(job: Path, cache: Path, utterances: int, step_s: float) -> tuple[float, int]:
-    """Seconds from starting the service to the first batch, and its peak bytes over an epoch."""
+def stream_once(job: Path, cache: Path, utterances: int, step_s: float) -> dict[str, str]:
+    """Starts the service on a prepared cache, and reads one epoch."""
     began_s = time.perf_counter()
     with (
         daemon(job, cache) as (address, pid),
         peak_memory(pid) as peak,
         seqfeed.connect(address) as loader,
     ):
+        listening_s = time.perf_counter() - began_s
         first = next(iter(loader))
         first_s = time.perf_counter() - began_s
         consume(loader, utterances - first.size, step_s)
-    return first_s, peak[0]
+    return {
+        "launch to first batch, s": f"{first_s:.2f} ({listening_s:.2f} of it to get connected)",
+        "the service's peak, MB": f"{peak[0] / 1e6:.0f}",
+    }
 
 
 def compare(job: Path, cache: Path, lengths: dict[Path, int], rounds: int) -> dict[str, str]:
@@ -181,9 +185,8 @@ def main() -> None:
         results = {"prepare, s": f"{timed(partial(prepare, raw, cache)).wall_s:.1f}"}
         # A trainer that is slower than the service fills every buffer.
         for label, job, step_s in (("waveforms, slow trainer", raw, 0.04), ("fbank", features, 0)):
-            first_s, peak_bytes = stream_once(job, cache, len(lengths), step_s)
-            results[f"{label}: start to first batch, s"] = f"{first_s:.2f}"
-            results[f"{label}: the service's peak, MB"] = f"{peak_bytes / 1e6:.0f}"
+            found = stream_once(job, cache, len(lengths), step_s)
+            results |= {f"{label}: {what}": value for what, value in found.items()}
         results |= compare(features, cache, lengths, args.rounds)
     print_table(
         f"{args.hours:g} hours in {len(lengths):,} {args.codec} files, two workers, "
