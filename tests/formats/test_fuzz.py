@@ -206,8 +206,8 @@ def test_oggzip(tmp_path, method):
     index = repr([{"text": text, "file": "a.ogg"} for text in TEXTS]).encode()
     clean = oggzip_bytes(index, {"a.ogg": b"audio"}, method)
     expected = read_raw(saved(tmp_path, "a.zip", clean))
-    for _, records in outcomes(tmp_path, "a.zip", lambda rng: damage(clean, rng)):
-        assert len(records) == len(TEXTS)
+    for content, records in outcomes(tmp_path, "a.zip", lambda rng: damage(clean, rng)):
+        assert len(records) == (len(TEXTS) if content else 0)
         assert all(record in expected for record in good(records))
 
     def with_damaged_index(rng):

@@ -104,15 +104,20 @@ def test_cat_follows_the_stream_over_epochs(tmp_path):
 
 def test_cat_keeps_each_value_in_its_cell_and_can_be_read_again(tmp_path):
     floats = {"type": "floats", "dtype": "float32"}
-    fields = BYTES | {"w": floats, "links": {"type": "word_alignment"}, "n": {}}
-    records = [{"text": 'a\tb\r\n"ü', "w": [0.1, 2] + [1] * 7, "links": "0-0 1-2", "n": 7}]
-    job = records_job(tmp_path, records, {name: fields[name] for name in ("text", "w", "n")})
+    fields = BYTES | {"w": floats, "n": {}}
+    records = [{"text": 'a\tb\r\n"ü', "w": [0.1, 2] + [1] * 7, "n": 7}]
+    job = records_job(tmp_path, records, fields)
     written = output("cat", job, "--header")
     assert written == f'text\tw\tn\na\\tb\\r\\n"ü\t0.1 2.0{" 1.0" * 7}\t7\n'
     before = read_fields(tmp_path, "a.jsonl", {"w": fields["w"]})
     assert read_fields(tmp_path, saved(tmp_path, "b.tsv", written), {"w": fields["w"]}) == before
-    job = records_job(tmp_path, records, {"links": fields["links"]})
-    assert output("cat", job) == "0-0 1-2\n"
+
+
+def test_cat_writes_word_alignments_as_pairs(tmp_path):
+    fields = {"src": {"tokenizer": "bytes"}, "trg": {"tokenizer": "bytes"}}
+    fields["links"] = {"type": "word_alignment"}
+    job = records_job(tmp_path, [{"src": "ab", "trg": "cde", "links": "0-0 1-2"}], fields)
+    assert output("cat", job).startswith("ab\tcde\t0-0 1-2")
 
 
 def test_cat_refuses_bytes_that_are_not_text_and_unknown_fields(tmp_path):

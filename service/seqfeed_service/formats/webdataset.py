@@ -8,6 +8,7 @@ import gzip
 import io
 import math
 import tarfile
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from tokenize import TokenError
@@ -124,7 +125,8 @@ def _array(content: bytes) -> Any:
     file, npy = io.BytesIO(content), np.lib.format
     is_old = npy.read_magic(file) == (1, 0)
     try:
-        header = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
+        with warnings.catch_warnings(action="ignore"):  # Of headers that Python 2 wrote.
+            header = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
     except (SyntaxError, TokenError):
         raise ValueError("its header is damaged") from None
     shape, is_fortran, dtype = header
