@@ -179,7 +179,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=256, help="0 leaves this part out")
     parser.add_argument("--pairs", type=int, default=2_000_000)
-    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--soak-epochs", type=int, default=1000, help="0 leaves the soak out")
     options = parser.parse_args()
     with scratch_folder() as folder:

@@ -6,10 +6,13 @@ from dataclasses import replace
 import msgpack
 import pytest
 
+from seqfeed.codec import size_bytes
 from seqfeed.cursor import Cursor
-from seqfeed.protocol import Delivery, Failed, Pulse
+from seqfeed.protocol import Ask, Delivery, Failed, Pulse
 from seqfeed_service.coordinator.crew import SILENCE_MAX_S, STALL_MAX_S
+from seqfeed_service.coordinator.work import RETRY_AFTER_S
 from seqfeed_service.plan import sizing
+from seqfeed_service.plan.stream import Stream
 from seqfeed_service.tasks import Broke, Done
 from support.jobs import pairs_job, reference
 from support.rig import Rig
@@ -134,6 +137,47 @@ def test_storage_that_fails_everywhere_reaches_the_reader(rig):
     while name := next((name for name in "ab" if rig.task(name)), None):
         rig.run(name, broke(rig.task(name), "Unavailable", "storage failed"))
     assert [each.text for each in rig.got("reader", Failed)] == ["storage failed"]
+
+
+def test_an_outage_that_has_passed_is_forgotten(rig):
+    rig.join("a")
+    rig.open("reader", room_bytes=None)
+    rig.run("a")
+    rig.run("a", broke(rig.task("a"), "Unavailable", "storage failed"))
+    rig.drain("a")
+    rig.join("b", prepare=False)
+    rig.run("b", broke(rig.task("b"), "Unavailable", "storage failed"))
+    assert not rig.task("b")
+    rig.wait(int(RETRY_AFTER_S) + 1)
+    assert rig.task("b").kind == "prepare"
+    rig.grant("reader", 1, 1 << 20)
+    rig.drain("a")
+    assert any(each.ends_epoch for each in rig.got("reader", Delivery))
+    assert not rig.got("reader", Failed)
+
+
+def test_questions_leave_workers_for_batches(rig):
+    rig.join("a")
+    rig.join("b")
+    rig.open("asker", room_bytes=None)
+    for name in "aba":
+        rig.drain(name)
+    for serial in range(10):
+        rig.send("asker", Ask(1, serial, "count", Cursor(epoch=serial).pack()))
+    rig.open("reader", Cursor(epoch=50))
+    assert sorted(rig.task(name).kind for name in "ab") == ["ask", "build"]
+
+
+def test_builds_far_larger_than_planned_stay_within_the_budget(tmp_path, monkeypatch):
+    monkeypatch.setattr(Stream, "size_bytes", lambda *_: 1)
+    with Rig(pairs_job(tmp_path), memory_bytes=8000) as rig:
+        for name in "abcd":
+            rig.join(name)
+        rig.open("reader", room_bytes=None)
+        for name in "abcd" * 2:
+            result = rig.runner.run(rig.task(name))
+            rig.run(name, result)
+            assert 0 < rig.core.shelf.held_bytes <= 8000 + size_bytes(result.payload)
 
 
 def test_a_stranger_with_other_data_is_refused_even_if_it_is_first(rig):

@@ -2,9 +2,9 @@
 
 import logging
 
-from seqfeed.errors import DataError, Error, JobError
+from seqfeed.errors import DataError, Error, JobError, Unavailable
 from seqfeed_service.coordinator.crew import Crew, Member
-from seqfeed_service.coordinator.work import Served
+from seqfeed_service.coordinator.work import RETRY_AFTER_S, Served
 from seqfeed_service.plan.mix import Mix
 from seqfeed_service.store.catalog import Catalog
 from seqfeed_service.tasks import Done
@@ -57,6 +57,13 @@ def refuse(member: Member, served: Served, error: Error) -> None:
     log.warning("worker %s cannot serve %r: %s", member.name, served.name, error)
     member.ready.discard(served.name)
     member.refused[served.name] = error
+    member.refused_at_s = member.heard_at_s
+
+
+def retry_refused(member: Member, now_s: float) -> None:
+    """A worker that started during an outage, or with a full disk, tries again."""
+    if member.refused and now_s - member.refused_at_s > RETRY_AFTER_S:
+        member.refused = {n: e for n, e in member.refused.items() if not isinstance(e, Unavailable)}
 
 
 def _adopt(served: Served, catalog: Catalog) -> None:

@@ -25,7 +25,7 @@ from seqfeed.protocol import (
 )
 from seqfeed.wire import Message
 from seqfeed_service.coordinator import results
-from seqfeed_service.coordinator.admission import refusal_by_all
+from seqfeed_service.coordinator.admission import refusal_by_all, retry_refused
 from seqfeed_service.coordinator.crew import Crew, Loss
 from seqfeed_service.coordinator.dispatch import Dispatcher
 from seqfeed_service.coordinator.journal import Journal
@@ -130,6 +130,7 @@ class Coordinator:
         self._swept_at_s, self._work_changed = now_s, True
         self._on_losses(list(self.crew.expire(now_s)))
         for member in self.crew.members.values():
+            retry_refused(member, now_s)
             member.busy.hear(member.busy.total + pause_s * bool(member.tasks), now_s)
         for served in self.jobs.values():
             served.traffic.mark(now_s)
@@ -248,6 +249,7 @@ class Coordinator:
 
     def _fetch(self, session: Session, build: Build) -> bool:
         """False if the reader's parcels are not built yet."""
+        build.forgive(self._now_s)
         if build.error:
             raise build.error.with_traceback(None)
         if session.rank not in build.parcels:
@@ -284,6 +286,7 @@ class Coordinator:
     def _settle(self, task: Task) -> None:
         """A task has ended, one way or another: tell the readers that waited on it."""
         work, self._work_changed = task.work, True
+        work.tried_at_s = self._now_s
         if isinstance(work, Build):
             work.tasks.remove(task)
             for session in self.shelf.sessions(work.cohort, task.ranks):

@@ -11,7 +11,7 @@ from seqfeed.errors import Error
 from seqfeed.version import VERSION
 from seqfeed.wire import Message
 from seqfeed_service.coordinator.meter import Meter
-from seqfeed_service.coordinator.work import Mishap, Task, Work
+from seqfeed_service.coordinator.work import Mishap, Question, Task, Work
 from seqfeed_service.store.catalog import Catalog
 from seqfeed_service.tasks import Ack, Assign, Beat, Died, Dismiss
 
@@ -42,6 +42,7 @@ class Member:
     defined: set[str] = field(default_factory=set)
     ready: set[str] = field(default_factory=set)
     refused: dict[str, Error] = field(default_factory=dict)
+    refused_at_s: float = 0.0
     offered: dict[str, Catalog] = field(default_factory=dict)  # Not yet compared with the job's.
     finished: int = 0
     is_slow: bool = False  # Its last build was overtaken, or failed where another's may not.
@@ -50,9 +51,13 @@ class Member:
 
     @property
     def has_room(self) -> bool:
-        """Work that saw a worker die runs with nothing behind it, so the next death is its own."""
-        if self.is_slow or any(task.work.mishaps for task in self.tasks.values()):
-            return not self.tasks
+        """Nothing waits behind a question, which may take long.
+
+        Nor behind work that saw a worker die, so that the next death is surely its own.
+        """
+        for task in self.tasks.values():
+            if self.is_slow or task.work.mishaps or isinstance(task.work, Question):
+                return False
         return len(self.tasks) < TASKS_HELD_MAX
 
     def has_prepared(self, stream: str) -> bool:

@@ -10,7 +10,7 @@ from seqfeed_service.coordinator.crew import TASKS_HELD_MAX, Crew, Member
 from seqfeed_service.coordinator.needs import Need, Needs
 from seqfeed_service.coordinator.session import Session
 from seqfeed_service.coordinator.shelf import Shelf
-from seqfeed_service.coordinator.work import Build, Served, Task, Work
+from seqfeed_service.coordinator.work import Build, Question, Served, Task, Work
 
 
 class Dispatcher:
@@ -73,9 +73,14 @@ class Dispatcher:
         self._crew.assign(member, task, "build", build.args(sorted(task.ranks)), [])
 
     def _ask(self, sessions: Collection[Session], now_s: float) -> None:
+        """Questions get half of the workers at most, however many are asked."""
+        members = self._crew.members.values()
         for question in (each.question[1] for each in sessions if each.question and each.started):
             if question.assigned or question.error or question.answer is not None:
                 continue
+            asked = sum(isinstance(t.work, Question) for m in members for t in m.tasks.values())
+            if asked >= max(len(members) // 2, 1):
+                return
             if member := self._ready_member(question.cohort.stream, question):
                 question.assigned = True
                 task = Task(question.cohort.stream, question, now_s)

@@ -16,7 +16,8 @@ from seqfeed_service.plan.route import Packed, Part
 
 class Shelf:
     def __init__(self, budget_bytes: int) -> None:
-        self.budget_bytes = budget_bytes
+        self.memory_bytes = budget_bytes
+        self.budget_bytes = budget_bytes  # The server lowers it by what its sockets hold.
         self.outgoing = Outgoing(in_flight_bytes_max=budget_bytes // 4)
         self.builds: dict[tuple[Cohort, bytes, int], Build] = {}
         self._shelved_bytes = 0

@@ -18,6 +18,7 @@ _DEATHS_AT_ONE_EXAMPLE_MAX = 3
 _DEATHS_MAX = 6
 _STALLS_MAX = 2
 _STREAMS_KEPT = 16
+RETRY_AFTER_S = 20.0  # What was unavailable that long ago may be back.
 _BUILDS_TIMED = 15
 # A task may wait behind another, so twice the usual time is still on time.
 _OVERDUE_FACTOR = 4
@@ -46,8 +47,16 @@ class Cohort(NamedTuple):
 class Work:
     ticks: int = 0  # Changes while a worker moves it on.
     error: Error | None = None
+    tried_at_s: float = 0.0  # When its last task ended.
     mishaps: list[Mishap] = field(default_factory=list)  # Since it last succeeded.
     failed_on: set[str] = field(default_factory=set)  # Workers whose storage or memory failed.
+
+    def forgive(self, now_s: float) -> None:
+        """An outage that hit a window built far ahead must not end the run when it gets there."""
+        if isinstance(self.error, Unavailable) and now_s - self.tried_at_s > RETRY_AFTER_S:
+            self.error = None
+            self.mishaps.clear()
+            self.failed_on.clear()
 
     def blame(self, mishap: Mishap, what: str) -> None:
         """Workers also die for no fault of their task, so only a pattern is an error."""

@@ -1,0 +1,35 @@
+"""The reader's core, one event at a time."""
+
+import pytest
+
+from seqfeed.cursor import Cursor
+from seqfeed.errors import DataError
+from seqfeed.protocol import Failed, Open, Opened, Pulse, Seat
+from seqfeed.reader import Reader
+
+
+@pytest.fixture
+def reader():
+    """In session 1."""
+    reader = Reader(Seat(None, 0, 1, None, None), prefetch_bytes=100, first_serial=0, now_s=0)
+    reader.on_message(Opened(1, 0, Cursor().pack(), False, []), now_s=0)
+    reader.outbox.clear()
+    return reader
+
+
+def test_a_wait_is_reported_while_it_lasts_and_only_then(reader):
+    for now_s in range(1, 6):
+        assert reader.take() is None
+        reader.on_tick(now_s)
+    for now_s in range(6, 9):  # The trainer has timed out, and does something else.
+        reader.on_tick(now_s)
+    assert [credit.waited_s for credit in reader.outbox] == [0, 1, 2, 3, 4, 4, 4, 4]
+
+
+def test_a_failed_stream_is_not_opened_again_and_questions_fail_too(reader):
+    reader.on_message(Failed(1, 1, "DataError", "example 7"), now_s=1)
+    reader.on_message(Pulse(1, known=False), now_s=2)
+    reader.ask("count", Cursor())
+    assert not any(isinstance(each, Open) for each in reader.outbox)
+    with pytest.raises(DataError, match="example 7"):
+        reader.answer()
