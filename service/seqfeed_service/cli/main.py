@@ -1,6 +1,6 @@
 """The `seqfeed` command. Each subcommand is the function of its name, in the module of its name.
 
-All of them are imported at every start, so they import Arrow and the tokenizers only when run.
+All of them are imported at every start, so they import slow libraries only when run.
 """
 
 import logging

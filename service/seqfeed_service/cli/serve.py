@@ -18,7 +18,6 @@ from seqfeed_service.cli.options import (
     parse_size,
 )
 from seqfeed_service.coordinator.core import MEMORY_BYTES
-from seqfeed_service.coordinator.metrics import split_address
 from seqfeed_service.job.messages import listing
 from seqfeed_service.job.resolve import resolve
 from seqfeed_service.launch.daemon import Daemon, stop_requests
@@ -85,6 +84,8 @@ def serve(
 
 
 def _metrics_address(metrics: str) -> str:
+    from seqfeed_service.coordinator.metrics import split_address
+
     host, port = split_address(metrics)
     return normalize(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
 

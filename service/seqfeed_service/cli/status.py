@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 from rich.filesize import decimal
 
 from seqfeed.address import DEFAULT_ADDRESS, normalize
@@ -53,6 +52,8 @@ def status(
     text = render(_once_ready(ask, timeout) if wait else ask())
     while True:
         if watch and not as_json:
+            from rich.console import Console
+
             Console().clear()
         print(text + "\n" * (watch and not as_json), flush=True)
         if not watch:
