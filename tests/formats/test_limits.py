@@ -153,9 +153,19 @@ def test_the_limit_on_nesting_is_exact_and_ignores_text(tmp_path):
 
 
 def test_records_that_each_have_columns_of_their_own_do_not_make_a_square(tmp_path):
-    path = saved(tmp_path, "a.jsonl", "".join(f'{{"key{n}": 1}}\n' for n in range(20_000)))
-    with pytest.raises(DataError, match="20000 records have 20000 different columns"):
+    path = saved(tmp_path, "a.jsonl", "".join(f'{{"key{n}": 1}}\n' for n in range(5000)))
+    with pytest.raises(DataError, match="5000 records have 5000 different columns"):
         read_raw(path)
+
+
+def test_too_many_columns_are_refused(tmp_path):
+    names = [f"c{number}" for number in range(16_385)]
+    with pytest.raises(DataError, match="16,385 columns, past the limit"):
+        read_raw(saved(tmp_path, "a.tsv", "\t".join(names)))
+    wide = saved(tmp_path, "a.jsonl", json.dumps(dict.fromkeys(names, 1)))
+    with pytest.raises(DataError, match="16385 different columns"):
+        read_raw(wide)
+    assert read_raw(wide, ["c7"]) == [{"c7": 1}]
 
 
 def test_a_parquet_row_past_the_limit_is_refused(tmp_path, monkeypatch):

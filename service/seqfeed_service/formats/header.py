@@ -6,6 +6,7 @@ from seqfeed.errors import DataError
 from seqfeed_service.job.messages import listing
 from seqfeed_service.job.schema import Files
 
+COLUMNS_MAX = 16_384  # As many as a spreadsheet has.
 _DELIMITERS = "\t,;|"
 HEADER_AGAIN = "it repeats the header, as when files are joined with `cat`; name the files instead"
 
@@ -18,6 +19,11 @@ def column_names(path: str, first_row: list[str], spec: Files, delimiter: str) -
                 f"leave out columns, or set skip_rows = {spec.skip_rows + 1}"
             )
         return spec.columns
+    if len(first_row) > COLUMNS_MAX:
+        raise DataError(
+            f"{path}: its header has {len(first_row):,} columns, past the limit of "
+            f"{COLUMNS_MAX:,}; check delimiter, and that LF ends its lines"
+        )
     # A spreadsheet saves its unused columns too. They get no name, and no field takes them.
     names = [cell.strip() for cell in first_row]
     if (

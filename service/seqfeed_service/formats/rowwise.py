@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqfeed.errors import DataError
+from seqfeed_service.formats.header import COLUMNS_MAX
 from seqfeed_service.formats.records import PIECE_BYTES, Piece, Reading, Records, select
 
 Raw = TypeVar("Raw")
@@ -63,7 +64,8 @@ def records_of(
             bad[index] = str(fault)
     names = list({name: None for row in rows for name in row})
     selected = select(names, reading)
-    if len(selected) * len(rows) > _EMPTY_CELLS_MAX + sum(map(len, rows)):
+    empty_cells = len(selected) * len(rows) - sum(map(len, rows))
+    if len(selected) > COLUMNS_MAX or empty_cells > _EMPTY_CELLS_MAX:
         raise DataError(
             f"{path}: {len(rows)} records have {len(selected)} different columns among them; "
             "give all records the same columns, or declare the fields that you need"
