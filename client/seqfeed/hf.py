@@ -108,6 +108,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             return super().get_batch_samples(epoch_iterator, num_batches, device)
         samples = [self._sample(batch) for batch in islice(epoch_iterator, num_batches)]
         if not samples:
+            self.control.should_epoch_stop = True  # Or it would ask again, max_steps times.
             return [], None
         own = torch.tensor(sum(sample.count for sample in samples), device=device)
         return samples, self.accelerator.reduce(own, "sum").clamp(min=1)
@@ -146,6 +147,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         for name in ("batch_eval_metrics", "include_for_metrics"):
             if getattr(self.args, name):
                 raise JobError(f"{name} does not work with a seqfeed Loader; leave it out")
+        if dataloader is self.train_dataset:
+            raise JobError("an evaluation would move the training Loader; open a second one")
         self._check_ranks(dataloader)
         dataloader.set_epoch(0)
         dataloader.reset()

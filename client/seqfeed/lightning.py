@@ -120,8 +120,11 @@ class _Training(Callback):  # type: ignore[misc]
         self._read: deque[dict[str, Any] | None] = deque()  # The state, if the batch ends a step.
         self._accumulation = self._saved_accumulation = 1
         self._is_iterating = False
+        self._trainer: Any = None
 
     def attach(self, trainer: Any, loader: Loader) -> None:
+        if self._trainer not in (None, trainer):  # Another Trainer starts another run.
+            self._state = None
         self._trainer, self._loader, self._is_iterating = trainer, loader, False
         self._state = self._state or loader.state_dict()
         self._is_automatic = trainer.lightning_module.automatic_optimization

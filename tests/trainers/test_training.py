@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from support.jobs import ids, reference, write_job, write_jsonl
-from support.processes import serving
+from support.processes import serving, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 each_trainer = pytest.mark.parametrize("trainer", ["ddp", "lightning", "hf"])
@@ -19,8 +19,8 @@ VALIDATION = 13  # The first documents. The last step has one.
 
 
 def write_jobs(folder):
-    def job(name, documents, batch, labels=False, **keys):
-        records = [{"input_ids": each} | ({"labels": each} if labels else {}) for each in documents]
+    def job(name, documents, batch, label=None, **keys):
+        records = [{"input_ids": d} | ({"labels": label(d)} if label else {}) for d in documents]
         sources = {"all": {"files": write_jsonl(folder / f"{name}.jsonl", records)}}
         return write_job(folder, name, sources=sources, batch=batch, **keys)
 
@@ -31,9 +31,11 @@ def write_jobs(folder):
     held_out, rows = DOCUMENTS[:VALIDATION], {"max_rows": 3, "window": 12}
     return [
         job("train", DOCUMENTS, steps),
-        job("train-pairs", DOCUMENTS, steps, labels=True),
+        job("train-pairs", DOCUMENTS, steps, label=list),
+        job("train-classes", DOCUMENTS, steps, label=lambda d: d[0] % 2),
         job("validation", held_out, rows, evaluate=True),
-        job("validation-pairs", held_out, rows, labels=True, evaluate=True),
+        job("validation-pairs", held_out, rows, label=list, evaluate=True),
+        job("validation-classes", held_out, rows, label=lambda d: d[0] % 2, evaluate=True),
         job("packed", DOCUMENTS, {"max_rows": 4}, pack={"field": "input_ids", "length": 48}),
     ]
 
@@ -124,6 +126,12 @@ def test_three_ranks_that_reduce_at_each_step_count_each_example_once(runs, stre
     assert all(reduced == told for reduced, told in ranks[0]["totals"])
 
 
+def test_the_ranks_of_a_machine_share_one_service_which_ends_with_them(runs):
+    (address,) = {runs("ddp").results("three", rank)["two"]["address"] for rank in range(3)}
+    assert Path(address.removeprefix("ipc://")).parent.parent.is_dir()
+    wait_until(lambda: not Path(address.removeprefix("ipc://")).exists())
+
+
 def test_tensor_parallel_twins_get_the_same_batches(runs):
     ranks = [runs("ddp").results("twins", rank)["batches"] for rank in range(4)]
     assert (ranks[0], ranks[2]) == (ranks[1], ranks[3])
@@ -137,6 +145,16 @@ def test_tensor_parallel_twins_get_the_same_batches(runs):
 )
 def test_lightning_resumes_wherever_it_saved_and_whenever_it_restores(runs, name, save):
     runs("lightning").check(name, runs("lightning").saves[save])
+
+
+@pytest.mark.parametrize("name", ["manual", "short-epochs"])
+def test_lightning_loses_no_batch_to_manual_updates_or_epochs_of_its_own(runs, name):
+    runs("lightning").check(name)
+
+
+def test_lightning_predictions_go_back_into_stored_order(runs):
+    lengths = runs("lightning").results("unbroken-1")["lengths"]
+    assert lengths == [len(document) for document in DOCUMENTS[:VALIDATION]]
 
 
 @pytest.mark.parametrize("trainer", ["lightning", "hf"])
@@ -164,10 +182,15 @@ def test_hf_gives_each_real_row_once_in_stored_order(runs):
     ]
 
 
-def test_hf_weighs_labels_alike_in_a_model_that_takes_its_own_mean(runs):
-    done = runs("hf")
-    done.check("t5", reference="t5-reference")
-    assert done.results("t5")["loss"] == pytest.approx(done.results("t5-reference")["loss"], 1e-5)
+@pytest.mark.parametrize("name", ["t5", "classifier"])
+def test_hf_weighs_labels_alike_in_a_model_that_takes_its_own_mean(runs, name):
+    done, wanted = runs("hf"), f"{name}-reference"
+    done.check(name, reference=wanted)
+    assert done.results(name)["loss"] == pytest.approx(done.results(wanted)["loss"], rel=1e-5)
+
+
+def test_hf_resumes_between_epochs_with_the_same_dropout(runs):
+    runs("hf").check("between", runs("hf").saves["last"], reference="by-epoch")
 
 
 def test_hf_logs_the_same_loss_on_any_world_size(runs):

@@ -53,7 +53,7 @@ def reduce_each_step(run):
                     dist.all_reduce(count := torch.tensor(len(real)))
                     ids += real
                     totals.append([count.item(), batch.step_examples])
-            results[stream] = {"ids": ids, "totals": totals}
+            results[stream] = {"ids": ids, "totals": totals, "address": loader._feed._address}
     run.report(**results)
 
 

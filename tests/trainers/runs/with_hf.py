@@ -1,6 +1,7 @@
 """Hugging Face's Trainer, and plain Accelerate."""
 
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from accelerate import Accelerator
@@ -17,6 +18,7 @@ from ranks import (
 )
 from transformers import (
     GPT2Config,
+    GPT2ForSequenceClassification,
     GPT2LMHeadModel,
     T5Config,
     T5ForConditionalGeneration,
@@ -28,12 +30,12 @@ import seqfeed
 import seqfeed.hf
 
 
-def gpt2():
+def gpt2(kind=GPT2LMHeadModel, dropout=0.0):
     torch.manual_seed(0)
-    no_dropout = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
+    dropouts = {"resid_pdrop": dropout, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
     sizes = {"n_embd": 8, "n_layer": 1, "n_head": 2, "n_positions": 64, "initializer_range": 0.3}
-    ids = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0}
-    return GPT2LMHeadModel(GPT2Config(**ids, **sizes, **no_dropout))
+    ids = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
+    return kind(GPT2Config(**ids, **sizes, **dropouts))
 
 
 def t5():
@@ -48,7 +50,12 @@ def mean_loss(model, tokens, labels):
     return model(input_ids=tokens, attention_mask=(labels != -100).long(), labels=labels).loss
 
 
-def train(run, resume=None, die=False, make=gpt2, stream="train", **options):
+def class_loss(model, tokens, labels):
+    mask = (labels != -100).long()
+    return model(input_ids=tokens, attention_mask=mask, labels=tokens[:, 0] % 2).loss
+
+
+def train(run, resume=None, die=False, make=gpt2, stream="train", saves="no", **options):
     class Logged(seqfeed.hf.TrainerMixin, Trainer):
         def training_step(self, model, inputs, count):
             run.saw(inputs.batch, self.state.global_step)
@@ -63,7 +70,7 @@ def train(run, resume=None, die=False, make=gpt2, stream="train", **options):
         num_train_epochs=EPOCHS,
         lr_scheduler_type="constant",
         max_grad_norm=0,
-        save_strategy="steps" if die else "no",
+        save_strategy="steps" if die else saves,
         save_steps=1,
         report_to="none",
         disable_tqdm=True,
@@ -83,7 +90,7 @@ def train(run, resume=None, die=False, make=gpt2, stream="train", **options):
             compute_metrics=lambda seen: {"labels": seen.label_ids.tolist()},
             preprocess_logits_for_metrics=lambda logits, labels: labels + 1,
         )
-        trained = trainer.train(resume and str(FOLDER / "killed" / f"checkpoint-{resume}"))
+        trained = trainer.train(resume and str(FOLDER / resume))
         metrics = trainer.evaluate()
         predictions = trainer.predict(validation).predictions.tolist()
     results = {"loss": metrics["eval_loss"], "labels": metrics["eval_labels"]}
@@ -148,16 +155,22 @@ def packed(run):
     run.report(losses=losses)
 
 
+middle, last = (f"checkpoint-{PLAN['saves'][name]}" for name in ("middle", "last"))
+classifier = partial(gpt2, GPT2ForSequenceClassification)
 launch("reference", 1, in_large_batches, gpt2, mean_loss)
 for size in (1, 2, 4):
     launch(f"unbroken-{size}", size, train)
 launch("killed", 2, train, die=True, killed=True)
 for size in (1, 2, 4):
-    launch(f"middle-{size}", size, train, PLAN["saves"]["middle"])
-launch("last-2", 2, train, PLAN["saves"]["last"])
+    launch(f"middle-{size}", size, train, f"killed/{middle}")
+launch("last-2", 2, train, f"killed/{last}")
+launch("by-epoch", 1, train, make=partial(gpt2, dropout=0.2), saves="epoch")
+launch("between", 1, train, f"by-epoch/{last}", make=partial(gpt2, dropout=0.2))
 launch("refused", 1, refused)
 launch("t5-reference", 1, in_large_batches, t5, mean_loss)
 launch("t5", 2, train, make=t5, stream="train-pairs")
+launch("classifier-reference", 1, in_large_batches, classifier, class_loss)
+launch("classifier", 2, train, make=classifier, stream="train-classes")
 launch("packed", 1, packed)
 launch("accelerate-reference", 1, in_large_batches)
 launch("accelerate-killed", 2, accelerated, die=True, killed=True)

@@ -39,6 +39,19 @@ class Module(lightning.LightningModule):
         mean = self.model(batch["input_ids"], labels) / max(count, 1)
         self.log("loss", mean, batch_size=count, sync_dist=True)
 
+    def predict_step(self, batch):
+        return batch, batch.lengths["input_ids"].tolist()
+
+
+class Manual(Module):
+    automatic_optimization = False
+
+    def training_step(self, batch):
+        self.manual_backward(super().training_step(batch))
+        if batch.ends_step:
+            self.optimizers().step()
+            self.optimizers().zero_grad()
+
 
 class RestoresLate(DDPStrategy):
     """As FSDP and DeepSpeed do."""
@@ -46,7 +59,7 @@ class RestoresLate(DDPStrategy):
     restore_checkpoint_after_setup = True
 
 
-def train(run, resume=None, die=False, strategy=DDPStrategy, **options):
+def train(run, resume=None, die=False, strategy=DDPStrategy, kind=Module, **options):
     savers = [
         ModelCheckpoint(run.folder, "{step}", every_n_train_steps=1, save_top_k=-1),
         ModelCheckpoint(run.folder, "{epoch}", save_top_k=-1),
@@ -55,20 +68,19 @@ def train(run, resume=None, die=False, strategy=DDPStrategy, **options):
         accelerator="cpu",
         devices=get_world_size(),
         strategy=strategy(cluster_environment=LightningEnvironment()),
-        max_epochs=EPOCHS,
         logger=False,
         callbacks=savers if die else [],
         enable_checkpointing=die,
         enable_progress_bar=False,
         enable_model_summary=False,
-        **options,
+        **{"max_epochs": EPOCHS} | options,
     )
-    data = seqfeed.lightning.DataModule(
-        partial(seqfeed.connect, ADDRESS, "train"), partial(seqfeed.connect, ADDRESS, "validation")
-    )
-    module = Module(run, die)
+    training, held_out = (partial(seqfeed.connect, ADDRESS, s) for s in ("train", "validation"))
+    data = seqfeed.lightning.DataModule(training, held_out, predict=held_out)
+    module = kind(run, die)
     trainer.fit(module, data, ckpt_path=resume and FOLDER / "killed" / f"{resume}.ckpt")
-    run.report(module, loss=trainer.callback_metrics["loss"].item())
+    loss = trainer.callback_metrics["loss"].item()
+    run.report(module, loss=loss, lengths=seqfeed.in_order(trainer.predict(module, data)))
 
 
 def refused(run):
@@ -90,4 +102,6 @@ launch("between-2", 2, train, "epoch=0")
 launch("between-by-steps", 1, train, "epoch=0", max_steps=len(PLAN["steps"]))
 launch("inside", 2, train, "inside")
 launch("late", 1, train, middle, strategy=RestoresLate)
+launch("manual", 2, train, kind=Manual)
+launch("short-epochs", 1, train, limit_train_batches=8, max_epochs=-1, max_steps=len(PLAN["steps"]))
 launch("refused", 1, refused)

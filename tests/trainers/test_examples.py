@@ -1,0 +1,119 @@
+"""Each example as a user starts it: on the real corpora where they are, else on its own data."""
+
+import gzip
+import re
+import shutil
+import tomllib
+from itertools import islice
+
+import pytest
+
+from support.jobs import ROOT, SHARED, needs_shared, read_epoch, write_job
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+DATA = SHARED / "data"
+on_both = pytest.mark.parametrize("data", ["toy", pytest.param("real", marks=needs_shared)])
+TORCHRUN = [
+    *("-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"),
+    "--local-addr=127.0.0.1",
+]
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    copy = tmp_path_factory.mktemp("copy") / "examples"
+    return shutil.copytree(ROOT / "examples", copy, ignore=shutil.ignore_patterns("data"))
+
+
+def losses(output):
+    found = re.findall(r"^step (\d+) loss (\S+)", output, re.MULTILINE)
+    return {int(step): float(loss) for step, loss in found}
+
+
+def falls(output, to):
+    first, *_, last = losses(output).values()
+    assert last < to * first, output
+
+
+def own_job(examples, name, folder, saved_as="train", **keys):
+    return write_job(folder, saved_as, extends=str(examples / f"{name}.toml"), **keys)
+
+
+def test_translation_learns_under_torchrun_and_resumes_on_fewer_ranks(
+    run_python, examples, tmp_path
+):
+    script = [examples / "translation.py", "--checkpoint", tmp_path / "saved.pt"]
+    head = run_python(*TORCHRUN, "--nproc-per-node=2", *script, "--steps=20")
+    falls(head, to=0.6)
+    tail = losses(run_python(*TORCHRUN, "--nproc-per-node=1", *script, "--steps=22"))
+    assert list(tail) == [22]
+    assert tail[22] < 0.6 * losses(head)[1]
+
+
+@needs_shared
+def test_translation_learns_real_pairs(run_python, examples, tmp_path):
+    mt = DATA / "mt"
+    job = own_job(
+        examples,
+        "translation",
+        tmp_path,
+        fields={name: {"tokenizer": str(mt / "spm8k.model")} for name in ("src", "trg")},
+        sources={
+            name: {"files": {"src": str(mt / f"{name}.en.gz"), "trg": str(mt / f"{name}.de.gz")}}
+            for name in ("ntrex", "geneval", "tatoeba")
+        },
+    )
+    script = [examples / "translation.py", job, "--vocabulary=8000", "--steps=20"]
+    falls(run_python(*TORCHRUN, "--nproc-per-node=2", *script), to=0.85)
+
+
+@on_both
+def test_jax_learns_and_compiles_once_a_shape(run_python, examples, tmp_path, data):
+    job = []
+    if data == "real":
+        sources = {"news": {"files": str(DATA / "mt/ntrex.en.gz"), "format": "text"}}
+        job = [own_job(examples, "jax_loop", tmp_path, sources=sources)]
+    listen = (
+        "import runpy, sys; sys.stderr = sys.stdout; sys.argv.pop(0); import jax;"
+        "jax.config.update('jax_log_compiles', True); runpy.run_path(sys.argv[0], None, '__main__')"
+    )
+    output = run_python("-c", listen, "jax_loop.py", *job, "--epochs=1", cwd=examples)
+    falls(output, to=0.6)
+    job = job[0] if job else examples / "jax_loop.toml"
+    shapes = tomllib.loads((examples / "jax_loop.toml").read_text())["batch"]["shapes"]
+    assert len({int(batch.lengths["text"].max()) for batch in read_epoch(job)}) > len(shapes)
+    assert 1 < output.count("Finished XLA compilation of jit(update)") <= len(shapes)
+
+
+@on_both
+def test_speech_learns_from_joined_utterances(run_python, examples, tmp_path, data):
+    job = []
+    if data == "real":
+        digits = {"files": str(DATA / "speech/fsdd.tsv"), "columns": ["path", "speaker", "text"]}
+        job = [own_job(examples, "speech", tmp_path, sources={"digits": digits})]
+    falls(run_python(examples / "speech.py", *job, "--steps=41", cwd=tmp_path), to=0.3)
+    batches = read_epoch(job[0] if job else examples / "speech.toml")
+    assert {len(parts) for batch in batches for parts in batch.segments} == {1, 2, 3}
+
+
+@on_both
+def test_the_language_model_learns(run_python, examples, tmp_path, data):
+    if data == "real":
+        with gzip.open(DATA / "lm/peps.jsonl.gz") as documents:
+            (tmp_path / "peps.jsonl").write_bytes(b"".join(islice(documents, 40)))
+    else:
+        run_python("-c", "import toy_data; toy_data.toy_job('')", cwd=examples)
+    files = "peps.jsonl" if data == "real" else str(examples / "data/python-reference.jsonl")
+    # The documents' openings only, to be quick.
+    short = {
+        "fields": {"input_ids": {"max_length": 48, "too_long": "crop"}},
+        "pack": {"length": 64},
+    }
+    jobs = [
+        own_job(examples, name, tmp_path, name, sources={"all": {"files": files, **part}}, **short)
+        for name, part in [
+            ("language_model", {"split": [0, 0.9]}),
+            ("language_model_validation", {"split": [0.9, 1]}),
+        ]
+    ]
+    falls(run_python(examples / "language_model.py", *jobs, "--steps=4", cwd=tmp_path), to=0.99)
