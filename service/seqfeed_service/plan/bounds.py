@@ -6,7 +6,9 @@ from seqfeed_service.plan.position import Lane, Leg, Position
 from seqfeed_service.plan.stream import Stream
 
 CURSOR_BYTES_MAX = 1 << 20
-_CUTS_MAX = 256
+# A worker repeats every earlier cut, so the larger the window, the fewer it may have.
+_CUTS_MIN, _CUTS_MAX = 16, 256
+_CUT_EXAMPLES_MAX = 8 << 20
 _OLD_LEGS_MAX = 256
 # A position may come from an earlier job, whose epochs were longer than this one's.
 _OLD_EXAMPLES_MAX = 1 << 20
@@ -33,9 +35,10 @@ def check_cost(stream: Stream, position: Position) -> None:
         or any(not sources[each.source].kept for part in parts for each in part.ranges)
     ):
         raise damaged()
-    if len(position.cuts) > _CUTS_MAX:
+    affordable = _CUT_EXAMPLES_MAX // max(sum(lane.size for lane in window.lanes), 1)
+    if len(position.cuts) > (cuts_max := min(max(affordable, _CUTS_MIN), _CUTS_MAX)):
         raise StateError(
-            f"this window was resumed under other settings more than {_CUTS_MAX} times; go on "
+            f"this window was resumed under other settings more than {cuts_max} times; go on "
             "with the last ones, or start the epoch again with reset()"
         )
     epoch = max(stream.mix.longest_epoch, sum(each.kept for each in sources))
