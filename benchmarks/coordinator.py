@@ -87,19 +87,19 @@ def many_ranks(folder: Path, world_size: int, pairs: int, epochs: int) -> None:
     ):
         coordinator, barrier = psutil.Process(pid), manager.Barrier(len(shares) + 1, timeout=600)
 
-        def cpu_s() -> float:
-            return sum(coordinator.cpu_times()[:2])
-
         runs = [pool.submit(train, address, own, world_size, epochs, barrier) for own in shares]
         barrier.wait()
         sent_before = settle(address)
-        started_s, started_cpu_s = time.perf_counter(), cpu_s()
+        sides = [coordinator.children(), [psutil.Process(p.pid) for p in spawn.active_children()]]
+        sides_before_s = [cpu_s(side) for side in sides]
+        started_s, started_cpu_s = time.perf_counter(), cpu_s([coordinator])
         barrier.wait()
         barrier.wait()
         sent = settle(address) - sent_before
-        wall_s, busy_cpu_s = time.perf_counter() - started_s, cpu_s() - started_cpu_s
+        wall_s, busy_cpu_s = time.perf_counter() - started_s, cpu_s([coordinator]) - started_cpu_s
+        workers_s, trainers_s = (cpu_s(s) - b for s, b in zip(sides, sides_before_s, strict=True))
         time.sleep(IDLE_S)
-        idle_cores = (cpu_s() - started_cpu_s - busy_cpu_s) / IDLE_S
+        idle_cores = (cpu_s([coordinator]) - started_cpu_s - busy_cpu_s) / IDLE_S
         memory_bytes = coordinator.memory_info().rss
         barrier.wait()
         batches, rows = map(sum, zip(*(run.result() for run in runs), strict=True))
@@ -111,6 +111,8 @@ def many_ranks(folder: Path, world_size: int, pairs: int, epochs: int) -> None:
         {
             "read": f"{batches:,} batches, each example once an epoch",
             "sent": f"{sent / wall_s:,.0f} batches/s, with workers and trainers on these cores",
+            "others' CPU a batch": f"workers {workers_s / sent * 1e6:.0f} us, "
+            f"trainers {trainers_s / sent * 1e6:.0f} us",
             "coordinator's CPU a batch": f"{batch_s * 1e6:.0f} us, all threads and heartbeats",
             "and for an idle reader": f"{reader_cores * 1e6:.0f} us each second",
             "coordinator's memory": f"{memory_bytes / 1e6:.0f} MB",
@@ -118,6 +120,10 @@ def many_ranks(folder: Path, world_size: int, pairs: int, epochs: int) -> None:
             f"{TRAINER_BATCHES_PER_S} batches/s each (extrapolated)",
         },
     )
+
+
+def cpu_s(processes: list[psutil.Process]) -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in processes)
 
 
 def settle(address: str) -> int:
@@ -178,7 +184,7 @@ def use_of(processes: list[psutil.Process]) -> Use:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=256, help="0 leaves this part out")
-    parser.add_argument("--pairs", type=int, default=2_000_000)
+    parser.add_argument("--pairs", type=int, default=1_000_000)
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--soak-epochs", type=int, default=1000, help="0 leaves the soak out")
     options = parser.parse_args()

@@ -1,6 +1,7 @@
 """`seqfeed status`, the metrics and the logs."""
 
 import json
+import re
 import urllib.request
 
 import pytest
@@ -10,7 +11,7 @@ import seqfeed
 from seqfeed.errors import Error
 from seqfeed_service.coordinator.metrics import serve_metrics, split_address
 from seqfeed_service.launch.ask import ask_status
-from support.jobs import pairs_job, write_job, write_pairs
+from support.jobs import ROOT, pairs_job, write_job, write_pairs
 from support.processes import SEQFEED, run_seqfeed, running, serving, wait_until
 
 
@@ -76,3 +77,21 @@ def test_wait_gives_up_on_a_service_that_makes_no_progress(tmp_path):
     assert done.returncode == 1
     assert "no workers" in done.stderr
     assert "not ready, and made no progress in 2 s" in done.stderr
+
+
+def test_status_takes_the_key(tmp_path):
+    key = tmp_path / "key"
+    run_seqfeed("keygen", key, check=True)
+    with serving(pairs_job(tmp_path), workers=0, flags=["--key-file", key]) as daemon:
+        command = ("status", daemon.address, "--timeout", 30)
+        assert "stream train: preparing" in run_seqfeed(*command, "--key-file", key).stdout
+        refused = run_seqfeed(*command)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "key" in refused.stderr
+
+
+def test_the_manual_names_tests_that_exist():
+    named = re.findall(r"`(test_\w+)`", (ROOT / "docs/operations.md").read_text())
+    code = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert named
+    assert [name for name in named if f"def {name}(" not in code] == []
