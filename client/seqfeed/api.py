@@ -2,6 +2,7 @@
 
 import operator
 import os
+from numbers import Real
 from typing import Any
 
 from seqfeed.address import normalize
@@ -94,7 +95,7 @@ def _seat(
 
 
 def _check_limits(timeout: float, prefetch_bytes: int) -> None:
-    if not timeout > 0:
-        raise JobError(f"timeout must be above 0 seconds, not {timeout!r}")
+    if not (isinstance(timeout, Real) and float(timeout) > 0):
+        raise JobError(f"timeout must be a number of seconds above 0, not {timeout!r}")
     if prefetch_bytes < 0:
         raise JobError(f"prefetch_bytes must be 0 or more, not {prefetch_bytes!r}")

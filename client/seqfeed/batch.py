@@ -1,5 +1,7 @@
 """One batch: a mapping of field to array, and what a trainer needs to know about its rows."""
 
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -8,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqfeed.errors import Error
-from seqfeed.parcel import Parcel
+from seqfeed.parcel import Parcel, cut, cut_segments
 
 OutputT = TypeVar("OutputT")
 
@@ -44,6 +46,10 @@ class Batch(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._fields)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or pickle takes this batch alone, and not the message that it came in."""
+        return self.__dict__ | {"_parcel": self._parcel.only(self._index), "_index": 0}
 
     def __repr__(self) -> str:
         shapes = {name: getattr(value, "shape", "list") for name, value in self._fields.items()}
@@ -102,6 +108,7 @@ class Batch(Mapping[str, Any]):
                 extents = {
                     name: (ends[name], ends[name] + int(lengths[part]))
                     for name, lengths in parts["lengths"].items()
+                    if lengths[part] >= 0
                 }
                 ends = {name: extent[1] for name, extent in extents.items()}
                 source, id_, begin = (int(parts[key][part]) for key in ("sources", "ids", "begins"))
@@ -118,6 +125,11 @@ class Batch(Mapping[str, Any]):
     def cu_seqlens(self, field: str) -> NDArray[np.int32]:
         """Where each part starts in `batch[field][batch.mask(field)]`, then the total."""
         lengths = _of_field(self._parts["lengths"], field)
+        if (lengths < 0).any():
+            raise Error(
+                f"a row transform changed the length of {field!r}, so where its parts meet is not "
+                "known; keep its length there, and shift or cut it in the trainer"
+            )
         return np.concatenate([[0], lengths[lengths > 0].cumsum()]).astype(np.int32)
 
     def positions(self, field: str) -> NDArray[np.int32]:
@@ -157,7 +169,7 @@ class Batch(Mapping[str, Any]):
         return self._parcel.content[key][self._index]
 
     def _of_rows(self, key: str) -> Any:
-        return _cut(self._parcel.content[key], self._parcel.rows(self._index))
+        return cut(self._parcel.content[key], self._parcel.rows(self._index))
 
     @cached_property
     def _parts(self) -> dict[str, Any]:
@@ -165,13 +177,10 @@ class Batch(Mapping[str, Any]):
         rows, joined = self._parcel.rows(self._index), self._parcel.content["segments"]
         if joined is None:
             real = self._of_rows("sources") >= 0
-            plain = {key: _cut(self._of_rows(key), real) for key in ("sources", "ids", "lengths")}
+            plain = {key: cut(self._of_rows(key), real) for key in ("sources", "ids", "lengths")}
             offsets = np.concatenate([[0], real.cumsum()])
             return plain | {"offsets": offsets, "begins": np.zeros(offsets[-1], np.int64)}
-        offsets = joined["offsets"][rows.start : rows.stop + 1].astype(np.int64)
-        parts = slice(offsets[0], offsets[-1])
-        own = {key: _cut(joined[key], parts) for key in ("sources", "ids", "begins", "lengths")}
-        return own | {"offsets": offsets - offsets[0]}
+        return cut_segments(joined, rows)
 
 
 def in_order(results: Iterable[tuple[Batch, Any]]) -> list[Any]:
@@ -179,13 +188,22 @@ def in_order(results: Iterable[tuple[Batch, Any]]) -> list[Any]:
 
     Sources come in the job file's order. Fillers and empty rows are left out.
     """
-    found = []
+    found, missing = [], Counter[tuple[int, int]]()
     for batch, outputs in results:
         rows = outputs if isinstance(outputs, Sized) else list(outputs)
         if len(rows) != batch.size:
             raise Error(f"in_order got {len(rows)} outputs for a batch of {batch.size} rows")
+        if batch._parcel.world_size > 1:
+            step, arrived = (batch.epoch, batch.step), int((batch._parts["ids"] >= 0).sum())
+            missing[step] = missing.get(step, batch.step_examples) - arrived
         places = stored_places(batch)
         found += [(places[row], output) for row, output in enumerate(rows) if row in places]  # type: ignore[var-annotated,arg-type]
+    if lacking := (+missing).total():
+        warnings.warn(
+            f"in_order lacks {lacking} examples that went to other ranks, so its outputs do not "
+            "line up with the data; gather all ranks' pairs first",
+            stacklevel=2,
+        )
     found.sort(key=lambda entry: entry[0])
     return [output for _, output in found]
 
@@ -198,12 +216,6 @@ def stored_places(batch: Batch) -> dict[int, tuple[int, int, int]]:
         for row, id_ in enumerate(batch.ids.tolist())
         if id_ >= 0
     }
-
-
-def _cut(values: Any, where: Any) -> Any:
-    if isinstance(values, dict):
-        return {name: each[where] for name, each in values.items()}
-    return None if values is None else values[where]
 
 
 def _of_field(by_field: Mapping[str, OutputT], field: str) -> OutputT:

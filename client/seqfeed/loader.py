@@ -140,7 +140,10 @@ class Loader:
 
     def _end_epoch(self, last: Parcel) -> None:
         if self._cursor.consumed is None:
-            raise DataError(f"epoch {self.epoch} is empty: the job dropped all its examples")
+            raise DataError(
+                f"epoch {self.epoch} is empty: its examples were all dropped, by drop_last, by "
+                "[chunk], or by a transform that returned None (or nothing)"
+            )
         self._stand_at(Cursor(self.epoch + 1, last.delivery.window))
 
     def _position(self) -> Cursor:

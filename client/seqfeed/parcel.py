@@ -17,6 +17,7 @@ The content is a dict. B counts its batches and R their rows.
     source_names
     keys          list of R, or None
     segments      None, or for joined rows: offsets [R + 1], sources, ids, begins, lengths {field}
+                  (-1 where not known)
     warnings
 """
 
@@ -27,6 +28,9 @@ import numpy as np
 
 from seqfeed import codec
 from seqfeed.protocol import Delivery
+
+_BY_BATCH = ("filler", "step_examples", "step_tokens")
+_BY_ROW = ("lengths", "ids", "sources", "keys")
 
 
 class Parcel:
@@ -63,6 +67,18 @@ class Parcel:
             fields[name] = values[rows]
         return {name: fields[name] for name in self._order}
 
+    def only(self, index: int) -> "Parcel":
+        """What is known about one batch, without its fields."""
+        content, rows, alone = self.content, self.rows(index), Parcel.__new__(Parcel)
+        alone.world_size, alone.row_starts = self.world_size, [0, rows.stop - rows.start]
+        alone.content = {
+            **{key: cut(content[key], slice(index, index + 1)) for key in _BY_BATCH},
+            **{key: cut(content[key], rows) for key in _BY_ROW},
+            "segments": content["segments"] and cut_segments(content["segments"], rows),
+            "source_names": content["source_names"],
+        }
+        return alone
+
     def rows(self, index: int) -> slice:
         return slice(self.row_starts[index], self.row_starts[index + 1])
 
@@ -70,3 +86,16 @@ class Parcel:
     def source_names(self) -> list[str | None]:
         """Index -1 gives None."""
         return [*self.content["source_names"], None]
+
+
+def cut(values: Any, where: Any) -> Any:
+    """Index an array or list, or each one in a dict. None stays None."""
+    if isinstance(values, dict):
+        return {name: cut(each, where) for name, each in values.items()}
+    return None if values is None else values[where]
+
+
+def cut_segments(segments: dict[str, Any], rows: slice) -> dict[str, Any]:
+    offsets = segments["offsets"][rows.start : rows.stop + 1]
+    by_part = {key: each for key, each in segments.items() if key != "offsets"}
+    return {**cut(by_part, slice(offsets[0], offsets[-1])), "offsets": offsets - offsets[0]}

@@ -17,7 +17,10 @@ def find_rank(rank: int | None, world_size: int | None, group: Any) -> tuple[int
     _refuse_dataloader_workers(explicit=rank is not None)
     if rank is None or world_size is None:
         rank, world_size = _from_torch(group) or _from_environment() or (0, 1)
-    rank, world_size = operator.index(rank), operator.index(world_size)
+    try:
+        rank, world_size = operator.index(rank), operator.index(world_size)
+    except TypeError:
+        raise JobError(f"rank and world_size are {rank!r} and {world_size!r}; give ints") from None
     if not 0 <= rank < world_size:
         raise JobError(f"rank {rank} is not in a world of size {world_size}; ranks count from 0")
     return rank, world_size

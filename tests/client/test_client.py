@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as arrays
 import seqfeed
 from seqfeed import codec
 from seqfeed.ranks import find_rank
-from support.jobs import pairs_job, read_epoch, reference
+from support.jobs import ids, pairs_job, read_epoch, reference, snapshot
 
 
 def test_importing_loads_no_heavy_package():
@@ -104,3 +104,13 @@ def test_a_large_array_has_its_own_frame_and_is_copied_only_if_misaligned():
     got = codec.decode([head, memoryview(bytearray(b"\0" + frame))[1:]])
     assert got.flags.aligned
     assert np.array_equal(got, array)
+
+
+def test_batches_can_be_gathered_from_all_ranks_and_in_order_notices_if_they_were_not(tmp_path):
+    job = pairs_job(tmp_path, concat={})
+    ranks = [read_epoch(job, rank=rank, world_size=2) for rank in range(2)]
+    gathered = [pickle.loads(pickle.dumps(batch)) for own in ranks for batch in own]
+    assert list(map(snapshot, gathered)) == [snapshot(batch) for own in ranks for batch in own]
+    assert seqfeed.in_order((batch, batch.ids) for batch in gathered) == sorted(ids(gathered))
+    with pytest.warns(UserWarning, match="went to other ranks"):
+        seqfeed.in_order((batch, batch.ids) for batch in ranks[0])

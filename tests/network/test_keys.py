@@ -149,7 +149,8 @@ def test_the_services_public_key_alone_gets_nothing(tmp_path, has_handler):
             admitted = recv_monitor_message(monitor)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED
             peer.disable_monitor()
         assert admitted == (not has_handler)
-        assert not peer.poll(500)
+        while peer.poll(500):  # Before it hangs up, the server probes with one empty frame.
+            assert peer.recv_multipart() == [b""]
 
 
 def test_a_proxy_whose_service_is_down_is_no_refusal(tmp_path):

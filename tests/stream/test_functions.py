@@ -1,5 +1,6 @@
 """`[[prepare]]`, `[[transform]]`, `collate` and `casing`."""
 
+import sys
 from collections import Counter
 from itertools import islice
 
@@ -261,3 +262,31 @@ def test_casing_recases_fields_together(folder):
         },
         abs=60,
     )
+
+
+def test_jobs_keep_their_own_helper_modules_also_in_the_cache(tmp_path):
+    code = "def f(example, _):\n    from tools.values import V\n    return example | {'src': [V]}"
+    jobs = []
+    for value, table in enumerate(["transform", "transform", "prepare", "prepare"]):
+        (home := tmp_path / str(value) / "tools").mkdir(parents=True)
+        (home / "values.py").write_text(f"V = {value}")
+        (home.parent / "mine.py").write_text(code)
+        jobs.append(pairs_job(home.parent, {"a": 3}, **{table: calls("f")}))
+    loaders = [reference(job) for job in jobs]
+    assert [rows(loader, "src")[0] for loader in loaders * 2] == [[0], [1], [2], [3]] * 2
+    (home / "values.py").write_text("V = 9")
+    assert rows(read_epoch(jobs[-1]), "src")[0] == [9]
+    assert not {"mine", "tools"} & sys.modules.keys()
+
+
+def test_a_field_that_a_transform_adds_must_be_declared(folder):
+    with pytest.raises(seqfeed.JobError, match=r"mine:noise adds .*'draw'.*declare"):
+        read_epoch(pairs_job(folder, transform=calls("noise")))
+
+
+def test_parts_are_not_guessed_after_a_row_transform_changed_the_length(folder):
+    keys = {"fields": {"src": {}}, "pack": {"field": "src", "length": 60}}
+    batch = read_epoch(pairs_job(folder, **keys, transform=calls("grow", stage="row")))[0]
+    assert [part.extents for part in batch.segments[0]] == [{}] * len(batch.segments[0])
+    with pytest.raises(seqfeed.Error, match="where its parts meet is not known"):
+        batch.positions("src")

@@ -211,3 +211,34 @@ def test_a_job_with_its_own_sources_inherits_no_mix_and_fails_on_long_rows(tmp_p
         seqfeed.DataError, match=rf"b\.jsonl, line {kept[90:].index(False) + 1}: field 'src'"
     ):
         reference(job)
+
+
+def test_a_child_inherits_nothing_that_would_undo_its_own_keys(tmp_path):
+    pairs_job(
+        tmp_path,
+        {"a": 40, "b": 40},
+        {"max_rows": 3, "sort": True, "shuffle": True},
+        fields={"src": {"max_length": 25, "too_long": "drop"}},
+        concat={"sources": ["b"], "probability": 1},
+    )
+    own = {"extends": "train.toml", "sources": {"dev": {"files": "a.jsonl"}}}
+    batches = read_epoch(write_job(tmp_path, "child", order="sorted", **own))
+    lengths = [n for batch in batches for n in batch.lengths["src"].tolist()]
+    assert lengths == sorted(lengths)
+    with pytest.raises(seqfeed.DataError, match="over its max_length"):
+        reference(write_job(tmp_path, "child", evaluate=True, **own))
+
+
+def test_a_source_that_keeps_nothing_is_a_warning(tmp_path):
+    sizes = {"a": 5, "b": (5, {"fields": {"src": {"min_length": 99}}})}
+    with pytest.warns(
+        UserWarning, match="source 'b' keeps none of its 5 records: src is too short"
+    ):
+        assert counts(read_epoch(pairs_job(tmp_path, sizes, fields={"src": {}}))) == {"a": 5}
+
+
+def test_an_estimate_does_not_walk_a_huge_epoch(tmp_path):
+    with reference(
+        pairs_job(tmp_path, batch={"max_rows": 10, "window": 50}, epoch_size=10**12)
+    ) as loader:
+        assert loader.estimate_steps() == 10**11

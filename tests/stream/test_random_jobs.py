@@ -86,6 +86,8 @@ def check_limits(batch, limits):
 
 
 def refusal_for(keys):
+    if keys["batch"].get("sort") and keys["order"] in ("sorted", "laplace"):
+        return "would undo order"
     if keys["mix"]["mode"] == "polling" and (
         keys["batch"].get("shuffle") or "shapes" in keys["batch"]
     ):
@@ -112,7 +114,7 @@ def test_quotas_limits_equal_counts_and_resuming(job, world_size, accumulated, o
         except seqfeed.JobError as refusal:
             assert str(refusal_for(keys)) in str(refusal)  # noqa: PT017
             return
-        assert refusal_for(keys) != "polling"
+        assert refusal_for(keys) in (None, "cannot be kept")  # That one, only with several windows.
         states, ranks = [loaders[0].state_dict()], [[], *(list(loader) for loader in loaders[1:])]
         for batch in loaders[0]:
             ranks[0].append(batch)

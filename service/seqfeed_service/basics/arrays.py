@@ -1,7 +1,7 @@
 """Index arithmetic on whole arrays."""
 
-import itertools
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,7 @@ def groups(owners: Array) -> Iterator[tuple[int, Ints]]:
     """Each owner in rising order, with the indices that it owns."""
     ordered, order = sort_stably(owners)
     edges = run_offsets(ordered).tolist()
-    for start, stop in itertools.pairwise(edges):
+    for start, stop in pairwise(edges):
         yield int(ordered[start]), order[start:stop]
 
 

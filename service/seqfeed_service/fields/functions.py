@@ -1,15 +1,9 @@
 """Finds and calls the user's functions."""
 
-import importlib
-import importlib.util
 import inspect
-import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, reduce
-from importlib.machinery import PathFinder
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,6 +11,7 @@ import numpy as np
 from seqfeed.errors import JobError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.keyed import digest
+from seqfeed_service.fields.modules import JobModule
 from seqfeed_service.fields.source import SourceFields
 from seqfeed_service.fields.tokenizers.base import Tokenizer
 from seqfeed_service.job.scope import BUILT_INS
@@ -61,13 +56,13 @@ class UserFunction:
         self._args = args
         module_name, _, path = (BUILT_INS[call].call if call in BUILT_INS else call).partition(":")
         try:
-            module = _import(module_name, folders)
+            self._home = JobModule(module_name, folders)
         except ModuleNotFoundError as fault:
             raise JobError(f"cannot import {call}: {fault}, here or in {folders[0]}") from None
         except (Exception, SystemExit) as fault:
             raise JobError(f"cannot import {call}:\n{_traceback(fault)}") from None
         try:
-            self._function: Callable[..., Any] = reduce(getattr, path.split("."), module)  # type: ignore[assignment]
+            self._function: Callable[..., Any] = reduce(getattr, path.split("."), self._home.module)  # type: ignore[assignment]
             inspect.signature(self._function).bind(*[None] * positional, **args)
         except (AttributeError, TypeError) as fault:
             raise JobError(
@@ -75,14 +70,14 @@ class UserFunction:
             ) from None
         except ValueError:
             pass  # A compiled function may have no signature to check.
-        file = getattr(module, "__file__", None)
-        self.code_digest = digest(Path(file).read_bytes() if file else None)
+        self.code_digest = self._home.code_digest
 
     def __call__(self, subject: str, *arguments: object) -> Any:
         """`subject` names the example, should the call kill or hang the process."""
         activity.doing(f"{self.call} on {subject}")
         try:
-            return self._function(*arguments, **self._args)
+            with self._home:
+                return self._function(*arguments, **self._args)
         except MemoryError:
             raise
         except (Exception, SystemExit) as fault:
@@ -106,36 +101,7 @@ def _traceback(fault: BaseException) -> str:
     """From the user's own first frame on."""
     frames = fault.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(
-        (__name__, "importlib")
+        (__package__, "importlib", "ast")
     ):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(fault), fault, frames)).rstrip()
-
-
-def _import(name: str, folders: Sequence[str]) -> ModuleType:
-    """A module beside the job gets a name of its own: two jobs may each have a `functions.py`."""
-    top, dot, inner = name.partition(".")
-    importlib.invalidate_caches()
-    found = PathFinder.find_spec(top, list(folders))
-    sys.path.extend(folder for folder in folders if folder not in sys.path)
-    was_writing, sys.dont_write_bytecode = (
-        sys.dont_write_bytecode,
-        True,
-    )  # The folder is the user's.
-    try:
-        if found is None or found.origin is None:
-            return importlib.import_module(name)
-        alias = f"{top}_{digest(found.origin, Path(found.origin).read_bytes(), size=6).hex()}"
-        if alias not in sys.modules:
-            spec = importlib.util.spec_from_file_location(alias, found.origin)
-            assert spec is not None
-            assert spec.loader is not None
-            module = sys.modules[alias] = importlib.util.module_from_spec(spec)
-            try:
-                spec.loader.exec_module(module)
-            except BaseException:
-                del sys.modules[alias]
-                raise
-        return importlib.import_module(alias + dot + inner)
-    finally:
-        sys.dont_write_bytecode = was_writing

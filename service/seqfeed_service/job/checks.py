@@ -174,6 +174,8 @@ def _check_batch(job: Job) -> None:
         raise JobError("batch.drop_last needs max_rows as the only limit")
     if batch.drop_last and any(scope.regroups for scope in scopes(job)):
         raise JobError("batch.drop_last counts examples, so it cannot follow concat, chunk or pack")
+    if batch.sort and job.order in ("sorted", "laplace"):
+        raise JobError(f"batch.sort puts the longest first, which would undo order {job.order!r}")
     if batch.shuffle and job.mix.mode == "polling":
         raise JobError('batch.shuffle would undo the turns of mix.mode = "polling"')
     if batch.shapes:

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from seqfeed.errors import JobError
 from seqfeed_service.job.checks import check_job
 from seqfeed_service.job.messages import explain
-from seqfeed_service.job.schema import Job
+from seqfeed_service.job.schema import Job, names
+from seqfeed_service.job.settings import BY_LENGTH
 
 Raw = dict[str, Any]
 JOB_BYTES_MAX = 16 << 20
@@ -65,11 +66,39 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> tuple[Raw, list[str]]
     if not isinstance(parent, str):
         raise JobError(f"{path}: extends should be the path of one job file")
     base, folders = _read_chain(Path(_absolute(parent, path.parent)), (*children, path.resolve()))
-    dropped = ["sources", "mix", "epoch_size", "partition_epoch"] if "sources" in raw else []
-    for pattern in dropped + (_NOT_FOR_EVALUATION if raw.get("evaluate") is True else []):
-        for table, key in _places(base, pattern):
-            del table[key]
+    _disinherit(base, raw)
     return _merged(base, raw), [str(path.parent), *folders]
+
+
+def _disinherit(base: Raw, child: Raw) -> None:
+    """Take from the base what the child's own keys leave no sense in."""
+    evaluates = child.get("evaluate") is True
+    dropped = ["sources", "mix", "epoch_size", "partition_epoch"] if "sources" in child else []
+    dropped += _NOT_FOR_EVALUATION if evaluates else []
+    if evaluates or child.get("order") in BY_LENGTH:
+        dropped += ["batch.sort", "batch.shuffle"]
+    for table, key in (place for pattern in dropped for place in _places(base, pattern)):
+        del table[key]
+    for pattern in ("fields.*.too_long", "sources.*.fields.*.too_long") if evaluates else ():
+        for table, key in _places(base, pattern):
+            if table[key] == "drop":
+                del table[key]
+    if isinstance(sources := child.get("sources"), dict):
+        for key in base.keys() & {"prepare", "transform", "concat", "chunk", "pack"}:
+            if isinstance(base[key], list):
+                base[key] = [each for each in base[key] if _narrow(each, sources)]
+            elif not _narrow(base[key], sources):
+                del base[key]
+
+
+def _narrow(stage: Any, sources: Raw) -> bool:
+    """Keep a stage to the sources that are left. False if it has none."""
+    patterns = stage.get("sources") if isinstance(stage, dict) else None
+    if not isinstance(patterns, str | list):
+        return True
+    listed = [patterns] if isinstance(patterns, str) else patterns
+    stage["sources"] = [p for p in listed if any(names(name, str(p)) for name in sources)]
+    return bool(stage["sources"])
 
 
 def _read(path: Path) -> Raw:

@@ -194,7 +194,7 @@ class Transform(Function):
 
 
 class ConcatField(Table):
-    strip_last: int | None = None
+    strip_last: Annotated[int | Text, _expects("a token or an id")] | None = None
     multiple_of: Length = 1
     separator: (
         Annotated[list[int | float | str] | int | float | str, _expects("a value or a list")] | None

@@ -42,8 +42,8 @@ def settle(job: Job, seat: Seat) -> Settings:
     if order == "laplace" and not job.laplace_bin:
         raise JobError('order "laplace" needs laplace_bin, the examples in a bin, in the job file')
     # The job's own sort and shuffle were chosen for its own order, and would undo this one.
-    imposed = order != own_order and order in BY_LENGTH
-    if imposed and job.mix.mode != "mix" and len(job.sources) > 1:
+    imposed = seat.order in BY_LENGTH
+    if imposed and order != own_order and job.mix.mode != "mix" and len(job.sources) > 1:
         raise JobError(f"order {order!r} cannot hold across sources in mix.mode {job.mix.mode!r}")
 
     per_step = batch.per_step or seat.world_size if seat.per_step is None else seat.per_step

@@ -60,6 +60,19 @@ class Stream:
         while position.legs:
             yield (position := self.after(position))
 
+    def spread(self, first: Position, count: int) -> Iterator[Position]:
+        """Windows from all over what the epoch has left, as a sample of it."""
+        extents = [
+            (max if leg.mode == "polling" else sum)(each.size for each in leg.ranges)
+            for leg in first.legs
+        ]
+        for number in range(count):
+            leg, offset = 0, sum(extents) * (2 * number + 1) // (2 * count)
+            while offset >= extents[leg]:
+                leg, offset = leg + 1, offset - extents[leg]
+            offset -= offset % (self._divider.whole_step or 1)
+            yield self.position(first.origin, first.start, first.ends, first.legs[leg:], offset)
+
     def position(
         self, origin: Start | None, start: Start, ends: list[int], legs: list[Leg], offset: int = 0
     ) -> Position:

@@ -58,8 +58,13 @@ class Catalog(BaseModel):
         return None
 
     def notes(self) -> list[str]:
-        """What a user should hear about without asking: the records that were skipped."""
+        """What a user should hear without asking: sources left empty, and skipped records."""
         return [
+            f"source {name!r} keeps none of its {facts.records} records: "
+            + ", ".join(facts.dropped)
+            for name, facts in self.sources.items()
+            if facts.records and not facts.kept
+        ] + [
             f"source {name!r}: skipped {facts.dropped['bad record']} bad records: "
             + "; ".join(each.partition("\n")[0] for each in facts.skipped[:5])
             for name, facts in self.sources.items()

@@ -1,8 +1,8 @@
 """Builds any part of any window of one stream, and counts an epoch's steps."""
 
-import itertools
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -101,7 +101,7 @@ class Builder:
             edges = packer.divide(base, base + stop - first)
             parcels[rank] = [
                 Packed(first + start - base, first + end - base, packer.pack(start, end))
-                for start, end in itertools.pairwise(edges)
+                for start, end in pairwise(edges)
             ]
         return Built(len(cut.layout), cut.digest, parcels)
 
@@ -110,23 +110,20 @@ class Builder:
         if question not in ("count", "estimate"):
             raise Error(f"this service cannot answer {question!r}; upgrade it")
         start = resume(self.stream, cursor.at_start_of(cursor.epoch), 1, allow_changes=False)
-        positions = list(self.stream.epoch_from(start.position))
-        sampled = positions
-        if question == "estimate" and len(positions) > _SAMPLED_WINDOWS:
-            middles = (
-                (2 * np.arange(_SAMPLED_WINDOWS) + 1) * len(positions) // (2 * _SAMPLED_WINDOWS)
-            )
-            sampled = [positions[middle] for middle in middles]
-        steps, tokens = 0, dict[str, int]()
-        for position in sampled:
+        windows = self.stream.epoch_from(first := start.position)
+        whole = None  # The epoch's examples, if only some of its windows are cut.
+        past_few = islice(self.stream.epoch_from(first), _SAMPLED_WINDOWS, None)
+        if question == "estimate" and next(past_few, None):
+            windows = self.stream.spread(first, _SAMPLED_WINDOWS)
+            whole = sum(first.ends) - sum(first.start.places)
+        steps, seen, tokens = 0, 0, dict[str, int]()
+        for position in windows:
             cut = CutWindow(self._site, self._assembler, position)
             steps += cut.steps
+            seen += sum(lane.size for lane in position.window.lanes)
             tokens |= {n: tokens.get(n, 0) + int(own.sum()) for n, own in cut.step_tokens.items()}
-        whole, seen = (
-            sum(lane.size for p in each for lane in p.window.lanes) for each in (positions, sampled)
-        )
         return {
-            "steps": round(steps * whole / max(seen, 1)),
+            "steps": steps if whole is None else round(steps * whole / max(seen, 1)),
             "tokens": {name: total / max(steps, 1) for name, total in tokens.items()},
         }
 

@@ -128,7 +128,8 @@ def _edited(site: Site, fields: SourceFields, parts: Rows, inner: Mask, concat: 
     edits = plan_edits(parts.lengths, inner, concat, fields)
 
     def edit(name: str, column: Ragged, wanted: Ints) -> Ragged:
-        plan, label = edits[name], concat.fields[name].strip_last if name in concat.fields else None
+        plan, last = edits[name], concat.fields[name].strip_last if name in concat.fields else None
+        label = None if last is None else fields.coder(name).ids("strip_last", last)[-1]
         problem = _problem(column, plan, wanted, inner[wanted], label)
         if problem:
             row = wanted[problem[0]]
@@ -195,11 +196,9 @@ def _merged(
     if KEY in rows.names and len(kept):
         content |= rows.fetch(kept, [KEY])
     made = rows.take(kept).holding(content)
-    # Where the function made a length of its own, only it knows the parts' extents.
+    # Only the function knows where the parts went, so the row is one sequence: the first part's.
     segments, extents = made.spelled_out(), {}
     for name, lengths in made.lengths.items():
-        own_extents = segments.lengths.get(name, np.zeros(len(segments.ids), np.int64))
-        changed = np.diff(offsets_of(own_extents)[segments.offsets]) != lengths
-        extents[name] = np.where(changed.repeat(np.diff(segments.offsets)), 0, own_extents)
-        extents[name][segments.offsets[:-1][changed]] = lengths[changed]
+        extents[name] = np.zeros(len(segments.ids), np.int64)
+        extents[name][segments.offsets[:-1]] = lengths
     return replace(made, segments=replace(segments, lengths=extents))

@@ -89,7 +89,7 @@ def _cut(
         name = site.sources[rows.sources[order[assessed.over.argmax()]]].scope.name
         layout.warnings.append(
             f"source {name!r} has rows that are over the batch limit by themselves; each is a "
-            "batch of one. Set max_length on the field to drop or crop them"
+            "batch of one. Set max_length on the field, or in [concat] for joined rows"
         )
     return layout
 

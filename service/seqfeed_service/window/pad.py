@@ -135,15 +135,14 @@ def _pad(site: Site, name: str, column: Ragged, heights: Ints, widths: Ints, own
 
 
 def _segments(rows: Rows, content: Columns, ids: Ints) -> Segments | None:
-    """A field that a row transform made longer or shorter counts wholly as the first part's."""
+    """Where a row transform changed a joined row's length, its parts' extents are unknown: -1."""
     if (segments := rows.segments) is None:
         return None
     counts, extents = np.diff(segments.offsets), {}
     for name, lengths in columns.lengths_of(content).items():
-        extents[name] = segments.lengths.get(name, np.zeros(len(segments.ids), np.int64))
-        if name not in rows.lengths or not np.array_equal(lengths, rows.lengths[name]):
-            extents[name] = np.zeros(len(segments.ids), np.int64)
-            extents[name][segments.offsets[:-1]] = lengths
+        same = np.equal(rows.lengths.get(name, -1), lengths)
+        extents[name] = np.where(same.repeat(counts), segments.lengths.get(name, -1), -1)
+        extents[name][segments.offsets[:-1][counts == 1]] = lengths[counts == 1]
     own_ids = np.where((ids < 0).repeat(counts), -1, segments.ids)
     return Segments(segments.offsets, segments.sources, own_ids, segments.begins, extents)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from seqfeed import codec
 from seqfeed.codec import Frame
+from seqfeed.parcel import cut, cut_segments
 from seqfeed_service.basics.arrays import Array, Ints, narrowed, offsets_of
 from seqfeed_service.window.pad import Padded
 
@@ -50,18 +51,9 @@ class Packer:
             )
             for name, (items, widths, dtype) in padded.sequences.items()
         }
-        segments = None
-        if whole := padded.segments:
-            offsets = whole.offsets[rows.start : rows.stop + 1]
-            own = {
-                "sources": whole.sources,
-                "ids": whole.ids,
-                "begins": whole.begins,
-                "lengths": whole.lengths,
-            }
-            segments = _cut(own, slice(offsets[0], offsets[-1])) | {"offsets": offsets - offsets[0]}
+        segments = padded.segments and cut_segments(vars(padded.segments), rows)
         by_batch = self._by_batch | {"rows": padded.heights, "collated": padded.collated}
-        content = _cut(by_batch, batches) | _cut(self._by_row, rows) | self._common
+        content = cut(by_batch, batches) | cut(self._by_row, rows) | self._common
         return codec.encode(content | {"sequences": sequences, "segments": segments})
 
     def _running_bytes(self) -> Ints:
@@ -86,9 +78,3 @@ def _sizes(values: Array) -> Array:
     if values.dtype != object:
         return np.full(len(values), values.itemsize)
     return np.array([len(value or ()) for value in values.tolist()], np.int64)
-
-
-def _cut(value: Any, where: slice) -> Any:
-    if isinstance(value, dict):
-        return {key: _cut(each, where) for key, each in value.items()}
-    return None if value is None else value[where]

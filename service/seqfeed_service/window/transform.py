@@ -91,7 +91,8 @@ def row_transformed(site: Site, rows: Rows, content: Columns) -> Columns:
         try:
             result = _call(site, fields, bound[source], row, tuple(visit), subject)
         except Raised as fault:
-            raise DataError(f"{subject}: {fault}") from None
+            why = "\nA row that is already cut cannot be skipped." * (site.job.on_error == "skip")
+            raise DataError(f"{subject}: {fault}{why}") from None
         if result is None:
             raise DataError(
                 f'{subject}: a transform at stage "row" returned None, but cannot drop a row'
@@ -133,6 +134,11 @@ def _call(
         )
         if (result := function.on_example(subject, result, context)) is None:
             break
+        if not site.job.fields and (added := result.keys() - site.catalog.fields.keys()):
+            raise JobError(
+                f"{function.call} adds {listing(added)}, which no batch would carry; declare every "
+                "field that you want under [fields]"
+            )
     return result
 
 
