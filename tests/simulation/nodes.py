@@ -201,6 +201,8 @@ class Trainer(Node):
             assert answer["steps"] == self.script.steps
             self._has_asked = False
         while self.left > 0 and not (self._is_busy or self.is_paused):
+            if self._place == len(items):
+                self.seek(0)
             if (delivery := reader.take()) is None:
                 return
             got = self._library.items(delivery, reader.seat.world_size)
@@ -208,8 +210,6 @@ class Trainer(Node):
             assert got == wanted, f"the stream differs at item {self._place}: {got}, not {wanted}"
             self._place += len(got)
             self.left -= len(got)
-            if self._place == len(items) and self.left > 0:
-                self.seek(0)
             if self.item_s and got:
                 self._is_busy = True
                 self.network.later(self.item_s * len(got), self.act, self._rested)
