@@ -107,8 +107,8 @@ class Cluster:
 
     def _fault_worker_crawls(self):
         if worker := self._victim(WorkerNode):
-            self.network.later(5, setattr, worker, "task_s", min(worker.task_s, 0.2))
-            worker.task_s = 4
+            self.network.later(5, setattr, worker, "crawls", False)
+            worker.crawls = True
 
     def _fault_worker_hangs(self):
         if (

@@ -141,7 +141,7 @@ class WorkerNode(Node):
     def __init__(self, hub, task_s):
         self.name, self.task_s = f"worker-{len(hub.peers)}", task_s
         self.ticks, self.note = 0, ""
-        self.hangs = False
+        self.hangs = self.crawls = False
         self._runner = Runner(None)
         self._is_busy = False
         super().__init__(hub, Worker(self.name, "host", 1, self, lambda: (0.0, 0)))
@@ -159,7 +159,7 @@ class WorkerNode(Node):
             self._is_busy = True
             self.ticks += 1
             if not self.hangs:
-                took_s = self.task_s * (0.5 + self.network.random.random())
+                took_s = (4 if self.crawls else self.task_s) * (0.5 + self.network.random.random())
                 self.network.later(took_s, self.act, self._finish, task)
 
     def _finish(self, task):
