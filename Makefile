@@ -20,8 +20,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 # CORPORA is a folder of line-parallel NAME.en.gz and NAME.de.gz, with a SentencePiece *.model.
+# DOCUMENTS and CLIPS add the works on packing and speech. See benchmarks/compare.py --help for ARGS.
 bench: $(VENV)/.installed
-	$(BIN)/python benchmarks/translation.py $(CORPORA)
+	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,74 @@
+"""The peers' own venv, and the environment that every contender runs in."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+PINS = Path(__file__).with_name("requirements.txt")
+# torch comes first, so that nothing else pulls in another build of it.
+BASE = (("torch",), ("numpy", "psutil", "pyarrow", "sentencepiece"))
+OFFLINE = {
+    "DO_NOT_TRACK": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    # Otherwise these ask a cloud's metadata address who they are.
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+}
+
+
+class Unfit(Exception):
+    """A contender would not install or run, or delivered the wrong data."""
+
+
+def environment() -> dict[str, str]:
+    paths = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    return os.environ | OFFLINE | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+def last_line(output: str) -> str:
+    return (output.strip().splitlines() or ["it said nothing"])[-1][:300]
+
+
+class Peers:
+    """Nothing is made or installed until a contender needs it."""
+
+    def __init__(self, venv: Path) -> None:
+        self._venv = venv.absolute()
+        self.python = self._venv / "bin/python"
+        self._installed: set[tuple[str, ...]] = set()
+
+    def install(self, packages: Sequence[str], pins: Path | None = None) -> dict[str, str]:
+        """Gives their versions. Peers go in one by one, so that a failure stops only its own."""
+        if not self.python.exists():
+            _run(sys.executable, "-m", "venv", self._venv)
+        pip = [self.python, "-m", "pip", "--disable-pip-version-check"]
+        constraints = [f"--constraint={path}" for path in (PINS, pins) if path]
+        for group in (*BASE, tuple(packages)):
+            if group not in self._installed:
+                print(f"installing {', '.join(group)} in {self._venv}", file=sys.stderr)
+                _run(*pip, "install", "--quiet", *constraints, *group)
+                self._installed.add(group)
+        names = [package.partition("[")[0] for package in packages]
+        return json.loads(_run(self.python, "-c", _VERSIONS, *names))
+
+    def draw(self, figures: Path, chart: Path) -> None:
+        self.install(["matplotlib"])
+        _run(self.python, "-m", "comparison.chart", figures, chart)
+
+
+_VERSIONS = """import importlib.metadata, json, sys
+print(json.dumps({name: importlib.metadata.version(name) for name in sys.argv[1:]}))"""
+
+
+def _run(*command: str | Path) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(), check=False)
+    if done.returncode:
+        errors = [line for line in done.stderr.splitlines() if line.startswith("ERROR")]
+        raise Unfit(errors[0][:300] if errors else last_line(done.stderr))
+    return done.stdout

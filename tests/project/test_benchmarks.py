@@ -1,0 +1,24 @@
+"""The comparison runs, at a tiny size and without the peers. No figure's value is judged."""
+
+import json
+import subprocess
+import sys
+
+from support.jobs import ROOT, SHARED, needs_shared
+
+
+@needs_shared
+def test_the_comparison_checks_and_times_seqfeed_and_the_loop(tmp_path):
+    figures, venv = tmp_path / "figures.json", tmp_path / "venv"
+    command = [sys.executable, ROOT / "benchmarks/compare.py", "--corpora", SHARED / "data/mt"]
+    command += ["--only", "ids", "--contenders", "seqfeed", "loop", "--rounds=1", "--scale=0.002"]
+    done = subprocess.run(
+        [*command, "--json", figures, "--venv", venv], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "| Ratio to | seqfeed: rate |" in done.stdout
+    [result] = json.loads(figures.read_text())
+    ours, loop = result["entries"]
+    assert ours["rounds"][0]["units"] == loop["rounds"][0]["units"] == 10 * 2000
+    assert ours["tally"]["src"] == loop["tally"]["src"] > 0
+    assert not venv.exists()
