@@ -32,18 +32,20 @@ def sums(values: Array, offsets: Array) -> Ints:
     return np.diff(offsets_of(values)[offsets])
 
 
-def sort_stably(keys: Array) -> tuple[Ints, Ints]:
-    """Whole numbers from 0, sorted, and where each was. Ties keep their order."""
-    bits = len(keys).bit_length()
-    if len(keys) and int(keys.max()).bit_length() + bits > 63:
-        order = np.argsort(keys, kind="stable")
-        return keys[order], order
+def stable_order(keys: Array) -> Ints:
+    """The order that sorts whole numbers from 0. Ties keep their order."""
+    bits, key_bits = len(keys).bit_length(), int(keys.max(initial=0)).bit_length()
+    if key_bits <= 16:  # For keys this narrow, NumPy's stable sort is a radix sort.
+        return keys.astype(np.uint8 if key_bits <= 8 else np.uint16).argsort(kind="stable")
+    if key_bits + bits > 63:
+        return keys.argsort(kind="stable")
     # NumPy's plain sort uses SIMD and its argsort does not, so each key carries its own index.
     packed = keys.astype(np.int64)
     packed <<= bits
     packed |= np.arange(len(keys))
     packed.sort()
-    return packed >> bits, packed & ((1 << bits) - 1)
+    packed &= (1 << bits) - 1
+    return packed
 
 
 def order_by(*keys: Array) -> Ints:
@@ -60,7 +62,7 @@ def order_by(*keys: Array) -> Ints:
         combined *= width
         combined += key
         combined -= low
-    return sort_stably(combined)[1]
+    return stable_order(combined)
 
 
 def constant(value: int, count: int) -> Ints:
@@ -90,9 +92,9 @@ def run_offsets(values: Array) -> Ints:
 
 def groups(owners: Array) -> Iterator[tuple[int, Ints]]:
     """Each owner in rising order, with the indices that it owns."""
-    ordered, order = sort_stably(owners)
-    edges = run_offsets(ordered).tolist()
-    for start, stop in pairwise(edges):
+    order = stable_order(owners)
+    ordered = owners.take(order)
+    for start, stop in pairwise(run_offsets(ordered).tolist()):
         yield int(ordered[start]), order[start:stop]
 
 

@@ -16,10 +16,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqfeed_service.basics.arrays import Array, Ints, offsets_of, sums
+from seqfeed_service.basics.arrays import Array, Ints, offsets_of, stable_order, sums
 
 # Rows of this size are copied one by one. Shorter ones, all of one length in one call.
 _LONG_ROW_BYTES = 4096
+_LINE_BYTES = 64  # Of the processor's cache.
+_FETCHED_ROWS = 1024  # So many short rows stay in that cache between being fetched and copied.
+_FETCHED_BYTES_MAX = 256  # On longer rows, the processor fetches ahead by itself.
 
 
 @dataclass(frozen=True)
@@ -144,15 +147,15 @@ class Ragged:
         source = np.frombuffer(pa.foreign_buffer(low, size, self.memory), np.uint8)
         long = -(-_LONG_ROW_BYTES // self._item_bytes)
         classes = np.minimum(self.lengths, long)
-        counts = np.bincount(classes)
-        # For keys this narrow, NumPy's stable sort is a radix sort.
-        order = classes.astype(np.min_scalar_type(len(counts) - 1)).argsort(kind="stable")
-        starts, places = self.addresses.take(order) - low, places.take(order)
-        edges = offsets_of(counts).tolist()
-        for length in (np.flatnonzero(counts[1:long]) + 1).tolist():
-            own, size = slice(edges[length], edges[length + 1]), length * self._item_bytes
-            _spans(target, size)[places[own]] = _spans(source, size)[starts[own]]
-        own = slice(edges[min(long, len(counts))], None)
+        order = stable_order(classes)
+        starts, places = self.addresses.take(order), places.take(order)
+        starts -= low
+        edges = classes.searchsorted(np.arange(classes.max() + 2), sorter=order).tolist()
+        for length, (first, stop) in enumerate(pairwise(edges[: long + 1])):
+            if length and first < stop:
+                own = slice(first, stop)
+                _copy_rows(source, starts[own], target, places[own], length * self._item_bytes)
+        own = slice(edges[min(long, len(edges) - 1)], None)
         sizes = self.lengths.take(order[own]) * self._item_bytes
         for start, place, size in np.column_stack([starts[own], places[own], sizes]).tolist():
             target[place : place + size] = source[start : start + size]
@@ -168,6 +171,18 @@ def holds(dtype: np.dtype[Any], value: float) -> bool:
         return not math.isfinite(value) or abs(value) <= float(np.finfo(dtype).max)
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return bool(low <= value <= high and value == int(value))
+
+
+def _copy_rows(source: Array, starts: Ints, target: Array, places: Ints, size: int) -> None:
+    """Rows of `size` bytes each."""
+    rows, slots = _spans(source, size), _spans(target, size)
+    lines = [*range(0, size - 1, _LINE_BYTES), size - 1] if size <= _FETCHED_BYTES_MAX else []
+    for first in range(0, len(starts), _FETCHED_ROWS):
+        own = starts[first : first + _FETCHED_ROWS]
+        # Copying waits for memory row by row. Reading single bytes waits for many rows at once.
+        for line in lines:
+            source[line:][own]
+        slots[places[first : first + _FETCHED_ROWS]] = rows[own]
 
 
 def _spans(content: Array, size: int) -> Array:

@@ -33,7 +33,7 @@ class Packed(NamedTuple):
     first: int
     stop: int
     frames: list[Frame]
-    examples: Mapping[str, int] = {}  # By source, where a worker has counted them.
+    examples: Mapping[str, int] = {}  # By source.
 
 
 class Built(NamedTuple):

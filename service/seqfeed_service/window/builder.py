@@ -99,9 +99,10 @@ class Builder:
         for number, rank in enumerate(ranks):
             base = number * (stop - first)
             edges = packer.divide(base, base + stop - first)
+            shift = first - base
             parcels[rank] = [
-                Packed(first + start - base, first + end - base, packer.pack(start, end))
-                for start, end in pairwise(edges)
+                Packed(a + shift, b + shift, packer.pack(a, b), packer.examples(a, b))
+                for a, b in pairwise(edges)
             ]
         return Built(len(cut.layout), cut.digest, parcels)
 

@@ -74,8 +74,10 @@ def _cut(
     if not len(order):
         return Layout(order, order, order, np.zeros(0, bool))
     walls = offsets_of(np.bincount(lanes[order]))[1:].tolist() if lanes[-1] else [len(order)]
-    if rules.sort and (keys := [-each[order] for each in sort_keys(site, rows, rules.sort_by)]):
-        order = order[order_by(lanes[order], *keys) if lanes[-1] else order_by(*keys)]
+    if rules.sort and (keys := [-each for each in sort_keys(site, rows, rules.sort_by)]):
+        keys = [lanes, *keys] if lanes[-1] else keys
+        is_whole = len(order) == len(rows)
+        order = order_by(*keys) if is_whole else order[order_by(*(key[order] for key in keys))]
 
     assessed = assess(site, rows, order, rules)
     if rules.shapes:

@@ -56,6 +56,18 @@ class Packer:
         content = cut(by_batch, batches) | cut(self._by_row, rows) | self._common
         return codec.encode(content | {"sequences": sequences, "segments": segments})
 
+    def examples(self, start: int, stop: int) -> dict[str, int]:
+        """By source, for the coordinator, which does not look inside a parcel."""
+        rows, padded = slice(self._rows[start], self._rows[stop]), self._padded
+        if parts := padded.segments:
+            rows = slice(parts.offsets[rows.start], parts.offsets[rows.stop])
+        names, is_real = self._common["source_names"], (parts or padded).ids[rows] >= 0
+        if len(names) == 1:
+            counts = [int(np.count_nonzero(is_real))]
+        else:
+            counts = np.bincount((parts or padded).sources[rows][is_real]).tolist()
+        return {name: count for name, count in zip(names, counts, strict=False) if count}
+
     def _running_bytes(self) -> Ints:
         padded = self._padded
         running = self._rows * 16

@@ -3,9 +3,7 @@
 import traceback
 from typing import Any
 
-import numpy as np
-
-from seqfeed.codec import Frame, decode
+from seqfeed.codec import Frame
 from seqfeed.cursor import Cursor
 from seqfeed.errors import Error, Unavailable
 from seqfeed.protocol import Seat
@@ -63,18 +61,8 @@ def _perform(workshop: Workshop, task: Assign) -> tuple[dict[str, Any], list[Fra
     built = workshop.build(seat, args["window"], args["part"], args["parts"], args["ranks"])
     parcels = [(rank, parcel) for rank, own in built.parcels.items() for parcel in own]
     listed = [
-        (rank, parcel.first, parcel.stop, len(parcel.frames), _examples(parcel.frames))
+        (rank, parcel.first, parcel.stop, len(parcel.frames), parcel.examples)
         for rank, parcel in parcels
     ]
     frames = [frame for _, parcel in parcels for frame in parcel.frames]
     return {"total": built.total, "digest": built.digest, "parcels": listed}, frames
-
-
-def _examples(frames: list[Frame]) -> dict[str, int]:
-    """A parcel's examples by source, since the coordinator does not look inside."""
-    content = decode(frames)
-    if not len(content["rows"]):
-        return {}
-    parts = content["segments"] or content
-    counts = np.bincount(parts["sources"][parts["ids"] >= 0]).tolist()
-    return {name: n for name, n in zip(content["source_names"], counts, strict=False) if n}
