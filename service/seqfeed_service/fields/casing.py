@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from seqfeed_service.fields.functions import Context, Example
+from seqfeed_service.fields.context import Context
+from seqfeed_service.fields.functions import Example
 
 
 def casing(

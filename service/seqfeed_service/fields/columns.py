@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -89,7 +90,7 @@ def as_dicts(columns: Mapping[str, Column], dtypes: Mapping[str, str]) -> list[d
         return column.astype(np.dtype(dtypes.get(name) or column.dtype)).rows()
 
     lists = {name: values(name, column) for name, column in columns.items()}
-    rows = [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
-    if any(value is None for each in lists.values() for value in each):
+    rows = list(map(dict, map(partial(zip, lists), zip(*lists.values(), strict=True))))
+    if any(not isinstance(c, Ragged) and c.dtype == object for c in columns.values()):
         return [{name: value for name, value in row.items() if value is not None} for row in rows]
     return rows

@@ -2,46 +2,18 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, reduce
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any
-
-import numpy as np
 
 from seqfeed.errors import JobError
 from seqfeed_service.basics.activity import activity
-from seqfeed_service.basics.keyed import digest
+from seqfeed_service.fields.context import Context
 from seqfeed_service.fields.modules import JobModule
-from seqfeed_service.fields.source import SourceFields
-from seqfeed_service.fields.tokenizers.base import Tokenizer
 from seqfeed_service.job.scope import BUILT_INS
 
 Example = dict[str, Any]
-
-
-class Context:
-    """What a function knows of the example that it is given."""
-
-    def __init__(self, fields: SourceFields, id_: int, pass_number: int, seed: object) -> None:
-        self.source = fields.scope.name
-        self.id = id_
-        self.pass_number = pass_number
-        self._fields = fields
-        self._seed = seed
-
-    @cached_property
-    def rng(self) -> np.random.Generator:
-        """Its draws depend on the job and the example, never on the worker."""
-        return np.random.Generator(np.random.PCG64(int.from_bytes(digest(self._seed))))
-
-    def tokenizer(self, field: str) -> Tokenizer:
-        return self._fields.tokenizer(field)
-
-    def sample_rate(self, field: str) -> int:
-        rate = self._fields.coder(field).field.sample_rate or self._fields.sample_rates.get(field)
-        if rate is None:
-            raise LookupError(f"field {field!r} is not audio of one rate; set its sample_rate")
-        return rate
+Subject = Callable[[int], str]  # Names the example of a number, for a message.
 
 
 class Raised(Exception):
@@ -78,23 +50,48 @@ class UserFunction:
         try:
             with self._home:
                 return self._function(*arguments, **self._args)
-        except MemoryError:
-            raise
         except (Exception, SystemExit) as fault:
-            if isinstance(fault, OSError) and fault.errno:
-                # An I/O fault may pass, so it is retried, and never skipped as a bad record.
-                raise OSError(
-                    fault.errno, f"{self.call} on {subject}:\n{_traceback(fault)}"
-                ) from None
-            raise Raised(f"{self.call} raised an error:\n{_traceback(fault)}") from None
+            raise self._explained(subject, fault) from None
         finally:
             activity.doing("")
 
-    def on_example(self, subject: str, example: object, context: Context) -> Example | None:
-        result = self(subject, example, context)
-        if result is None or isinstance(result, dict):
-            return result
-        raise Raised(f"{self.call} returned a {type(result).__name__}, where a dict is needed")
+    def on_each(
+        self,
+        examples: Sequence[object],
+        contexts: Iterable[Context],
+        subject: Subject,
+        on_fault: Callable[[int, Raised], None],
+    ) -> list[Example | None]:
+        """None stays None, and so becomes an example that fails, unless `on_fault` raises."""
+        results: list[Example | None] = [None] * len(examples)
+        function, args, doing = self._function, self._args, activity.doing
+        try:
+            with self._home:
+                for number, (example, context) in enumerate(zip(examples, contexts, strict=True)):
+                    if example is None:
+                        continue
+                    doing(f"{self.call} on {subject(number)}")
+                    try:
+                        result = function(example, context, **args)
+                    except (Exception, SystemExit) as fault:
+                        on_fault(number, self._explained(subject(number), fault))
+                        continue
+                    if result is None or isinstance(result, dict):
+                        results[number] = result
+                    else:
+                        why = f"returned a {type(result).__name__}, where a dict is needed"
+                        on_fault(number, Raised(f"{self.call} {why}"))
+        finally:
+            doing("")
+        return results
+
+    def _explained(self, subject: str, fault: BaseException) -> Raised:
+        """Raises what may pass if tried again, since that is never skipped as a bad record."""
+        if isinstance(fault, MemoryError):
+            raise fault
+        if isinstance(fault, OSError) and fault.errno:
+            raise OSError(fault.errno, f"{self.call} on {subject}:\n{_traceback(fault)}") from None
+        return Raised(f"{self.call} raised an error:\n{_traceback(fault)}")
 
 
 def _traceback(fault: BaseException) -> str:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -54,7 +56,7 @@ def as_text(array: pa.Array) -> pa.Array:
 
 def as_column(values: Values) -> Column:
     """Numbers, lists of numbers, lists of equally long lists of numbers, text or bytes."""
-    if isinstance(values, list) and values and all(_is_sequence(each) for each in values):
+    if isinstance(values, list) and values and _are_sequences(values):
         return _from_arrays(values)
     array = as_arrow(values)
     if is_text(array) or is_bytes(array):
@@ -170,18 +172,22 @@ def _odd_kinds(values: list[Any]) -> dict[int, str]:
     return {}
 
 
-def _is_sequence(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.ndim > 0 and value.dtype.kind in "biuf"
+def _are_sequences(values: list[Any]) -> bool:
+    if not all(issubclass(each, np.ndarray) for each in set(map(type, values))):
+        return False
+    forms = set(map(attrgetter("ndim", "dtype"), values))
+    return all(ndim > 0 and dtype.kind in "biuf" for ndim, dtype in forms)
 
 
 def _from_arrays(arrays: list[Array]) -> Ragged:
+    lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
     try:
-        items = np.concatenate([each for each in arrays if len(each)] or arrays[:1])
+        items = np.concatenate(list(compress(arrays, lengths.tolist())) or arrays[:1])
     except ValueError:
         raise Unfit("its arrays differ in shape past their first axis") from None
     if not all(items.shape[1:]):
         raise Unfit("its arrays have an empty inner axis")
-    return Ragged.of(_narrow(items), np.fromiter(map(len, arrays), np.int64, len(arrays)))
+    return Ragged.of(_narrow(items), lengths)
 
 
 def _is_list(array: pa.Array) -> bool:

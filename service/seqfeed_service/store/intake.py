@@ -10,7 +10,8 @@ import numpy as np
 from seqfeed.errors import JobError
 from seqfeed_service.basics.arrays import Array, Ints
 from seqfeed_service.fields.columns import KEY, Columns, Unfit, objects
-from seqfeed_service.fields.functions import Context, Example, Raised, UserFunction
+from seqfeed_service.fields.context import contexts
+from seqfeed_service.fields.functions import Example, Raised, UserFunction
 from seqfeed_service.fields.source import BadRecords, Convert, SourceFields
 from seqfeed_service.fields.values import as_arrow, as_text, pick_values
 from seqfeed_service.formats.payload import Payload
@@ -28,6 +29,8 @@ from seqfeed_service.job.shards import Shard
 from seqfeed_service.store.audio import Cell, ClipMaker
 from seqfeed_service.store.joins import JoinTable
 from seqfeed_service.store.keys import as_keys
+
+_RUN_RECORDS = 1024
 
 
 @dataclass(frozen=True)
@@ -137,41 +140,54 @@ class Intake:
         }
         results: dict[int, Example] = {}
         audio = self._audio_columns(list(lists))
-        for row in taken.rows.tolist():
+        run = 1 if audio else _RUN_RECORDS  # Clips are large.
+        for first in range(0, len(taken.rows), run):
             if len(taken.bad) >= limit:
                 break
-            try:
-                record = {name: values[row] for name, values in lists.items()}
-                read = {
-                    name: record[name].read(self._holder(name, row, located, taken))
-                    for name in audio
-                    if isinstance(record[name], Payload)
-                }
-                result = self._call_on(record | read, located, row, int(records.numbers[row]))
-            except Raised as fault:
-                id_ = located.first_in_unit + row
-                taken.bad[row] = f"source {self._scope.name!r}, example {id_}: {fault}"
-                continue
-            if result is None:
-                taken.dropped["by a prepare function"] += 1
-            else:
-                # Audio that the functions passed on as it was need not be copied to the cache.
-                results[row] = result | {n: record[n] for n in read if result.get(n) is read[n]}
+            rows = taken.rows[first : first + run].tolist()
+            given = [{name: values[row] for name, values in lists.items()} for row in rows]
+            payloads = {n: given[0][n] for n in audio if isinstance(given[0][n], Payload)}
+            read = {
+                name: payload.read(self._holder(name, rows[0], located, taken))
+                for name, payload in payloads.items()
+            }
+            given[0] |= read
+            made = self._call_on(given, rows, located, records, taken)
+            for row, result in zip(rows, made, strict=True):
+                if result is not None:
+                    # Audio that the functions passed on as it was need not be copied to the cache.
+                    results[row] = result | {
+                        n: payloads[n] for n in read if result.get(n) is read[n]
+                    }
+                elif row not in taken.bad:
+                    taken.dropped["by a prepare function"] += 1
         taken.rows = np.array(list(results), np.int64)
         names = list({str(name): None for result in results.values() for name in result})
         every = [results.get(row, {}) for row in range(located.piece.records)]
         columns = {name: [result.get(name) for result in every] for name in names}
         return records._replace(columns=columns, names=names)
 
-    def _call_on(self, record: Example, located: Located, row: int, line: int) -> Example | None:
-        result: Example | None = record
-        subject = place(located.shard, line)
+    def _call_on(
+        self,
+        examples: Sequence[Example | None],
+        rows: list[int],
+        located: Located,
+        records: Records,
+        taken: Taken,
+    ) -> Sequence[Example | None]:
+        ids, lines = [located.first_in_unit + row for row in rows], records.numbers[rows].tolist()
+
+        def subject(at: int) -> str:
+            return place(located.shard, lines[at])
+
+        def blame(at: int, fault: Raised) -> None:
+            taken.bad[rows[at]] = f"source {self._scope.name!r}, example {ids[at]}: {fault}"
+
         for number, function in self.functions:
-            seed = (located.shard_digest, located.first_in_shard + row, number)
-            context = Context(self._fields, located.first_in_unit + row, 0, seed)
-            if (result := function.on_example(subject, result, context)) is None:
-                break
-        return result
+            seeds = ((located.shard_digest, located.first_in_shard + row, number) for row in rows)
+            own = contexts(self._fields, ids, [0] * len(rows), seeds)
+            examples = function.on_each(examples, own, subject, blame)
+        return examples
 
     def _make_fields(self, located: Located, records: Records, taken: Taken, limit: int) -> None:
         values: dict[str, tuple[Values, Convert]] = {}

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,8 +21,9 @@ from seqfeed_service.basics.arrays import (
 from seqfeed_service.basics.keyed import key_of, shuffled, uniform
 from seqfeed_service.fields.alignment import sequence
 from seqfeed_service.fields.columns import KEY, Columns, as_dicts
+from seqfeed_service.fields.context import contexts
 from seqfeed_service.fields.edits import Edit, inner_parts, plan_edits
-from seqfeed_service.fields.functions import Context, Example, Raised
+from seqfeed_service.fields.functions import Example
 from seqfeed_service.fields.limits import measured
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.source import BadRecords, SourceFields
@@ -28,7 +31,7 @@ from seqfeed_service.job.schema import Concat, ConcatField
 from seqfeed_service.window.rows import Rows
 from seqfeed_service.window.site import Site
 from seqfeed_service.window.splice import joined
-from seqfeed_service.window.transform import call_on_many, collect
+from seqfeed_service.window.transform import blame, call_on_many, collect
 
 
 def concatenated(
@@ -106,7 +109,7 @@ def _users_choice(
 ) -> tuple[Ints, Ints]:
     assert concat.choose
     subject = f"source {fields.scope.name!r}, the window from example {rows.ids[0]}"
-    context = Context(fields, int(rows.ids[0]), int(rows.passes[0]), key)
+    (context,) = contexts(fields, [int(rows.ids[0])], [int(rows.passes[0])], [key])
     chosen = call_on_many(site.functions[concat.choose], subject, _examples(site, rows), context)
     try:
         lists = [np.asarray(each).astype(np.int64, casting="safe") for each in chosen if len(each)]
@@ -177,21 +180,14 @@ def _merged(
 ) -> Rows:
     segments = rows.spelled_out()
     examples, edges = _examples(site, parts), segments.offsets.tolist()
-    results: list[Example | None] = []
-    for row, (id_, pass_number) in enumerate(
-        zip(rows.ids.tolist(), rows.passes.tolist(), strict=True)
-    ):
-        subject = site.subject(rows.sources[row], id_)
-        seed = (site.job.seed, fields.scope.name, pass_number, id_, "merge")
-        own, context = (
-            examples[edges[row] : edges[row + 1]],
-            Context(fields, id_, pass_number, seed),
-        )
-        try:
-            results.append(site.functions[call].on_example(subject, own, context))
-        except Raised as fault:
-            errors.add([f"{subject}: {fault}"])
-            results.append(None)
+    name, ids, passes = fields.scope.name, rows.ids.tolist(), rows.passes.tolist()
+    seeds = ((site.job.seed, name, *visit, "merge") for visit in zip(passes, ids, strict=True))
+    results = site.functions[call].on_each(
+        [examples[start:stop] for start, stop in pairwise(edges)],
+        contexts(fields, ids, passes, seeds),
+        site.subjects(name, ids),
+        partial(blame, site, rows, errors),
+    )
     kept, content = collect(site, fields, rows, results, errors)
     if KEY in rows.names and len(kept):
         content |= rows.fetch(kept, [KEY])

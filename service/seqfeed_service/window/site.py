@@ -1,8 +1,8 @@
 """A job on one worker: its store, its functions and, once it is prepared, its catalog."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 
-from seqfeed_service.fields.functions import UserFunction
+from seqfeed_service.fields.functions import Subject, UserFunction
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.schema import Transform
 from seqfeed_service.store.cache import Cache
@@ -49,4 +49,8 @@ class Site:
 
     def subject(self, source: int, id_: int) -> str:
         """An example, for a message."""
-        return f"source {self.sources[source].scope.name!r}, example {id_}"
+        return self.subjects(self.sources[source].scope.name, [id_])(0)
+
+    def subjects(self, source: str, ids: Sequence[int]) -> Subject:
+        start = f"source {source!r}, example "
+        return lambda number: f"{start}{ids[number]}"

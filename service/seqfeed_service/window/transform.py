@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from seqfeed.errors import DataError, JobError
-from seqfeed_service.basics.arrays import Ints
+from seqfeed_service.basics.arrays import Ints, groups
 from seqfeed_service.basics.keyed import key_of, uniform
 from seqfeed_service.fields.coder import Coder
 from seqfeed_service.fields.columns import KEY, Column, Columns, Unfit, as_dicts
-from seqfeed_service.fields.functions import Context, Example, Raised, UserFunction
+from seqfeed_service.fields.context import contexts
+from seqfeed_service.fields.functions import Example, Raised, UserFunction
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.source import BadRecords, Convert, SourceFields
 from seqfeed_service.fields.values import as_column
@@ -19,28 +20,22 @@ from seqfeed_service.job.messages import listing
 from seqfeed_service.window.rows import Rows
 from seqfeed_service.window.site import Site
 
-Bound = Sequence[tuple[int, UserFunction]]
-
 
 def transformed(site: Site, fields: SourceFields, rows: Rows, errors: BadRecords) -> Rows:
     """One source's examples after its example transforms, with online fields tokenized."""
     content = rows.fetch_all()
     keys = content.pop(KEY, None)
-    functions = site.bind(fields.scope.transforms("example"))
-    results: list[Example | None] = []
-    visits = zip(rows.ids.tolist(), rows.passes.tolist(), strict=True)
-    for example, (id_, pass_number) in zip(as_dicts(content, site.dtypes), visits, strict=True):
-        subject = site.subject(rows.sources[0], id_)
-        try:
-            results.append(_call(site, fields, functions, example, (id_, pass_number), subject))
-        except Raised as fault:
-            errors.add([f"{subject}: {fault}"])
-            results.append(None)
-    made = collect(site, fields, rows, results, errors)
-    made_rows, content = made
+    visits = list(zip(rows.ids.tolist(), rows.passes.tolist(), strict=True))
+    examples = as_dicts(content, site.dtypes)
+    results = _call(site, fields, "example", examples, visits, partial(blame, site, rows, errors))
+    made_rows, content = collect(site, fields, rows, results, errors)
     if keys is not None and len(made_rows):
         content[KEY] = keys.take(made_rows)
     return rows.take(made_rows).holding(content)
+
+
+def blame(site: Site, rows: Rows, errors: BadRecords, row: int, fault: Raised) -> None:
+    errors.add([f"{site.subject(rows.sources[row], rows.ids[row])}: {fault}"])
 
 
 def collect(
@@ -78,26 +73,26 @@ def collect(
 
 def row_transformed(site: Site, rows: Rows, content: Columns) -> Columns:
     """The output fields of rows that are already cut, after their sources' row transforms."""
-    bound = [site.bind(source.scope.transforms("row")) for source in site.sources]
-    begins = rows.spelled_out().begins[rows.spelled_out().offsets[:-1]].tolist()
-    results = []
-    visits = zip(
-        rows.sources.tolist(), rows.ids.tolist(), rows.passes.tolist(), begins, strict=True
-    )
+    begins = rows.spelled_out().begins[rows.spelled_out().offsets[:-1]]
+    visits = np.column_stack([rows.ids, rows.passes, begins])
     # An audio field's dtype is for what the batch holds, which may be features by then.
-    dtypes = site.dtypes | dict.fromkeys(site.sources[0].scope.audio, "float32")
-    for row, (source, *visit) in zip(as_dicts(content, dtypes), visits, strict=True):
-        subject, fields = site.subject(source, visit[0]), site.sources[source].fields
-        try:
-            result = _call(site, fields, bound[source], row, tuple(visit), subject)
-        except Raised as fault:
-            why = "\nA row that is already cut cannot be skipped." * (site.job.on_error == "skip")
-            raise DataError(f"{subject}: {fault}{why}") from None
-        if result is None:
-            raise DataError(
-                f'{subject}: a transform at stage "row" returned None, but cannot drop a row'
-            )
-        results.append(result)
+    results = as_dicts(content, site.dtypes | dict.fromkeys(site.sources[0].scope.audio, "float32"))
+
+    def fail(own: Ints, number: int, fault: Raised) -> None:
+        subject = site.subject(rows.sources[own[number]], rows.ids[own[number]])
+        advice = "\nA row that is already cut cannot be skipped." * (site.job.on_error == "skip")
+        raise DataError(f"{subject}: {fault}{advice}") from None
+
+    for source, own in groups(rows.sources):
+        fields, examples = site.sources[source].fields, [results[row] for row in own.tolist()]
+        made = _call(site, fields, "row", examples, visits[own].tolist(), partial(fail, own))
+        for row, result in zip(own.tolist(), made, strict=True):
+            if result is None:
+                raise DataError(
+                    f'{site.subject(source, rows.ids[row])}: a transform at stage "row" returned '
+                    "None, but cannot drop a row"
+                )
+            results[row] = result
 
     output: Columns = {}
     for name in filter(site.is_output, site.catalog.fields):
@@ -122,32 +117,34 @@ def call_on_many(function: UserFunction, subject: str, *arguments: object) -> An
 def _call(
     site: Site,
     fields: SourceFields,
-    functions: Bound,
-    example: Example,
-    visit: tuple[int, ...],
-    subject: str,
-) -> Example | None:
-    result: Example | None = example
-    for number, function in functions:
-        context = Context(
-            fields, visit[0], visit[1], (site.job.seed, fields.scope.name, visit, number)
-        )
-        if (result := function.on_example(subject, result, context)) is None:
-            break
-        if not site.job.fields and (added := result.keys() - site.catalog.fields.keys()):
-            raise JobError(
-                f"{function.call} adds {listing(added)}, which no batch would carry; declare every "
-                "field that you want under [fields]"
-            )
-    return result
+    stage: Literal["example", "row"],
+    examples: Sequence[Example | None],
+    visits: Sequence[Sequence[int]],
+    on_fault: Callable[[int, Raised], None],
+) -> Sequence[Example | None]:
+    """A source's transforms at one stage. Each visit starts with an id and a pass."""
+    scope = fields.scope
+    ids, passes = [visit[0] for visit in visits], [visit[1] for visit in visits]
+    subject, seed, name = site.subjects(scope.name, ids), site.job.seed, scope.name
+    for number, function in site.bind(scope.transforms(stage)):
+        own = contexts(fields, ids, passes, ((seed, name, visit, number) for visit in visits))
+        examples = function.on_each(examples, own, subject, on_fault)
+        if not site.job.fields:
+            names = set[str]().union(*filter(None, examples))
+            if added := names - site.catalog.fields.keys():
+                raise JobError(
+                    f"{function.call} adds {listing(added)}, which no batch would carry; declare "
+                    "every field that you want under [fields]"
+                )
+    return examples
 
 
 def _convert(coder: Coder, values: list[Any]) -> Column:
     """Text is tokenized or parsed. Numbers already have their special tokens."""
-    is_text = np.fromiter((isinstance(value, str) for value in values), bool, len(values))
-    if is_text.all():
+    is_text = {issubclass(each, str) for each in set(map(type, values))}
+    if False not in is_text:
         return coder.encode(values)
-    if not (coder.tokenizer and is_text.any()):
+    if not (coder.tokenizer and True in is_text):
         return as_column(values)
     encoded: Callable[[], Any] = iter(
         _rows(coder.encode([v for v in values if isinstance(v, str)]))

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from seqfeed_service.basics.arrays import Array
-from seqfeed_service.fields.functions import Context, Example
+from seqfeed_service.fields.context import Context
+from seqfeed_service.fields.functions import Example
 
 _WINDOW_MS, _SHIFT_MS = 25, 10
 _PREEMPHASIS = np.float32(0.97)

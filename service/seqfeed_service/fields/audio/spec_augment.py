@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from seqfeed_service.fields.functions import Context, Example
+from seqfeed_service.fields.context import Context
+from seqfeed_service.fields.functions import Example
 
 
 def spec_augment(
