@@ -37,6 +37,7 @@ class Open(Message):
     order: str | None
     cursor: bytes
     allow_changes: bool
+    holds_back: bool = False  # Start no build for it until it grants credit.
 
     @property
     def seat(self) -> Seat:

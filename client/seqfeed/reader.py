@@ -27,6 +27,10 @@ from seqfeed.protocol import (
 )
 from seqfeed.wire import Message
 
+# A new reader asks for nothing for so long, unless its trainer does. Most states are loaded by
+# then, and would otherwise wait behind builds of the stream's start.
+_HOLD_BACK_S = 0.2
+
 
 class Reader:
     def __init__(self, seat: Seat, prefetch_bytes: int, first_serial: int, now_s: float) -> None:
@@ -48,17 +52,12 @@ class Reader:
         self._greeted = False
         self._ask: Ask | None = None
         self._answer: Answer | None = None
-        self.seek(Cursor(), allow_changes=False)
+        self._holds_back_until_s: float | None = now_s + _HOLD_BACK_S
+        self._start_at(Cursor(), allow_changes=False)
 
     def seek(self, cursor: Cursor, *, allow_changes: bool) -> None:
-        self._queue.clear()
-        self._held_bytes = 0
-        self._cursor = cursor
-        self._epoch = cursor.epoch
-        self._allow_changes = allow_changes
-        self._opened: Opened | None = None
-        self._failed: Failed | None = None
-        self._open()
+        self._holds_back_until_s = None
+        self._start_at(cursor, allow_changes=allow_changes)
 
     def ask(self, question: str, cursor: Cursor) -> None:
         self._serial += 1
@@ -80,6 +79,7 @@ class Reader:
     def take(self) -> Delivery | None:
         if not self._queue:
             self._raise_failure()
+            self._stop_holding_back()
             self._missed = True
             return None
         self._missed, self._waiting_s, self._waits = False, 0.0, False
@@ -97,6 +97,8 @@ class Reader:
         return self._answer.value
 
     def on_tick(self, now_s: float) -> None:
+        if now_s >= (self._holds_back_until_s or now_s):
+            self._stop_holding_back()
         if now_s - self._beat_at_s >= BEAT_S:
             self._waiting_s += (now_s - self._beat_at_s) * (self._waits and self._missed)
             self._waits, self._missed = self._missed, False
@@ -117,6 +119,21 @@ class Reader:
                 elif message.number == self._received:
                     self._received += 1
                     self._accept(message, now_s)
+
+    def _start_at(self, cursor: Cursor, *, allow_changes: bool) -> None:
+        self._queue.clear()
+        self._held_bytes = 0
+        self._cursor = cursor
+        self._epoch = cursor.epoch
+        self._allow_changes = allow_changes
+        self._opened: Opened | None = None
+        self._failed: Failed | None = None
+        self._open()
+
+    def _stop_holding_back(self) -> None:
+        if self._holds_back_until_s is not None:
+            self._holds_back_until_s = None
+            self._grant(beat=False)
 
     def _on_pulse(self, pulse: Pulse, now_s: float) -> None:
         if not pulse.known or pulse.sent > self._received:
@@ -152,9 +169,11 @@ class Reader:
         self._is_open = not self._failed  # It would only fail again, perhaps at a worker's cost.
         if not self._is_open:
             return
-        place = self._cursor.pack()
+        place, holds_back = self._cursor.pack(), self._holds_back_until_s is not None
         self.outbox.append(
-            Open(PROTOCOL_VERSION, self._session, *self.seat, place, self._allow_changes)
+            Open(
+                PROTOCOL_VERSION, self._session, *self.seat, place, self._allow_changes, holds_back
+            )
         )
         self._grant(beat=False)
         self._repeat_ask()
@@ -166,6 +185,8 @@ class Reader:
     def _grant(self, *, beat: bool) -> None:
         room_bytes = max(0, self._prefetch_bytes - self._held_bytes)
         empty, waited_s = not self._queue, self.waited_s + self._waiting_s
+        if self._holds_back_until_s is not None:
+            room_bytes, empty = 0, False
         self.outbox.append(
             Credit(self._session, self._received, room_bytes, empty, self._epoch, beat, waited_s)
         )

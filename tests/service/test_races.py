@@ -41,6 +41,14 @@ def test_a_silent_workers_task_moves_and_its_late_result_is_ignored(rig):
     assert len(rig.got("reader", Delivery)) == 1
 
 
+def test_a_reader_that_holds_back_starts_no_build(rig):
+    rig.join("a")
+    rig.open("reader", room_bytes=None, holds_back=True)
+    assert not rig.task("a")
+    rig.grant("reader", 1, 1 << 20)
+    assert rig.task("a").kind == "build"
+
+
 def test_a_lost_result_is_built_again_within_two_beats(rig):
     rig.join("a")
     rig.open("reader")

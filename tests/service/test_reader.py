@@ -13,8 +13,26 @@ def reader():
     """In session 1."""
     reader = Reader(Seat(None, 0, 1, None, None), prefetch_bytes=100, first_serial=0, now_s=0)
     reader.on_message(Opened(1, 0, Cursor().pack(), False, []), now_s=0)
+    reader.on_tick(0.5)
     reader.outbox.clear()
     return reader
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        Reader.take,
+        lambda reader: reader.on_tick(0.5),
+        lambda reader: reader.seek(Cursor(3), allow_changes=False),
+    ],
+)
+def test_a_new_reader_grants_nothing_until_it_is_used_or_a_moment_has_passed(event):
+    reader = Reader(Seat(None, 0, 1, None, None), prefetch_bytes=100, first_serial=0, now_s=0)
+    reader.on_tick(0.01)
+    request, credit = reader.outbox
+    assert (request.holds_back, credit.room_bytes, credit.empty) == (True, 0, False)
+    event(reader)
+    assert reader.outbox[-1].room_bytes == 100
 
 
 def test_a_wait_is_reported_while_it_lasts_and_only_then(reader):

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from seqfeed.errors import Error, printable
-from seqfeed_service.demo.run import run_demo
 
 
 def demo(
@@ -17,6 +16,8 @@ def demo(
     ] = None,
 ) -> None:
     """Run a daemon, two workers and two trainers on data that it makes itself."""
+    from seqfeed_service.demo.run import run_demo
+
     if keep:
         try:
             keep.mkdir(parents=True)

@@ -30,6 +30,7 @@ class _Party(NamedTuple):
     fed_at_s: float
     first: int  # The place ahead of the first part that they lack.
     delay: int  # 1 if they could not take that part yet.
+    has_asked: bool
 
 
 class Needs:
@@ -47,7 +48,10 @@ class Needs:
         self._parties: dict[Cohort, list[_Party]] = defaultdict(list)
         for (cohort, _, _, has_head, is_hungry), own in alike.items():
             ranks, fed_at_s = {each.rank for each in own}, min([each.fed_at_s for each in own])
-            self._parties[cohort].append(_Party(own[0], ranks, fed_at_s, has_head, not is_hungry))
+            has_asked = any(each.has_asked for each in own)
+            self._parties[cohort].append(
+                _Party(own[0], ranks, fed_at_s, has_head, not is_hungry, has_asked)
+            )
 
     def due(self) -> list[Need]:
         """What readers wait for, and what they will lack.
@@ -56,7 +60,9 @@ class Needs:
         """
         due = []
         for cohort, parties in self._parties.items():
-            for leader, ranks, fed_at_s, first, delay in parties:
+            for leader, ranks, fed_at_s, first, delay, has_asked in parties:
+                if not has_asked:
+                    continue
                 horizon = leader.horizon
                 for depth, part in enumerate(leader.outlook(self._reach)[first:], first + delay):
                     if part.epoch > horizon:
@@ -74,7 +80,7 @@ class Needs:
         return min((d for d, ranks in self._wanting(build) if rank in ranks), default=float("inf"))
 
     def _wanting(self, build: Build) -> Iterator[tuple[int, set[int]]]:
-        for leader, ranks, _, first, delay in self._parties.get(build.cohort, ()):
+        for leader, ranks, _, first, delay, _ in self._parties.get(build.cohort, ()):
             place = leader.place_of(build.part, self._reach + _LAG_PARTS_MAX)
             if place is not None and place >= first:
                 yield place + delay, ranks

@@ -50,6 +50,7 @@ class Session:
         self.credit = Credit(request.session, 0, 0, False, 0, False, 0.0)
         self.question: tuple[int, Question] | None = None
         self.failed = False
+        self.has_asked = not request.holds_back  # Until then it shares builds, but starts none.
         self.sent = 0
         self.slip_bytes = 0
         self.traffic = Traffic()
@@ -144,6 +145,7 @@ class Session:
 
     def on_credit(self, credit: Credit, now_s: float) -> None:
         self.heard_at_s = now_s
+        self.has_asked |= credit.empty or credit.room_bytes > 0
         if credit.beat:
             self.waited.hear(credit.waited_s, now_s)
         if self.credit.received <= credit.received:

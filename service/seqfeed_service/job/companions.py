@@ -29,8 +29,10 @@ def without_companions(files: list[File]) -> list[File]:
             )
     companions = set()
     for shard, companion in _COMPANIONS.items():
-        beside = {place for place in places if re.fullmatch(companion, place[1])}
+        is_companion = re.compile(companion).fullmatch
+        if not (beside := {place for place in places if is_companion(place[1])}):
+            continue
         shards = (place for place in places if place not in beside)
-        folders = {folder for folder, name in shards if beside and re.fullmatch(shard, name)}
+        folders = {folder for folder, name in shards if re.fullmatch(shard, name)}
         companions |= {place for place in beside if place[0] in folders}
     return [file for file, place in zip(files, places, strict=True) if place not in companions]

@@ -1,9 +1,9 @@
 """Turns a `files` key into shards, each with its format."""
 
 import codecs
+import posixpath
 import re
 from collections import Counter
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from seqfeed.errors import JobError
@@ -56,7 +56,7 @@ class Shard(NamedTuple):
 
 
 def compression_of(path: str) -> str | None:
-    return COMPRESSIONS.get(PurePosixPath(path).suffix.lower())
+    return COMPRESSIONS.get(posixpath.splitext(path)[1].lower())
 
 
 def find_shards(spec: Files) -> list[Shard]:
@@ -104,12 +104,13 @@ def _format_of(spec: Files, path: str) -> str:
         if spec.format.lower() not in FORMATS:
             raise JobError(f"format {spec.format!r} is unknown; {hint(spec.format, FORMATS)}")
         return spec.format.lower()
-    file = PurePosixPath(path.lower())
-    name = file.stem if compression_of(path) and file.suffix != ".tgz" else file.name
-    name = _SHARD_NUMBER.sub("", name)
+    name = posixpath.basename(path).lower()
+    stem, suffix = posixpath.splitext(name)
+    name = stem if suffix in COMPRESSIONS and suffix != ".tgz" else name
+    # TFX writes data_tfrecord-00000-of-00012.gz.
+    name = _SHARD_NUMBER.sub("", name).replace("_tfrecord", ".tfrecord")
     for format_name, known in FORMATS.items():
-        # TFX writes data_tfrecord-00000-of-00012.gz.
-        if name.replace("_tfrecord", ".tfrecord").endswith(known.suffixes):
+        if name.endswith(known.suffixes):
             return format_name
     raise JobError(
         f"the name {path} does not tell its format; set format to one of {', '.join(FORMATS)}"
