@@ -56,6 +56,8 @@ class Link(Generic[CoreT]):
         with self.core() as core:
             while (result := poll(core)) is None:
                 self.check_admitted()
+                if core.outbox:  # Else what `poll` has to say would wait for the next tick.
+                    self._wake()
                 self._changed.wait(TICK_S)
             return result
 
