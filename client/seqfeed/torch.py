@@ -105,8 +105,8 @@ class DeviceLoader:
         return int(self._behind["epoch"]) if self._behind else self._loader.epoch
 
     def __iter__(self) -> Iterator[TorchBatch]:
-        while (batch := self._take()) is not None:
-            self._read_ahead()
+        while (batch := self._peek()) is not None:
+            self._read_ahead()  # It counts `batch` only once it returns, so Ctrl-C loses none.
             yield batch
 
     def state_dict(self) -> dict[str, Any]:
@@ -155,13 +155,16 @@ class DeviceLoader:
             self._ahead = None if host is None else TorchBatch(host, self.device)
         self._behind = behind
 
-    def _take(self) -> TorchBatch | None:
+    def _peek(self) -> TorchBatch | None:
+        """The next batch, ready for use. An error or the epoch's end is given only once."""
         if self._behind is None:
             self._read_ahead()
-        batch, self._ahead, self._behind = self._ahead, None, None
-        if isinstance(batch, Error):
-            raise batch
-        if batch is not None and self._copies:
+        batch = self._ahead
+        if not isinstance(batch, TorchBatch):
+            self._ahead = self._behind = None
+            if batch is not None:
+                raise batch
+        elif self._copies:
             compute = torch.cuda.current_stream(self.device)
             compute.wait_stream(self._copies)
             for tensor in filter(torch.is_tensor, batch.tensors.values()):

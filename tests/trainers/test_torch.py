@@ -91,6 +91,23 @@ def test_an_error_ahead_comes_after_the_good_batches(tmp_path):
         assert loader.state_dict()["step"] == 4
 
 
+def test_an_interrupt_while_reading_ahead_costs_no_batch(job, monkeypatch):
+    """A trainer may save its state on Ctrl-C, or on a SIGTERM that it turns into SystemExit."""
+
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    with reference(job) as plain, ahead(job) as loader:
+        for each in (plain, loader):
+            next(iter(each))
+        with monkeypatch.context() as patch:
+            patch.setattr(seqfeed.Loader, "__iter__", interrupted)
+            with pytest.raises(KeyboardInterrupt):
+                next(iter(loader))
+        assert loader.state_dict() == plain.state_dict()
+        assert ids(loader) == ids(plain)
+
+
 def test_a_closed_loader_hands_out_nothing_more(job):
     with ahead(job) as loader:
         next(iter(loader))
