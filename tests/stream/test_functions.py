@@ -46,6 +46,9 @@ def scramble(example, context):
 def features(row, context):
     return row | {"src": np.stack([row["src"], row["src"]], axis=1)[::2] / np.float32(2)}
 
+def retype(row, context):
+    return row | {"x": "z"}
+
 def fail(example, context):
     return example["nope"] if context.id == 7 else example
 
@@ -127,6 +130,18 @@ def test_a_row_transform_changes_no_cut(folder):
     assert rows(batches, "src") == [[[n / 2] * 2 for n in row[::2]] for row in rows(plain, "src")]
     with pytest.raises(seqfeed.DataError, match="cannot drop a row"):
         read_epoch(pairs_job(folder, transform=calls("drop_odd", stage="row")))
+
+
+def test_text_from_a_row_transform_is_tokenized_as_its_own_source_says(folder):
+    files = write_jsonl(folder / "text.jsonl", [{"x": "y"}] * 4)
+    job = write_job(
+        folder,
+        fields={"x": {"tokenizer": "bytes", "eos": False}},
+        sources={name: {"files": files, "fields": {"x": {"prefix": name}}} for name in "ab"},
+        transform=calls("retype", stage="row"),
+        batch={"max_rows": 3},
+    )
+    assert [bytes(row) for row in rows(read_epoch(job), "x")] == [b"az"] * 4 + [b"bz"] * 4
 
 
 def test_augmentation_is_off_under_evaluate(folder):

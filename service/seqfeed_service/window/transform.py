@@ -1,6 +1,6 @@
 """The stages that call the user's Python on each example or row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -83,7 +83,8 @@ def row_transformed(site: Site, rows: Rows, content: Columns) -> Columns:
         advice = "\nA row that is already cut cannot be skipped." * (site.job.on_error == "skip")
         raise DataError(f"{subject}: {fault}{advice}") from None
 
-    for source, own in groups(rows.sources):
+    by_source = list(groups(rows.sources))
+    for source, own in by_source:
         fields, examples = site.sources[source].fields, [results[row] for row in own.tolist()]
         made = _call(site, fields, "row", examples, visits[own].tolist(), partial(fail, own))
         for row, result in zip(own.tolist(), made, strict=True):
@@ -100,6 +101,8 @@ def row_transformed(site: Site, rows: Rows, content: Columns) -> Columns:
         if lacking := [row for row, value in enumerate(values) if value is None]:
             raise _unsupplied(name, site.sources[rows.sources[lacking[0]]].fields, rows.names)
         try:
+            if len(by_source) > 1:
+                _tokenize_by_source(site, name, by_source, values)
             output[name] = _convert(site.sources[rows.sources[0]].fields.coder(name), values)
         except Unfit as fault:
             raise DataError(f"field {name!r}, after the row transforms: {fault}") from None
@@ -146,15 +149,27 @@ def _convert(coder: Coder, values: list[Any]) -> Column:
         return coder.encode(values)
     if not (coder.tokenizer and True in is_text):
         return as_column(values)
-    encoded: Callable[[], Any] = iter(
-        _rows(coder.encode([v for v in values if isinstance(v, str)]))
-    ).__next__
-    return as_column([encoded() if isinstance(value, str) else value for value in values])
+    values = list(values)
+    _tokenize(coder, values, range(len(values)))
+    return as_column(values)
 
 
-def _rows(column: Column) -> list[Any]:
-    assert isinstance(column, Ragged)
-    return column.rows()
+def _tokenize_by_source(
+    site: Site, name: str, by_source: list[tuple[int, Ints]], values: list[Any]
+) -> None:
+    """Each source may have its own tokenizer and special tokens."""
+    for source, own in by_source:
+        if (coder := site.sources[source].fields.coder(name)).tokenizer:
+            _tokenize(coder, values, own.tolist())
+
+
+def _tokenize(coder: Coder, values: list[Any], rows: Iterable[int]) -> None:
+    """In place, those of `rows` that hold text."""
+    if texts := {row: values[row] for row in rows if isinstance(values[row], str)}:
+        column = coder.encode(list(texts.values()))
+        assert isinstance(column, Ragged)
+        for row, tokens in zip(texts, column.rows(), strict=True):
+            values[row] = tokens
 
 
 def _sampled(
