@@ -5,6 +5,7 @@ python benchmarks/compare.py --corpora CORPORA [--documents DOCUMENTS] [--clips 
 
 import argparse
 import os
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,6 +47,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options, results = parse_options(), []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it clears up.
     peers = Peers(options.venv)
     for name in options.only:
         if (work := load_work(name)) is None:

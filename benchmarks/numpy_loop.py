@@ -4,10 +4,9 @@ It holds the corpus in memory, sorts by seqfeed's own key, and gives the same in
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
+import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
 from corpus import FIELDS, MAX_TOKENS
@@ -16,9 +15,8 @@ WINDOW = 100_000
 
 
 class NumpyLoop:
-    def __init__(self, folder: Path) -> None:
-        table = pq.read_table(folder)
-        self._rng = np.random.default_rng(0)
+    def __init__(self, table: pa.Table, seed: int = 0) -> None:
+        self._rng = np.random.default_rng(seed)
         self._fields = {}
         for name in FIELDS:
             column = table[name].combine_chunks()
@@ -41,7 +39,7 @@ class NumpyLoop:
         for first in range(0, len(shuffled), WINDOW):
             yield from self._batches(shuffled[first : first + WINDOW])
 
-    def _batches(self, window: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
+    def _cut(self, window: np.ndarray) -> tuple[list[int], list[tuple]]:
         source, target = (self._fields[name][2][window] for name in FIELDS)
         longest = np.maximum(source, target)
         order = np.lexsort(((source - target) * (longest % 2 * 2 - 1), -longest))  # Radix sorts.
@@ -54,6 +52,10 @@ class NumpyLoop:
             own = lengths[window].astype(np.intp)
             widths = np.maximum.reduceat(own, edges[:-1]).tolist()
             fields.append((name, rows, starts[window], own, widths, masks))
+        return edges, fields
+
+    def _batches(self, window: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
+        edges, fields = self._cut(window)
         for number in self._rng.permutation(len(edges) - 1).tolist():
             span = slice(edges[number], edges[number + 1])
             yield {

@@ -10,8 +10,11 @@ from pathlib import Path
 PINS = Path(__file__).with_name("requirements.txt")
 # torch comes first, so that nothing else pulls in another build of it.
 BASE = (("torch",), ("numpy", "psutil", "pyarrow", "sentencepiece"))
+# It asks for TensorFlow's GPU build, which would overwrite tensorflow-cpu.
+WITHOUT_DEPENDENCIES = {"tensorflow-text"}
 OFFLINE = {
     "DO_NOT_TRACK": "1",
+    "ENABLE_PYGRAIN_PROMETHEUS_TELEMETRY": "false",
     "HF_DATASETS_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
@@ -49,9 +52,11 @@ class Peers:
             _run(sys.executable, "-m", "venv", self._venv)
         pip = [self.python, "-m", "pip", "--disable-pip-version-check"]
         constraints = [f"--constraint={path}" for path in (PINS, pins) if path]
-        for group in (*BASE, tuple(packages)):
-            if group not in self._installed:
-                print(f"installing {', '.join(group)} in {self._venv}", file=sys.stderr)
+        usual = tuple(each for each in packages if each not in WITHOUT_DEPENDENCIES)
+        bare = [("--no-deps", each) for each in packages if each in WITHOUT_DEPENDENCIES]
+        for group in (*BASE, usual, *bare):
+            if group and group not in self._installed:
+                print(f"installing {' '.join(group)} in {self._venv}", file=sys.stderr)
                 _run(*pip, "install", "--quiet", *constraints, *group)
                 self._installed.add(group)
         names = [package.partition("[")[0] for package in packages]

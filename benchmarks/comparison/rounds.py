@@ -84,10 +84,13 @@ def _run_trial(command: list[str | Path]) -> dict[str, float]:
             with suppress(ProcessLookupError):  # Nothing of it may run beside the next one.
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        if not (folder / "found.json").exists():
-            print(told := (folder / "log").read_text(errors="replace")[-4000:], file=sys.stderr)
-            raise Unfit(f"it ended with status {process.returncode}: {last_line(told)}")
-        found = json.loads((folder / "found.json").read_text())
+        told = (folder / "log").read_text(errors="replace")[-4000:]
+        found = {"failure": f"it ended with status {process.returncode}: {last_line(told)}"}
+        with suppress(FileNotFoundError):
+            found = json.loads((folder / "found.json").read_text())
+    if "failure" in found:
+        print(told, file=sys.stderr)
+        raise Unfit(found["failure"])
     if "peak_bytes" in found:
         found["peak_bytes"] = max(found["peak_bytes"], peak_bytes)
     return found

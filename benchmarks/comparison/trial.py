@@ -8,6 +8,7 @@ import os
 import pkgutil
 import sys
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -53,9 +54,13 @@ def main() -> None:
     work_name, name, folder, workers, mode, output = sys.argv[1:]
     work = load_work(work_name)
     contender = next(each for each in work.contenders if each.name == name)
-    # Imported before any clock starts: a trainer has loaded its framework anyway.
-    start = partial(pkgutil.resolve_name(contender.start), Path(folder), int(workers))
-    found = check(work, start) if mode == "check" else measure(work, contender, start)
+    try:
+        # Imported before any clock starts: a trainer has loaded its framework anyway.
+        start = partial(pkgutil.resolve_name(contender.start), Path(folder), int(workers))
+        found = check(work, start) if mode == "check" else measure(work, contender, start)
+    except Exception as error:
+        traceback.print_exc()
+        found = {"failure": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
     Path(output).write_text(json.dumps(found, default=float))
 
 

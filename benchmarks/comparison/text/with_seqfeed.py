@@ -1,0 +1,19 @@
+"""The untimed checking run leaves the cache that later epochs and runs read."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from comparison.served import serve
+from comparison.work import Read
+from harness import scratch_folder
+
+
+def start_warm(folder: Path, workers: int) -> AbstractContextManager[Read]:
+    return serve(folder / "text.toml", folder / "cache", workers)
+
+
+@contextmanager
+def start_cold(folder: Path, workers: int) -> Iterator[Read]:
+    with scratch_folder() as cache, serve(folder / "text.toml", cache, workers) as read:
+        yield read
