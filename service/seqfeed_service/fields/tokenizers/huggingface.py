@@ -15,6 +15,7 @@ from seqfeed_service.basics.arrays import narrowed
 from seqfeed_service.basics.keyed import digest
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.tokenizers.base import Tokenizer
+from seqfeed_service.fields.tokenizers.words import encode_by_words
 from seqfeed_service.formats.streams import open_raw
 
 
@@ -29,6 +30,7 @@ class HuggingFace(Tokenizer):
         # A saved tokenizer may truncate and pad; both are the job's to decide.
         self._model.no_truncation()
         self._model.no_padding()
+        self._keeps_words_apart = _keeps_words_apart(self._model)
         self.digest = digest(content)
         named, numbered = (
             json.loads(read_beside(name) or "{}")
@@ -38,13 +40,9 @@ class HuggingFace(Tokenizer):
         self.specials = {kind: id_ for kind, id_ in found.items() if id_ is not None}
 
     def encode_all(self, texts: pa.Array) -> Ragged:
-        strings = texts.to_numpy(zero_copy_only=False).tolist()
-        rows = [
-            each.ids for each in self._model.encode_batch_fast(strings, add_special_tokens=False)
-        ]
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        items = np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum()))
-        return Ragged.of(narrowed(items), lengths)
+        if self._keeps_words_apart:
+            return encode_by_words(texts, self._encode)
+        return self._encode(texts)
 
     def decode(self, ids: Iterable[int]) -> str:
         known = [int(each) for each in ids if each >= 0]
@@ -54,12 +52,40 @@ class HuggingFace(Tokenizer):
         id_: int | None = self._model.token_to_id(token)
         return id_
 
+    def _encode(self, texts: pa.Array) -> Ragged:
+        strings = texts.to_numpy(zero_copy_only=False).tolist()
+        rows = [
+            each.ids for each in self._model.encode_batch_fast(strings, add_special_tokens=False)
+        ]
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        items = np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum()))
+        return Ragged.of(narrowed(items), lengths)
+
     def _special(self, kind: str, named: dict[str, Any], numbered: dict[str, Any]) -> int | None:
         if token := named.get(f"{kind}_token"):
             return self.token_id(token["content"] if isinstance(token, dict) else token)
         id_ = numbered.get(f"{kind}_token_id")
         id_ = id_[0] if isinstance(id_, list) and id_ else id_
         return id_ if isinstance(id_, int) and id_ >= 0 else None
+
+
+def _keeps_words_apart(model: Any) -> bool:
+    """Whether it is sure to give a word the same ids wherever it stands.
+
+    GPT-2's pattern ends a match where white space follows anything else, never looks behind, and
+    looks ahead only from white space. The model then sees each match by itself.
+    """
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    splitter, added = model.pre_tokenizer, model.get_added_tokens_decoder().values()
+    return (
+        model.normalizer is None
+        and isinstance(splitter, ByteLevel)
+        and splitter.use_regex
+        and not splitter.add_prefix_space
+        and not getattr(model.model, "dropout", None)
+        and not any(token.rstrip or {" ", "\n"} & set(token.content) for token in added)
+    )
 
 
 def from_file(path: str, content: bytes) -> HuggingFace:
