@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from seqfeed.errors import Error
 from seqfeed.parcel import Parcel, cut, cut_segments
 
-OutputT = TypeVar("OutputT")
+ValueT = TypeVar("ValueT")
 
 
 class Segment(NamedTuple):
@@ -218,7 +218,7 @@ def stored_places(batch: Batch) -> dict[int, tuple[int, int, int]]:
     }
 
 
-def _of_field(by_field: Mapping[str, OutputT], field: str) -> OutputT:
+def _of_field(by_field: Mapping[str, ValueT], field: str) -> ValueT:
     if field not in by_field:
         known = ", ".join(map(repr, by_field)) or "none"
         raise KeyError(f"{field!r} is not among this batch's sequence fields: {known}")

@@ -38,7 +38,8 @@ class Cursor(NamedTuple):
             cursor = Cursor(*msgpack.unpackb(packed))
         except (ValueError, TypeError) as fault:
             raise damaged() from fault
-        counts = (cursor.epoch, cursor.consumed or 0, cursor.total or 0, cursor.seen)
+        counts = [cursor.epoch, cursor.seen]
+        counts += [each for each in (cursor.consumed, cursor.total) if each is not None]
         blobs = (cursor.window, cursor.digest)
         if not all(map(_is_count, counts)) or any(type(blob) is not bytes for blob in blobs):
             raise damaged()

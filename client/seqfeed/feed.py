@@ -17,6 +17,13 @@ ResultT = TypeVar("ResultT")
 _QUIET_S = 3 * BEAT_S
 
 
+def no_answer(address: str, timeout_s: float) -> str:
+    return (
+        f"no seqfeed service answered at {address} within {timeout_s:g} s; "
+        "start one with `seqfeed serve JOB`, or check the address"
+    )
+
+
 class Feed(Protocol):
     per_step: int
 
@@ -114,10 +121,7 @@ class RemoteFeed:
 
     def _explain(self, reader: Reader, now_s: float) -> str:
         if reader.heard_at_s is None:
-            return (
-                f"no seqfeed service answered at {self._address} within {self._timeout_s:g} s; "
-                "start one with `seqfeed serve JOB`, or check the address"
-            )
+            return no_answer(self._address, self._timeout_s)
         if now_s - reader.heard_at_s > min(_QUIET_S, max(self._timeout_s, 1.5 * BEAT_S)):
             return (
                 f"the service at {self._address} has been silent for "

@@ -11,7 +11,7 @@ import numpy as np
 
 from seqfeed.batch import Batch
 from seqfeed.errors import JobError
-from seqfeed.extras import needs
+from seqfeed.frameworks import needs
 from seqfeed.loader import Loader
 from seqfeed.tally import IGNORE, Tally
 from seqfeed.torch import TorchBatch

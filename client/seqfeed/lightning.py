@@ -12,7 +12,7 @@ from typing import Any
 
 from seqfeed.api import local
 from seqfeed.errors import Error, JobError
-from seqfeed.extras import needs
+from seqfeed.frameworks import needs
 from seqfeed.loader import Loader
 from seqfeed.torch import TorchBatch
 

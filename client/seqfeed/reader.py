@@ -47,7 +47,7 @@ class Reader:
         self._beat_at_s = now_s
         self._progress = 0
         self._missed = False  # Whether the trainer has asked in vain since the last beat.
-        self._waits = False  # And in the beat before.
+        self._missed_before = False  # And in the beat before that.
         self._waiting_s = 0.0  # Of a wait that goes on, and so is not yet in `waited_s`.
         self._greeted = False
         self._ask: Ask | None = None
@@ -82,7 +82,8 @@ class Reader:
             self._stop_holding_back()
             self._missed = True
             return None
-        self._missed, self._waiting_s, self._waits = False, 0.0, False
+        self._missed = self._missed_before = False
+        self._waiting_s = 0.0
         delivery = self._queue.popleft()
         self._held_bytes -= size_bytes(delivery.payload)
         self._epoch = delivery.epoch
@@ -97,11 +98,12 @@ class Reader:
         return self._answer.value
 
     def on_tick(self, now_s: float) -> None:
-        if now_s >= (self._holds_back_until_s or now_s):
+        if self._holds_back_until_s is not None and now_s >= self._holds_back_until_s:
             self._stop_holding_back()
         if now_s - self._beat_at_s >= BEAT_S:
-            self._waiting_s += (now_s - self._beat_at_s) * (self._waits and self._missed)
-            self._waits, self._missed = self._missed, False
+            if self._missed and self._missed_before:
+                self._waiting_s += now_s - self._beat_at_s
+            self._missed_before, self._missed = self._missed, False
             self._beat_at_s = now_s
             self._grant(beat=True)
             self._repeat_ask()

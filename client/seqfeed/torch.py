@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from seqfeed.batch import Batch
 from seqfeed.errors import Error
-from seqfeed.extras import needs
 from seqfeed.fit import largest_that_fits, made_up_batch
+from seqfeed.frameworks import needs
 from seqfeed.loader import Loader
 
 with needs("seqfeed.torch", "torch"):
@@ -93,7 +93,7 @@ class DeviceLoader:
     """
 
     def __init__(self, loader: Loader, device: Any = None) -> None:
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = torch.device(device or _default_device())
         self.rank, self.world_size, self.per_step = loader.rank, loader.world_size, loader.per_step
         self._loader = loader
         self._copies = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
@@ -199,7 +199,7 @@ def fit_table(
     """
     if not lengths or min(lengths) < 1 or max_rows < 1 or not 0 <= headroom < 1:
         raise Error("fit_table needs lengths and max_rows of 1 or more, and headroom from 0 to 1")
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    device = device or _default_device()
     names = [example] if isinstance(example, str) else example
 
     def fits(rows: int, length: int) -> bool:
@@ -225,3 +225,7 @@ def fit_table(
             raise Error(f"one row of length {length} does not fit in memory; ask for shorter ones")
         table.append([length, rows if rows == max_rows else max(1, int(rows * (1 - headroom)))])
     return table
+
+
+def _default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"

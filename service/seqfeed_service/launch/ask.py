@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from seqfeed.errors import Unavailable
+from seqfeed.feed import no_answer
 from seqfeed.key import KeyPath, read_key
 from seqfeed.link import Link
 from seqfeed.protocol import BEAT_S, Status, StatusRequest
@@ -33,10 +34,7 @@ def ask_status(address: str, timeout_s: float, key_file: KeyPath | None = None) 
         if isinstance(messenger.reply, Status):
             return messenger.reply
         if time.monotonic() > deadline_s:
-            raise Unavailable(
-                f"no seqfeed service answered at {address} within {timeout_s:g} s; start one with "
-                "`seqfeed serve JOB`, or check the address"
-            )
+            raise Unavailable(no_answer(address, timeout_s))
         if time.monotonic() - asked_at_s > BEAT_S:  # The request may have been lost.
             asked_at_s = time.monotonic()
             messenger.outbox.append(StatusRequest())

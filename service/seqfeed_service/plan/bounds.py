@@ -18,10 +18,7 @@ _OLD_BYTES_MAX = 1 << 30
 def read_cursor(packed: bytes) -> Cursor:
     if len(packed) > CURSOR_BYTES_MAX:
         raise damaged()
-    cursor = Cursor.unpack(packed)
-    if any(type(each) not in (int, type(None)) for each in (cursor.consumed, cursor.total)):
-        raise damaged()
-    return cursor
+    return Cursor.unpack(packed)
 
 
 def check_cost(stream: Stream, position: Position) -> None:
