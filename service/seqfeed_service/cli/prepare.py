@@ -8,9 +8,10 @@ import typer
 from seqfeed.errors import printable
 from seqfeed_service.cli.options import CacheFolder, Jobs, Workers
 from seqfeed_service.job.resolve import resolve
-from seqfeed_service.launch.daemon import Daemon, stop_requests
+from seqfeed_service.launch.daemon import Daemon
 from seqfeed_service.launch.pool import default_workers
 from seqfeed_service.launch.private import socket_parent
+from seqfeed_service.launch.signals import stop_requests
 from seqfeed_service.store.catalog import SourceFacts
 from seqfeed_service.store.folder import cache_folder
 

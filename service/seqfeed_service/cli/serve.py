@@ -20,8 +20,9 @@ from seqfeed_service.cli.options import (
 from seqfeed_service.coordinator.core import MEMORY_BYTES
 from seqfeed_service.job.messages import listing
 from seqfeed_service.job.resolve import resolve
-from seqfeed_service.launch.daemon import Daemon, stop_requests
+from seqfeed_service.launch.daemon import Daemon
 from seqfeed_service.launch.pool import default_workers
+from seqfeed_service.launch.signals import stop_requests
 from seqfeed_service.store.folder import cache_folder
 
 log = logging.getLogger(__name__)

@@ -15,9 +15,9 @@ from seqfeed_service.cli.options import (
     Workers,
     parse_cache_size,
 )
-from seqfeed_service.launch.daemon import stop_requests
 from seqfeed_service.launch.host import host_workers
 from seqfeed_service.launch.pool import default_workers
+from seqfeed_service.launch.signals import stop_requests
 from seqfeed_service.store.folder import cache_folder
 
 

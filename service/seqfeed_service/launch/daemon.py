@@ -1,10 +1,8 @@
 """A coordinator with workers of its own."""
 
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +15,7 @@ from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.launch.pool import Pool
 from seqfeed_service.launch.progress import ProgressBars
 
-TURN_S = 0.05
+_TURN_S = 0.05
 _REPORT_EVERY_S = 1.0
 
 
@@ -40,7 +38,7 @@ class Daemon:
             self._pool = stack.enter_context(Pool(_from_here(self.address), workers, cache, key))
             self._bars = stack.enter_context(ProgressBars())
             self._stack = stack.pop_all()
-        self.core.own_workers = self._pool.names
+        self.core.crew.own = self._pool.names
         self._tended_at_s = self._reported_at_s = 0.0
         self._report: dict[str, Any] = {}
 
@@ -52,15 +50,15 @@ class Daemon:
         return self._stack.enter_context(serve_metrics(address, lambda: self._report))
 
     def turn(self) -> None:
-        self._server.turn(TURN_S)
-        if (now_s := time.monotonic()) - self._tended_at_s < TURN_S:
+        self._server.turn(_TURN_S)
+        if (now_s := time.monotonic()) - self._tended_at_s < _TURN_S:
             return
         self._tended_at_s = now_s
         core = self.core
         silenced, core.crew.silenced = core.crew.silenced, []
         for died in self._pool.tend(kill=silenced):
             core.handle(b"", died, now_s)
-        core.own_workers = self._pool.names
+        core.crew.own = self._pool.names
         if self._report and now_s - self._reported_at_s >= _REPORT_EVERY_S:
             self._report, self._reported_at_s = core.report(now_s), now_s
         unready = [job for job in core.jobs.values() if not (job.catalog or job.error)]
@@ -79,21 +77,5 @@ class Daemon:
 
 def _from_here(address: str) -> str:
     """Where this machine reaches a socket that is bound to `address`."""
-    return address.replace("tcp://0.0.0.0:", "tcp://127.0.0.1:").replace(
-        "tcp://[::]:", "tcp://[::1]:"
-    )
-
-
-@contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """An event that SIGTERM, SIGHUP and Ctrl-C set, in place of ending the process."""
-    stop = threading.Event()
-    # One that is ignored stays so: that is what nohup asked for.
-    hangup = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-    numbers = [signal.SIGINT, signal.SIGTERM, *hangup]
-    before = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
-    try:
-        yield stop
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
+    address = address.replace("tcp://0.0.0.0:", "tcp://127.0.0.1:")
+    return address.replace("tcp://[::]:", "tcp://[::1]:")

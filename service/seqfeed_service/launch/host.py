@@ -8,10 +8,10 @@ from pathlib import Path
 from seqfeed.key import Key
 from seqfeed.link import Link
 from seqfeed_service.launch.ask import Messenger
-from seqfeed_service.launch.daemon import TURN_S
 from seqfeed_service.launch.pool import Pool
 
 log = logging.getLogger(__name__)
+_TEND_EVERY_S = 0.05
 
 
 def host_workers(
@@ -24,7 +24,7 @@ def host_workers(
             log.info("running %d workers for %s", count, address)
             stopping = False
             while not stopping:
-                time.sleep(TURN_S)
+                time.sleep(_TEND_EVERY_S)
                 link.check_admitted()
                 stopping = stop.is_set()
                 for died in pool.stop() if stopping else pool.tend():

@@ -16,9 +16,9 @@ from seqfeed import errors
 from seqfeed.address import is_loopback
 from seqfeed.errors import Error
 from seqfeed.key import read_key
-from seqfeed_service.launch.daemon import stop_requests
 from seqfeed_service.launch.host import host_workers
 from seqfeed_service.launch.pool import DEFAULT_WORKERS_MAX
+from seqfeed_service.launch.signals import stop_requests
 from seqfeed_service.store.folder import cache_folder
 
 try:

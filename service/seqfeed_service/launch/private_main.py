@@ -8,8 +8,9 @@ from pathlib import Path
 from seqfeed.errors import Error
 from seqfeed.key import read_key
 from seqfeed_service.job.resolve import Resolved
-from seqfeed_service.launch.daemon import Daemon, stop_requests
+from seqfeed_service.launch.daemon import Daemon
 from seqfeed_service.launch.private import remove_folder, try_lock
+from seqfeed_service.launch.signals import stop_requests
 
 
 def main(folder: Path, workers: int, cache: Path) -> None:
