@@ -60,7 +60,7 @@ def status_report(
         "ready": all(each["state"] == "ready" and each["workers"] for each in streams),
         "waiting": _share(worst.waited.per_s) if worst else 0.0,
         "verdict": _verdict(worst, crew, shelf, is_cramped),
-        "memory": {"held_bytes": shelf.held_bytes, "budget_bytes": shelf.memory_bytes},
+        "memory": {"held_bytes": shelf.held_bytes, "budget_bytes": shelf.budget_bytes},
         "workers_lost": crew.workers_lost,
         "tasks_moved": crew.tasks_moved,
         "streams": streams,

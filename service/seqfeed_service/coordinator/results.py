@@ -10,7 +10,7 @@ from seqfeed_service.coordinator import admission
 from seqfeed_service.coordinator.crew import Crew, Finished, Loss, Member
 from seqfeed_service.coordinator.shelf import Shelf
 from seqfeed_service.coordinator.work import Build, Question, Served, Task
-from seqfeed_service.plan.route import Packed
+from seqfeed_service.plan.slips import Packed
 from seqfeed_service.tasks import UNDEFINED, Broke, Done
 
 log = logging.getLogger(__name__)

@@ -19,7 +19,8 @@ from seqfeed_service.coordinator.meter import Meter, Traffic
 from seqfeed_service.coordinator.work import Build, Cohort, Question, Served
 from seqfeed_service.plan.bounds import check_cost, read_cursor
 from seqfeed_service.plan.resume import resume
-from seqfeed_service.plan.route import Part, Slip, route, slips
+from seqfeed_service.plan.route import Part, route
+from seqfeed_service.plan.slips import Slip, slips
 
 log = logging.getLogger(__name__)
 # Whatever a reader grants, no more than this waits in the socket for it.

@@ -11,13 +11,13 @@ from seqfeed.codec import size_bytes
 from seqfeed_service.coordinator.needs import Needs
 from seqfeed_service.coordinator.session import Outgoing, Session
 from seqfeed_service.coordinator.work import Build, Cohort
-from seqfeed_service.plan.route import Packed, Part
+from seqfeed_service.plan.route import Part
+from seqfeed_service.plan.slips import Packed
 
 
 class Shelf:
     def __init__(self, budget_bytes: int) -> None:
-        self.memory_bytes = budget_bytes
-        self.budget_bytes = budget_bytes  # The server lowers it by what its sockets hold.
+        self.budget_bytes = budget_bytes
         self.outgoing = Outgoing(in_flight_bytes_max=budget_bytes // 4)
         self.builds: dict[tuple[Cohort, bytes, int], Build] = {}
         self._shelved_bytes = 0

@@ -10,7 +10,8 @@ from seqfeed.protocol import Seat
 from seqfeed_service.coordinator.meter import Traffic
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.settings import settle
-from seqfeed_service.plan.route import Packed, Part
+from seqfeed_service.plan.route import Part
+from seqfeed_service.plan.slips import Packed
 from seqfeed_service.plan.stream import Stream
 from seqfeed_service.store.catalog import Catalog
 

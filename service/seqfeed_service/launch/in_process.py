@@ -11,7 +11,8 @@ from seqfeed_service.job.resolve import resolve
 from seqfeed_service.job.settings import settle
 from seqfeed_service.launch.progress import ProgressBars
 from seqfeed_service.plan.resume import resume
-from seqfeed_service.plan.route import Part, Slip, route, slips
+from seqfeed_service.plan.route import Part, route
+from seqfeed_service.plan.slips import Slip, slips
 from seqfeed_service.store.cache import Cache
 from seqfeed_service.store.catalog import Catalog
 from seqfeed_service.window.workshop import Workshop

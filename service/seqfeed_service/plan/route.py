@@ -1,14 +1,10 @@
-"""A reader's way through a stream: the parts that it needs, and what it is sent from each."""
+"""A reader's way through a stream: the parts that it needs, in order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
-from itertools import count
 from typing import NamedTuple
 
-from seqfeed.codec import Frame
 from seqfeed.cursor import Cursor
-from seqfeed.errors import StateError
-from seqfeed.protocol import Delivery
 from seqfeed_service.plan.position import Position
 from seqfeed_service.plan.stream import Stream
 
@@ -25,23 +21,6 @@ class Part(NamedTuple):
     ends_epoch: bool
     size_bytes: int  # Roughly, for all ranks.
     progress: tuple[int, ...]  # Rises along a route.
-
-
-class Packed(NamedTuple):
-    """A parcel, ready to send: the rounds `first` up to `stop`."""
-
-    first: int
-    stop: int
-    frames: list[Frame]
-    examples: Mapping[str, int] = {}  # By source.
-
-
-class Built(NamedTuple):
-    """A part as built for some ranks. Each has at least one parcel, which may hold no batch."""
-
-    total: int
-    digest: bytes
-    parcels: dict[int, list[Packed]]
 
 
 def steps_of_part(steps: int, number: int, parts: int) -> range:
@@ -78,45 +57,3 @@ def _parts_of(stream: Stream, position: Position) -> list[Part]:
         Part(packed, number, parts, position.epoch, number == last, size_bytes, (*place, number))
         for number in range(parts)
     ]
-
-
-class Slip(NamedTuple):
-    """A Delivery that lacks only its session and number."""
-
-    part: Part
-    total: int
-    digest: bytes
-    parcel: Packed
-    skip: int
-    ends_epoch: bool
-
-    def addressed(self, session: int, number: int) -> Delivery:
-        part, (first, stop, frames, _) = self.part, self.parcel
-        place = (part.epoch, part.window, self.total, self.digest)
-        return Delivery(session, number, *place, first, stop, self.skip, self.ends_epoch, frames)
-
-
-def slips(
-    part: Part,
-    total: int,
-    digest: bytes,
-    parcels: Sequence[Packed],
-    cursor: Cursor,
-    world_size: int,
-) -> list[Slip]:
-    """What of a part goes to a reader that started at `cursor`."""
-    had = 0
-    if cursor.consumed is not None and cursor.window == part.window:
-        had = cursor.consumed // world_size
-        if (cursor.digest and cursor.digest != digest) or cursor.total not in (None, total):
-            raise StateError(
-                "the window that this position is in came out differently when built again, so a "
-                "function is not deterministic or its code has changed; take every random number "
-                "from context.rng, or start the epoch again with reset()"
-            )
-    found = []
-    for parcel, after in zip(parcels, count(len(parcels) - 1, -1), strict=False):
-        if parcel.stop > had or not after:
-            skip = min(max(had - parcel.first, 0), parcel.stop - parcel.first)
-            found.append(Slip(part, total, digest, parcel, skip, part.ends_epoch and not after))
-    return found

@@ -14,7 +14,8 @@ from seqfeed_service.basics.arrays import Ints
 from seqfeed_service.job.settings import Settings
 from seqfeed_service.plan.position import Position
 from seqfeed_service.plan.resume import resume
-from seqfeed_service.plan.route import Built, Packed, steps_of_part
+from seqfeed_service.plan.route import steps_of_part
+from seqfeed_service.plan.slips import Built, Packed
 from seqfeed_service.plan.stream import Stream
 from seqfeed_service.window.assemble import Assembler
 from seqfeed_service.window.layout import lay_out

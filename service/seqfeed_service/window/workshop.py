@@ -9,7 +9,7 @@ from seqfeed.protocol import Seat
 from seqfeed_service.basics.faults import with_retries
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.settings import settle
-from seqfeed_service.plan.route import Built
+from seqfeed_service.plan.slips import Built
 from seqfeed_service.store.cache import Cache
 from seqfeed_service.store.catalog import Catalog
 from seqfeed_service.store.store import Progress
