@@ -189,7 +189,7 @@ def test_builds_far_larger_than_planned_stay_within_the_budget(tmp_path, monkeyp
 
 
 def test_a_stranger_with_other_data_is_refused_even_if_it_is_first(rig):
-    rig.core.own_workers = {"own"}
+    rig.core.crew.own = {"own"}
     rig.open("reader")
     rig.join("stranger", prepare=False)
     while "catalog" not in (done := rig.runner.run(rig.task("stranger"))).result:

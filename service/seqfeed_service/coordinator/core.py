@@ -37,6 +37,7 @@ from seqfeed_service.job.messages import hint, listing
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.settings import settle
 from seqfeed_service.plan.bounds import CURSOR_BYTES_MAX
+from seqfeed_service.plan.route import Part
 from seqfeed_service.tasks import Beat, Broke, Died, Done
 
 log = logging.getLogger(__name__)
@@ -65,15 +66,6 @@ class Coordinator:
         self._outbox: list[tuple[bytes, Message]] = []
         self._now_s = self._swept_at_s = now_s
         self._work_changed = False
-
-    @property
-    def own_workers(self) -> set[str]:
-        """The names of those that run beside this coordinator, and so see the files that it saw."""
-        return self.crew.own
-
-    @own_workers.setter
-    def own_workers(self, names: set[str]) -> None:
-        self.crew.own = names
 
     def handle(self, peer: bytes, message: Message, now_s: float) -> None:
         self._now_s = now_s
@@ -122,9 +114,9 @@ class Coordinator:
     def _sweep(self, now_s: float) -> None:
         # After a pause of this process, the others' silence is not their fault.
         if (pause_s := now_s - self._swept_at_s) > _PAUSE_S:
+            log.warning("the coordinator did not run for %.0f s", pause_s)
             for member in self.crew.members.values():
                 member.heard_at_s = member.moved_at_s = now_s
-            log.warning("the coordinator did not run for %.0f s", pause_s)
             for session in self.sessions.values():
                 session.heard_at_s = now_s
         self._swept_at_s, self._work_changed = now_s, True
@@ -238,17 +230,15 @@ class Coordinator:
                 session.start()
                 self._work_changed = True
             while part := session.next_part():
-                if not (
-                    session.slip_bytes or self._fetch(session, self.shelf.build_of(cohort, part))
-                ):
-                    return
-                if not session.send_slips(self._now_s):
+                has_part = session.slip_bytes or self._fetch(session, cohort, part)
+                if not (has_part and session.send_slips(self._now_s)):
                     return
         except Error as error:
             self._fail(session, error)
 
-    def _fetch(self, session: Session, build: Build) -> bool:
+    def _fetch(self, session: Session, cohort: Cohort, part: Part) -> bool:
         """False if the reader's parcels are not built yet."""
+        build = self.shelf.build_of(cohort, part)
         build.forgive(self._now_s)
         if build.error:
             raise build.error.with_traceback(None)

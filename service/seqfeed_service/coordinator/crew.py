@@ -74,7 +74,7 @@ class Crew:
     def __init__(self, incarnation: int, send: Send) -> None:
         self.members: dict[str, Member] = {}
         self.silenced: list[str] = []  # For a supervisor to kill, if they are its own.
-        self.own: set[str] = set()  # They see the files that the coordinator saw.
+        self.own: set[str] = set()  # Those beside the coordinator, which see the files it saw.
         self.ticks = 0
         self.workers_lost = 0
         self.tasks_moved = 0

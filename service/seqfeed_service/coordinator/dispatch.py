@@ -6,6 +6,7 @@ readers, then building ahead, and last, preparing a job that has none yet.
 
 from collections.abc import Collection, Mapping
 
+from seqfeed.codec import Frame
 from seqfeed_service.coordinator.crew import TASKS_HELD_MAX, Crew, Member
 from seqfeed_service.coordinator.needs import Need, Needs
 from seqfeed_service.coordinator.session import Session
@@ -92,9 +93,9 @@ class Dispatcher:
                 continue
             for name, served in self._jobs.items():
                 if name in names and not (served.error or member.has_prepared(name)):
-                    payload = [] if name in member.defined else [served.definition]
+                    payload: list[Frame] = [] if name in member.defined else [served.definition]
                     member.defined.add(name)
-                    self._crew.assign(member, Task(name, served, now_s), "prepare", {}, [*payload])
+                    self._crew.assign(member, Task(name, served, now_s), "prepare", {}, payload)
                     break
 
     def _ready_member(self, stream: str, work: Work) -> Member | None:

@@ -28,9 +28,9 @@ class _Party(NamedTuple):
     leader: Session
     ranks: set[int]
     fed_at_s: float
-    first: int  # The place ahead of the first part that they lack.
-    delay: int  # 1 if they could not take that part yet.
-    has_asked: bool
+    first: int  # 1 if they hold their head part already, and so first lack the next. Else 0.
+    delay: int  # 1 if they have no room for that part yet. Else 0.
+    has_asked: bool  # False while all of them hold back their credit.
 
 
 class Needs:
@@ -42,9 +42,8 @@ class Needs:
         alike: dict[tuple[Cohort, Part, int, bool, bool], list[Session]] = defaultdict(list)
         for each in sessions:
             if each.cohort and (head := each.head):
-                alike[each.cohort, head, each.horizon, each.slip_bytes > 0, each.is_hungry].append(
-                    each
-                )
+                standing = (each.cohort, head, each.horizon, each.slip_bytes > 0, each.is_hungry)
+                alike[standing].append(each)
         self._parties: dict[Cohort, list[_Party]] = defaultdict(list)
         for (cohort, _, _, has_head, is_hungry), own in alike.items():
             ranks, fed_at_s = {each.rank for each in own}, min([each.fed_at_s for each in own])

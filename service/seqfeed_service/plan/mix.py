@@ -87,9 +87,8 @@ class Mix:
 
     def _find_quotas(self, sizes: list[int]) -> list[int]:
         if self._job.mix.sizes:
-            return [(min if self._job.mix.sizes == "truncate_to_least" else max)(sizes)] * len(
-                sizes
-            )
+            size = min(sizes) if self._job.mix.sizes == "truncate_to_least" else max(sizes)
+            return [size] * len(sizes)
         repeats = [1 if each.repeat is None else each.repeat for each in self._job.sources.values()]
         return [math.floor(size * as_typed(n)) for size, n in zip(sizes, repeats, strict=True)]
 

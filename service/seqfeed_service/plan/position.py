@@ -105,9 +105,8 @@ class Position(Plain):
     window: Window
     cuts: list[Cut] = []
     rules: Rules
-    legs: list[
-        Leg
-    ] = []  # What the epoch has left: the next window starts at `offset` in the first.
+    # What the epoch has left: the next window starts at `offset` in the first leg.
+    legs: list[Leg] = []
     offset: Place = 0
 
     @property

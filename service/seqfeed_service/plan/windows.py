@@ -29,10 +29,13 @@ class Divider:
         else:
             spans, stop, passed = [], offset, 0
             for size in sizes:
-                inside = 0 <= offset - passed < size
-                end = self._stop(offset - passed, self.size, size) if inside else 0
-                spans.append((offset - passed if inside else 0, end))
-                stop, passed = passed + end if inside else stop, passed + size
+                if 0 <= (start := offset - passed) < size:
+                    end = self._stop(start, self.size, size)
+                    spans.append((start, end))
+                    stop = passed + end
+                else:
+                    spans.append((0, 0))
+                passed += size
             left = passed - stop
         chosen = [
             self._lane(leg, lane, size, *span)

@@ -21,10 +21,8 @@ def chunked(scope: Scope, rows: Rows, chunk: Chunk) -> Rows:
     if chunk.pick == "random":
         stride = lcm(*strides.values())
         draws = uniform(key_of("chunk", scope.job.seed, scope.name), rows.passes, rows.ids)
-        which, starts = (
-            np.arange(len(rows)),
-            (draws * (spare // stride + 1)).astype(np.int64) * stride,
-        )
+        which = np.arange(len(rows))
+        starts = (draws * (spare // stride + 1)).astype(np.int64) * stride
     else:
         hop = chunk.hop or chunk.length
         counts = 1 - (-spare // hop)  # The first chunk that reaches the end is the last.

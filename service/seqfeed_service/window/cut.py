@@ -117,10 +117,8 @@ def _fairest_edge(demand: Demand, start: int, stop: int) -> int:
         valid = np.minimum.accumulate(demand.caps[rows]) >= sizes
         for tokens, limit in demand.budgets:
             spent = tokens[rows].cumsum()
-            fills, valid = (
-                np.maximum(fills, spent / limit),
-                valid & ((spent <= limit) | (sizes == 1)),
-            )
+            fills = np.maximum(fills, spent / limit)
+            valid &= (spent <= limit) | (sizes == 1)
         return np.where(valid, fills, -1)
 
     fills = np.minimum(sweep(start - 1 + sizes), sweep(stop - sizes)[::-1])

@@ -61,7 +61,8 @@ def pad_batches(site: Site, window_rows: Rows, layout: Layout, multiple: int) ->
             segments = segments.picked(np.arange(len(segments.ids)), offsets_of(counts))
 
     sequences, values = {}, {}
-    for name, column in content.items() if not (collated and all(collated)) else ():
+    is_all_collated = collated and all(collated)
+    for name, column in () if is_all_collated else content.items():
         dtype = _dtype(site, name, column)
         if not isinstance(column, Ragged):
             values[name] = column.astype(dtype) if dtype else column

@@ -66,7 +66,5 @@ class Worker:
             self._beat_at_s = now_s
             held = [each.task for each in self._held]
             place = (self._incarnation, self._heard, held)
-            (cpu_s, memory_bytes), ticks, note = self._usage(), self._signs.ticks, self._signs.note
-            self.outbox.append(
-                Beat(VERSION, *self._identity, *place, ticks, note, cpu_s, memory_bytes)
-            )
+            signs = (self._signs.ticks, self._signs.note)
+            self.outbox.append(Beat(VERSION, *self._identity, *place, *signs, *self._usage()))
