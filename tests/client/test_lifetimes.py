@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import seqfeed
+from seqfeed import feed
 from support.jobs import ids, pairs_job, reference, snapshot, snapshots
 from support.processes import SEQFEED, is_gone, run_seqfeed, running, serving, wait_until
 
@@ -80,7 +81,8 @@ def test_readers_share_a_private_service_that_outlives_the_one_that_started_it(t
     wait_until(lambda: all(map(is_gone, service)), 30)
 
 
-def test_a_killed_private_service_is_started_again(tmp_path):
+def test_a_killed_private_service_is_started_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(feed, "_QUIET_S", 0.2)
     job = pairs_job(tmp_path)
     with seqfeed.local(job, workers=1) as loader, reference(job) as expected:
         head = [snapshot(batch) for batch in islice(loader, 3)]
