@@ -224,6 +224,14 @@ def test_packing_options(tmp_path, pack, expected):
     assert {batch["x"].shape for batch in batches} == {(1, 5)}
 
 
+def test_a_long_document_is_spread_over_batches_when_shuffled(tmp_path):
+    records = [{"x": [n + 1] * 64} for n in range(40)]
+    job = job_of(tmp_path, records, "shuffle", {"max_rows": 8}, pack={"field": "x", "length": 4})
+    batches = read_epoch(job)
+    assert Counter(ids(batches)) == dict.fromkeys(range(40), 16)
+    assert min(len(set(batch.ids)) for batch in batches) >= 4
+
+
 def test_followers_are_packed_too_and_other_sequences_are_refused(tmp_path):
     records = [each | {"w": [n] * len(each["x"])} for n, each in enumerate(documents(3, 2), 1)]
     pack = {"field": "x", "length": 4}

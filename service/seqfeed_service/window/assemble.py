@@ -14,7 +14,7 @@ from seqfeed_service.window.chunk import chunked
 from seqfeed_service.window.concat import concatenated, join
 from seqfeed_service.window.crop import cropped, limited
 from seqfeed_service.window.draw import Visits, by_source, cached, draw, group_offsets, merged
-from seqfeed_service.window.pack import packed
+from seqfeed_service.window.pack import packed, scattered
 from seqfeed_service.window.rows import Rows, interleaved, no_rows, stacked
 from seqfeed_service.window.site import Site
 from seqfeed_service.window.sort import arrange, check_arranged
@@ -99,7 +99,9 @@ class Assembler:
         if len(documents):
             scope = self._site.sources[documents.sources[0]].scope
             assert scope.pack
-            finished.append(packed(scope, documents, scope.pack))
+            rows = packed(scope, documents, scope.pack)
+            draws = {self._settings.draw(scope.job, each.name) for each in scopes if each.pack}
+            finished.append(scattered(scope, rows) if draws == {"shuffle"} else rows)
         return interleaved(finished)
 
     def _of_source(self, visits: Visits, errors: BadRecords) -> Rows:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from seqfeed_service.basics.arrays import Ints, groups, offsets_of, order_by, ranges, run_offsets
+from seqfeed_service.basics.keyed import key_of, shuffled
 from seqfeed_service.job.schema import Pack
 from seqfeed_service.job.scope import Scope
 from seqfeed_service.window.chunk import cut_together
@@ -26,6 +27,15 @@ def packed(scope: Scope, documents: Rows, pack: Pack) -> Rows:
     which, starts, counts, offsets = plan(documents.lengths[pack.field], pack)
     rows = joined(sliced(documents, which, starts, counts, strides), offsets, {})
     return replace(rows, room={n: np.full(len(rows), pack.length // s) for n, s in strides.items()})
+
+
+def scattered(scope: Scope, rows: Rows) -> Rows:
+    """Shuffled. Packed rows tie in length, so one long document would else fill whole batches."""
+    if not len(rows):
+        return rows
+    name = list(scope.job.sources)[rows.sources[0]]
+    key = key_of("pack", scope.job.seed, name, int(rows.ids[0]), int(rows.passes[0]))
+    return replace(rows.take(shuffled(len(rows), key)), places=rows.places)
 
 
 def _run_on(lengths: Ints, pack: Pack) -> _Plan:
