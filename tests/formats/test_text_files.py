@@ -39,6 +39,50 @@ def test_parallel_files_of_unequal_length_are_named_with_their_counts(tmp_path):
         read_fields(tmp_path, files)
 
 
+@pytest.mark.parametrize(
+    ("stems", "source", "target"),
+    [
+        (["news", "news.dev", "de_blog"], "{}.en", "{}.de"),
+        (["1", "2", "10"], "src{}.txt", "trg{}.txt"),
+        (["a", "a.b"], "english-{}", "{}-German"),
+    ],
+)
+def test_globs_match_parallel_files_by_name(tmp_path, stems, source, target):
+    for stem in stems:
+        saved(tmp_path, source.format(stem), stem), saved(tmp_path, target.format(stem), stem)
+    found = read_fields(tmp_path, {"src": source.format("*"), "trg": target.format("*")})
+    assert found["src"] == found["trg"]
+    assert sorted(found["src"]) == sorted(stems)
+
+
+def test_parallel_files_with_other_names_must_be_listed(tmp_path):
+    for name in ("a.en", "b.en", "a.de", "c.de"):
+        saved(tmp_path, name, name)
+    with pytest.raises(JobError, match=r"which file is line-parallel to .*b\.en"):
+        read_fields(tmp_path, {"src": "*.en", "trg": "*.de"})
+    listed = {"src": ["b.en", "a.en"], "trg": ["a.de", "c.de"]}
+    assert read_fields(tmp_path, listed) == listed
+
+
+def test_a_readme_among_the_shards_is_no_data(tmp_path):
+    (tmp_path / "d").mkdir()
+    for name in ("README.txt", "Readme.md", "LICENSE", "readme-corpus.txt"):
+        saved(tmp_path / "d", name, name)
+    assert read_fields(tmp_path, "d") == {"text": ["readme-corpus.txt"]}
+
+
+@pytest.mark.parametrize("marked", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("told", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be", "utf-32"])
+def test_a_byte_order_mark_is_never_read_as_another_encoding(tmp_path, marked, told):
+    (tmp_path / "a.txt").write_bytes(f"{BOM}grüß\n".encode(marked))
+    family = marked.removesuffix("-le").removesuffix("-be")
+    if told.removesuffix("-sig") in (family, marked):
+        assert read_fields(tmp_path, "a.txt", encoding=told) == {"text": ["grüß"]}
+    else:
+        with pytest.raises(DataError, match=f'set encoding = "{family}"'):
+            read_fields(tmp_path, "a.txt", encoding=told)
+
+
 @pytest.mark.parametrize("piece_bytes", [5, 1 << 20])
 def test_a_blank_line_on_one_side_affects_its_own_pair_only(tmp_path, monkeypatch, piece_bytes):
     monkeypatch.setattr(lines, "PIECE_BYTES", piece_bytes)
@@ -178,8 +222,9 @@ def test_other_tables_get_a_message_whose_advice_works(
 @delimited
 def test_a_header_and_columns_must_agree(tmp_path, name, delimiter):
     table = TABLE.replace("|", delimiter)
-    with pytest.raises(DataError, match="starts with a header"):
-        read_fields(tmp_path, saved(tmp_path, name, table), columns=["src", "trg"])
+    for columns in (["src", "trg"], ["trg", "src"], ["id", "TRG", "src"]):
+        with pytest.raises(DataError, match="starts with a header"):
+            read_fields(tmp_path, saved(tmp_path, name, table), columns=columns)
     bare = saved(tmp_path, f"bare-{name}", table.partition("\n")[2])
     with pytest.raises(JobError, match="if it has none, set columns"):
         read_fields(tmp_path, bare, PAIR)

@@ -80,6 +80,8 @@ def test_vocabularies_split_on_spaces_only(tmp_path, name, content):
         ("v.vocab", "a\t-1.5\n", "one token on each line"),
         ("v.yml", "a: x\n", "not a whole number"),
         ("v.json", "[1", "cannot be used as a tokenizer"),
+        ("vocab.json", '{"\\u0120": 0, "\\u010a": 1, "\\u0120the": 2}', "name its tokenizer.json"),
+        ("vocab.txt", "[UNK]\n##s\n", "name its tokenizer.json"),
         ("v.model", "text", "not a SentencePiece model"),
         ("v.txt", "a\nb\n", "names no eos token; set eos"),
     ],

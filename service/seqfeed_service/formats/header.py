@@ -13,7 +13,10 @@ HEADER_AGAIN = "it repeats the header, as when files are joined with `cat`; name
 
 def column_names(path: str, first_row: list[str], spec: Files, delimiter: str) -> list[str]:
     if spec.columns:
-        if [cell.strip().casefold() for cell in first_row] == [c.casefold() for c in spec.columns]:
+        named = {cell.strip().casefold() for cell in first_row} & {
+            c.casefold() for c in spec.columns
+        }
+        if len(named) >= min(len(spec.columns), 2):
             raise DataError(
                 f"{path} starts with a header, {listing(first_row)}, which would be read as data; "
                 f"leave out columns, or set skip_rows = {spec.skip_rows + 1}"

@@ -6,6 +6,7 @@ mark is removed from the start of any line, since `cat` leaves those of all its 
 
 import codecs
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,13 @@ from seqfeed_service.job.schema import Files
 
 _LF, _CR = 10, 13
 NOT_UTF8 = "it is not valid UTF-8; if the file has another encoding, set encoding"
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32-le",  # Before UTF-16's, which it starts with.
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
 _LINE_BYTES_MIN = 16  # Even an empty line takes memory.
 
 
@@ -110,12 +118,13 @@ def _ending_in_lf(path: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _read_utf8(path: str, encoding: str) -> Iterator[bytes]:
     with open_stream(path) as stream:
-        chunks = iter(lambda: stream.read(PIECE_BYTES), b"")
-        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-            for number, data in enumerate(chunks):
-                if number == 0:
-                    _check_is_text(path, data)
-                yield data
+        chunks: Iterator[bytes] = iter(lambda: stream.read(PIECE_BYTES), b"")
+        head, codec = next(chunks, b""), codecs.lookup(encoding).name.removesuffix("-sig")
+        _check_mark(path, head, codec)
+        chunks = chain([head] if head else [], chunks)
+        if codec == "utf-8":
+            _check_is_text(path, head)
+            yield from chunks
             return
         try:
             yield from (text.encode() for text in codecs.iterdecode(chunks, encoding))
@@ -123,10 +132,16 @@ def _read_utf8(path: str, encoding: str) -> Iterator[bytes]:
             raise DataError(f"{path} is not {encoding} text ({fault}); check encoding") from None
 
 
+def _check_mark(path: str, head: bytes, codec: str) -> None:
+    """A byte order mark tells the encoding, whatever the job says."""
+    marked = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
+    if marked and not marked.startswith(codec):
+        family = marked.removesuffix("-le").removesuffix("-be")
+        raise DataError(f'{path} is {family.upper()} text; set encoding = "{family}"')
+
+
 def _check_is_text(path: str, head: bytes) -> None:
     check_not_disguised(path, head)
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise DataError(f'{path} is UTF-16 text; set encoding = "utf-16"')
     if head[:1024].count(0) > len(head[:1024]) // 4:
         raise DataError(f'{path} is full of zero bytes; if it is text, try encoding = "utf-16-le"')
 

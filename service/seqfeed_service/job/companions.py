@@ -14,6 +14,7 @@ _COMPANIONS = {
     r".*\.tar": r".*\.idx",
     r".*[._]tfrecords?([-.].*)?": r".*\.(idx|index|labels\.txt)|(dataset_info|features)\.json",
 }
+_NOTES = re.compile(r"(readme|licen[cs]e)(\.(md|rst|txt))?", re.IGNORECASE)
 
 
 def without_companions(files: list[File]) -> list[File]:
@@ -27,7 +28,8 @@ def without_companions(files: list[File]) -> list[File]:
                 f"{folder} holds all splits of a Hugging Face dataset; name the folder of one, "
                 f"such as {folder}/train"
             )
-    companions = set()
+    notes = {place for place in places if _NOTES.fullmatch(place[1])}
+    companions = notes if len(notes) < len(places) else set()
     for shard, companion in _COMPANIONS.items():
         is_companion = re.compile(companion).fullmatch
         if not (beside := {place for place in places if is_companion(place[1])}):

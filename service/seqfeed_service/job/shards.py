@@ -10,6 +10,7 @@ from seqfeed.errors import JobError
 from seqfeed_service.job.companions import without_companions
 from seqfeed_service.job.files import File, expand
 from seqfeed_service.job.messages import hint
+from seqfeed_service.job.parallel import matched_sets
 from seqfeed_service.job.schema import Files
 
 
@@ -85,10 +86,8 @@ def _parallel_shards(spec: Files, patterns: dict[str, list[str]]) -> list[Shard]
     if spec.columns or (spec.format or "text").lower() != "text":
         raise JobError("a table under files means line-parallel text: leave out format and columns")
     by_column = {column: _expand_all(each) for column, each in patterns.items()}
-    if len({len(files) for files in by_column.values()}) > 1:
-        counts = " and ".join(f"{len(files)} for {column}" for column, files in by_column.items())
-        raise JobError(f"line-parallel files come in sets, but there are {counts}")
-    return [Shard("text", list(files)) for files in zip(*by_column.values(), strict=True)]
+    as_listed = all(len(by_column[column]) == len(each) for column, each in patterns.items())
+    return [Shard("text", files) for files in matched_sets(by_column, as_listed=as_listed)]
 
 
 def _expand_all(patterns: list[str]) -> list[File]:

@@ -19,6 +19,12 @@ class Vocabulary(Tokenizer):
     def __init__(self, ids: dict[str, int]) -> None:
         if not ids:
             raise ValueError("it has no tokens")
+        # Byte-level BPE's space and line end, and WordPiece's marks.
+        if ids.keys() >= {"\u0120", "\u010a", "\u0120the"} or ids.keys() >= {"[UNK]", "##s"}:
+            raise ValueError(
+                "it lists the pieces of a Hugging Face tokenizer, but not how to split text into "
+                'them; name its tokenizer.json, or "hf:NAME"'
+            )
         self._ids = ids
         self._tokens = {id_: token for token, id_ in ids.items()}
         self.digest = digest(sorted(ids.items()))
