@@ -10,8 +10,8 @@ import numpy as np
 from comparison.packing.documents import LENGTH, PAD, ROWS, Documents
 from comparison.work import Batch, Contender, Data, Part, Tally, Work
 
-TEXT_TOKENS = 12_000_000
-ID_TOKENS = 100_000_000
+TEXT_TOKENS = 10_000_000
+ID_TOKENS = 80_000_000
 
 
 def make(path: Path, folder: Path, scale: float) -> Data:
