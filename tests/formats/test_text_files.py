@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from seqfeed import DataError, Error, JobError
 from seqfeed_service.formats import lines
 from support.containers import read_fields, read_raw, saved, write_texts
-from support.jobs import read_epoch, rows
+from support.jobs import read_epoch, rows, write_job
 
 BOM = "\ufeff"
 CLEAN = {"src": ["NA", "007"], "trg": ["null", "grüß dich"]}
@@ -62,6 +62,26 @@ def test_parallel_files_with_other_names_must_be_listed(tmp_path):
         read_fields(tmp_path, {"src": "*.en", "trg": "*.de"})
     listed = {"src": ["b.en", "a.en"], "trg": ["a.de", "c.de"]}
     assert read_fields(tmp_path, listed) == listed
+
+
+def test_skipping_hides_no_fault_of_the_whole_file(tmp_path):
+    def read(name, content):
+        sources = {"a": {"files": saved(tmp_path, name, content).name}}
+        read_epoch(write_job(tmp_path, on_error="skip", sources=sources, batch={"max_rows": 9}))
+
+    for content in ('[\n{"a": 1},\n{"a": 2}\n]', '[{"a": 1},\n{"a": 2}\n]', '{\n"a": 1\n}'):
+        with pytest.raises(DataError, match="one JSON value over several lines"):
+            read("a.json", content)
+    with pytest.raises(DataError, match=r"keeps 0 of 2 .*a\.jsonl, line 1.*cannot be batched"):
+        read("a.jsonl", '{"a": ["x"]}\n' * 2)
+
+
+def test_a_prepare_function_takes_fields_out_of_an_object(tmp_path):
+    saved(tmp_path, "mine.py", 'def pair(record, context):\n    return record["translation"]')
+    saved(tmp_path, "a.jsonl", '{"translation": {"en": "yes", "de": "ja"}}')
+    keys = {"sources": {"a": {"files": "a.jsonl"}}, "prepare": [{"call": "mine:pair"}]}
+    (batch,) = read_epoch(write_job(tmp_path, batch={"max_rows": 9}, **keys))
+    assert dict(batch) == {"en": ["yes"], "de": ["ja"]}
 
 
 def test_a_readme_among_the_shards_is_no_data(tmp_path):

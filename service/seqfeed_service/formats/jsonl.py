@@ -7,6 +7,7 @@ one bad line costs it the whole block.
 from collections.abc import Iterator
 from functools import partial
 
+from seqfeed.errors import DataError
 from seqfeed_service.formats.lines import NOT_UTF8, Lines, read_lines
 from seqfeed_service.formats.nested import parse_json
 from seqfeed_service.formats.records import Piece, Reading, Records
@@ -17,10 +18,19 @@ _ADVICE = "; JSONL has one whole object on each line"
 
 
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
-    path = shard.files[0].path
+    path, has_begun = shard.files[0].path, False
     for every_line in read_lines(path, reading.spec):
         lines = every_line.without_blanks()
+        if lines.total and not has_begun:
+            has_begun = True
+            _check_is_lines(path, lines.only(slice(1)).raw()[0].as_py().strip())
         yield Piece(lines.total, every_line.size_bytes, partial(_load, path, lines, reading))
+
+
+def _check_is_lines(path: str, first_line: bytes) -> None:
+    """Skipping the bad lines of a JSON array would leave its last object, and no error."""
+    if first_line == b"{" or (first_line.startswith(b"[") and not first_line.endswith(b"]")):
+        raise DataError(f"{path} is one JSON value over several lines{_ADVICE}")
 
 
 def _load(path: str, lines: Lines, reading: Reading) -> Records:

@@ -121,6 +121,7 @@ class Mix:
         facts = self._facts[number]
         reasons = ", ".join(f"{reason}: {count}" for reason, count in facts.dropped.items())
         told = f"source {list(self._job.sources)[number]!r} keeps {facts.kept} of {facts.records}"
+        reasons += "".join(f"; the first is {each}" for each in facts.skipped[:1])
         return f"{told} records" + (f" ({reasons})" if reasons else f" from {self._files(number)}")
 
     def _files(self, number: int) -> str:
