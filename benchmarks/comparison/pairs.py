@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from comparison.work import Batch, Tally
 from corpus import FIELDS, MAX_TOKENS
 
+CORES = 2  # A peer's threads in all: as many as seqfeed has workers.
 PAIRS = 1_000_000
 SHARDS = 20
 

@@ -24,6 +24,13 @@ OFFLINE = {
     "NO_GCE_CHECK": "true",
 }
 
+# seqfeed's processes tell glibc to keep freed memory, which saves page faults. So do the others.
+HEAP = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TOP_PAD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(96 << 20),
+}
+
 
 class Unfit(Exception):
     """A contender would not install or run, or delivered the wrong data."""

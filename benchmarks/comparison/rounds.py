@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from comparison.memory import tree_bytes
-from comparison.peers import Peers, Unfit, environment, last_line
+from comparison.peers import HEAP, Peers, Unfit, environment, last_line
 from comparison.results import Entry, Result
 from comparison.work import Contender, Data, Tally, Work
 from harness import scratch_folder
@@ -33,7 +33,8 @@ def run_work(
         python = peers.python if contender.needs else sys.executable
         folder = data.parts[contender.part].folder
         arguments = [name, contender.name, folder, str(contender.workers), mode]
-        return _run_trial([python, "-m", "comparison.trial", *arguments])
+        variables = environment() | ({} if contender.ours else HEAP)
+        return _run_trial([python, "-m", "comparison.trial", *arguments], variables)
 
     def check(contender: Contender, entry: Entry) -> str:
         if contender.needs:
@@ -69,13 +70,13 @@ def _compare(found: Tally, expected: Tally, tolerance: Tally) -> None:
             raise Unfit(f"its {key!r} came to {found.get(key, 0):,}, and should be {value:,}")
 
 
-def _run_trial(command: list[str | Path]) -> dict[str, float]:
+def _run_trial(command: list[str | Path], variables: dict[str, str]) -> dict[str, float]:
     with scratch_folder() as folder, (folder / "log").open("w") as log:
         process = subprocess.Popen(
             [*command, folder / "found.json"],
             stdout=log,
             stderr=log,
-            env=environment(),
+            env=variables,
             process_group=0,
         )
         try:

@@ -1,22 +1,19 @@
 """Shuffles, sorts, cuts and pads whole windows in TensorFlow's ops, which its service can run."""
 
-from collections.abc import Iterator
-
 import tensorflow as tf
 
-from comparison.drivers.windows import batches, windows_in
-from comparison.work import Batch
+from comparison.drivers.windows import windows_in
 from corpus import MAX_TOKENS
 from numpy_loop import WINDOW
 
 
-def shuffled_windows(pairs: int, epochs: int) -> tf.data.Dataset:
+def shuffled_windows(pairs: int, epochs: tf.data.Dataset) -> tf.data.Dataset:
     def of_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
         order = tf.random.experimental.stateless_shuffle(tf.range(pairs), seed=[epoch, epoch])
         places = tf.data.Dataset.range(windows_in(pairs))
         return places.map(lambda place: order[place * WINDOW : (place + 1) * WINDOW])
 
-    return tf.data.Dataset.range(epochs).flat_map(of_epoch)
+    return epochs.flat_map(of_epoch)
 
 
 def with_padding(tokens: tf.Tensor) -> tf.Tensor:
@@ -49,9 +46,4 @@ def pad(tokens: tf.Tensor, starts: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Te
     begins = tf.reshape(tf.stack([starts, zeros], 1), [-1])
     ends = begins + tf.reshape(tf.stack([lengths, padding], 1), [-1])
     buffer = tf.gather(tokens, tf.ragged.range(begins, ends).values)
-    return tf.cast(buffer, tf.int32), tf.concat([sizes[:, None], widths], 1)
-
-
-def read_windows(dataset: tf.data.Dataset) -> Iterator[Batch]:
-    for buffer, shapes in dataset.as_numpy_iterator():
-        yield from batches(buffer, shapes)
+    return buffer, tf.concat([sizes[:, None], widths], 1)

@@ -6,16 +6,17 @@ from comparison import pairs
 from comparison.work import Contender, Data, Part, Work
 from corpus import Corpora
 
-PART = 400_000  # For the peer that goes example by example.
-
 
 def make(corpora: Path, folder: Path, scale: float) -> Data:
     count = pairs.scaled(pairs.PAIRS, scale)
-    parts = {}
-    for name, size in (("whole", count), ("part", pairs.scaled(PART, scale))):
-        Corpora(corpora).write_ids(folder / name, size, pairs.SHARDS)
-        parts[name] = Part(folder / name, pairs.expected_of_shards(folder / name / "ids"))
-    return Data(f"{count:,} pairs of ids in {pairs.SHARDS} Parquet shards", parts)
+    Corpora(corpora).write_ids(folder, count, pairs.SHARDS)
+    whole = Part(folder, pairs.expected_of_shards(folder / "ids"))
+    return Data(f"{count:,} pairs of ids in {pairs.SHARDS} Parquet shards", {"whole": whole})
+
+
+def _peer(name: str, label: str, package: str, epochs: int, workers: int = 2) -> Contender:
+    start = f"{__name__}.with_{name.replace('-', '_')}:start"
+    return Contender(name, label, start, workers, epochs, needs=(package,))
 
 
 WORK = Work(
@@ -28,30 +29,9 @@ WORK = Work(
     contenders=(
         Contender("seqfeed", "seqfeed", f"{__name__}.with_seqfeed:start", epochs=10, ours=True),
         Contender("loop", "NumPy loop", f"{__name__}.with_loop:start", workers=0, epochs=10),
-        Contender(
-            "torch", "torch DataLoader", f"{__name__}.with_torch:start", epochs=5, needs=("torch",)
-        ),
-        Contender(
-            "datasets",
-            "Hugging Face datasets",
-            f"{__name__}.with_datasets:start",
-            epochs=4,
-            needs=("datasets",),
-        ),
-        Contender("grain", "Grain", f"{__name__}.with_grain:start", epochs=5, needs=("grain",)),
-        Contender(
-            "tf-service",
-            "tf.data service, whole windows",
-            f"{__name__}.with_tf_service:start_windows",
-            epochs=3,
-            needs=("tensorflow-cpu",),
-        ),
-        Contender(
-            "tf-buckets",
-            "tf.data service, its own buckets",
-            f"{__name__}.with_tf_service:start_buckets",
-            part="part",
-            needs=("tensorflow-cpu",),
-        ),
+        _peer("torch", "torch DataLoader", "torch", epochs=5),
+        _peer("datasets", "Hugging Face datasets", "datasets", epochs=3),
+        _peer("grain", "Grain", "grain", epochs=5),
+        _peer("tf-service", "tf.data service", "tensorflow-cpu", epochs=2, workers=1),
     ),
 )

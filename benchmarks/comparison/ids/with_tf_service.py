@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import tensorflow as tf
 
-from comparison.drivers import tf_service, tf_windows
-from comparison.work import Batch, Read
-from corpus import FIELDS, MAX_TOKENS
+from comparison.drivers import tf_gate, tf_service, tf_windows
+from comparison.pairs import CORES
+from comparison.work import Read
+from corpus import FIELDS
 
 TYPES = {"tokens": tf.int16, "starts": tf.int32, "lengths": tf.int32}
-BUCKET_STEP = 1.1  # Each bucket's longest row, over that of the one before.
 
 
 def stored(folder: Path) -> tuple[tf.data.Dataset, int]:
@@ -39,57 +39,21 @@ def stored(folder: Path) -> tuple[tf.data.Dataset, int]:
     return tf.data.Dataset.range(1).map(load), pq.read_table(folder / "ids", columns=[]).num_rows
 
 
-def windows_of(corpus: tf.data.Dataset, pairs: int, epochs: int) -> tf.data.Dataset:
-    """The corpus's tokens, and the starts and lengths of a window's rows."""
-
-    def choose(whole: tuple[tf.Tensor, ...], ids: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        tokens, starts, lengths = whole
-        return tokens, tf.gather(starts, ids), tf.gather(lengths, ids)
-
-    ids = tf_service.own_share(tf_windows.shuffled_windows(pairs, epochs))
+@contextmanager
+def start(folder: Path, workers: int) -> Iterator[Read]:
+    corpus, pairs = stored(folder)
     repeated = corpus.flat_map(lambda *whole: tf.data.Dataset.from_tensors(whole).repeat())
-    return tf.data.Dataset.zip(repeated, ids).map(choose)
 
-
-@contextmanager
-def start_windows(folder: Path, workers: int) -> Iterator[Read]:
-    corpus, pairs = stored(folder)
-    with tf_service.running(workers) as distribute:
-
-        def read(epochs: int) -> Iterator[Batch]:
-            windows = windows_of(corpus, pairs, epochs).map(tf_windows.pad, tf.data.AUTOTUNE)
-            return tf_windows.read_windows(windows.apply(distribute))
-
-        yield read
-
-
-@contextmanager
-def start_buckets(folder: Path, workers: int) -> Iterator[Read]:
-    """The way that its docs give for sequences: example by example, into buckets by length."""
-    corpus, pairs = stored(folder)
-    steps = np.arange(int(np.log(MAX_TOKENS) / np.log(BUCKET_STEP)))
-    limits = [*np.unique((BUCKET_STEP**steps).astype(int)).tolist(), MAX_TOKENS]
-
-    def examples(tokens: tf.Tensor, starts: tf.Tensor, lengths: tf.Tensor) -> tf.data.Dataset:
-        def example(first: tf.Tensor, end: tf.Tensor) -> dict[str, tf.Tensor]:
-            return {name: tokens[first[n] : end[n]] for n, name in enumerate(FIELDS)}
-
-        return tf.data.Dataset.from_tensor_slices((starts, starts + lengths)).map(example)
-
-    def widen(batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        return {name: tf.cast(ids, tf.int32) for name, ids in batch.items()}
+    def build(whole: tuple[tf.Tensor, ...], ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        tokens, starts, lengths = whole
+        return tf_windows.pad(tokens, tf.gather(starts, ids), tf.gather(lengths, ids))
 
     with tf_service.running(workers) as distribute:
 
-        def read(epochs: int) -> Iterator[Batch]:
-            rows = windows_of(corpus, pairs, epochs).flat_map(examples)
-            batches = rows.bucket_by_sequence_length(
-                lambda row: tf.maximum(tf.size(row["src"]), tf.size(row["trg"])),
-                bucket_boundaries=[limit + 1 for limit in limits[:-1]],
-                bucket_batch_sizes=[MAX_TOKENS // limit for limit in limits],
-            )
-            return (
-                batches.map(widen).apply(distribute).prefetch(tf.data.AUTOTUNE).as_numpy_iterator()
-            )
+        def pipeline(epochs: tf.data.Dataset) -> tf.data.Dataset:
+            ids = tf_service.own_share(tf_windows.shuffled_windows(pairs, epochs))
+            windows = tf.data.Dataset.zip(repeated, ids).map(build, max(1, CORES // workers))
+            return windows.apply(distribute)
 
-        yield read
+        with tf_gate.start(pipeline, workers) as read:
+            yield read

@@ -8,9 +8,9 @@ import numpy as np
 from sentencepiece import SentencePieceProcessor
 
 from comparison.drivers.windows import Allocate, Window, pad_rows
+from comparison.pairs import CORES
 from corpus import FIELDS
 
-CORES = 2  # As many as seqfeed has workers.
 MODEL = "spm.model"
 TSV = "text.tsv.gz"
 

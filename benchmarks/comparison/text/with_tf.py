@@ -1,15 +1,16 @@
 """tf.data with TensorFlow Text's SentencePiece op, in the trainer or in a service."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import tensorflow as tf
 import tensorflow_text
 
-from comparison.drivers import tf_service, tf_windows
+from comparison.drivers import tf_gate, tf_service, tf_windows
+from comparison.pairs import CORES
 from comparison.text.lines import MODEL, read_lines
-from comparison.work import Batch, Read
+from comparison.work import Read
 from corpus import FIELDS
 
 
@@ -29,19 +30,19 @@ def windows_of(folder: Path, parallel: int) -> Callable[[tf.data.Dataset], tf.da
     return lambda ids: ids.map(build, parallel)
 
 
-@contextmanager
-def start_local(folder: Path, workers: int) -> Iterator[Read]:
+def start_local(folder: Path, workers: int) -> AbstractContextManager[Read]:
     build, pairs = windows_of(folder, workers), len(read_lines(folder))
-    yield lambda epochs: tf_windows.read_windows(build(tf_windows.shuffled_windows(pairs, epochs)))
+    return tf_gate.start(lambda epochs: build(tf_windows.shuffled_windows(pairs, epochs)), 1)
 
 
 @contextmanager
 def start_service(folder: Path, workers: int) -> Iterator[Read]:
-    build, pairs = windows_of(folder, tf.data.AUTOTUNE), len(read_lines(folder))
+    build, pairs = windows_of(folder, max(1, CORES // workers)), len(read_lines(folder))
     with tf_service.running(workers, "tensorflow_text") as distribute:
 
-        def read(epochs: int) -> Iterator[Batch]:
+        def pipeline(epochs: tf.data.Dataset) -> tf.data.Dataset:
             ids = tf_service.own_share(tf_windows.shuffled_windows(pairs, epochs))
-            return tf_windows.read_windows(build(ids).apply(distribute))
+            return build(ids).apply(distribute)
 
-        yield read
+        with tf_gate.start(pipeline, workers) as read:
+            yield read
