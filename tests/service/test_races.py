@@ -13,6 +13,7 @@ from seqfeed_service.coordinator.crew import SILENCE_MAX_S, STALL_MAX_S
 from seqfeed_service.coordinator.work import RETRY_AFTER_S
 from seqfeed_service.plan import sizing
 from seqfeed_service.plan.stream import Stream
+from seqfeed_service.store.catalog import Catalog
 from seqfeed_service.tasks import Broke, Done
 from support.jobs import pairs_job, reference
 from support.rig import Rig
@@ -186,6 +187,16 @@ def test_builds_far_larger_than_planned_stay_within_the_budget(tmp_path, monkeyp
             result = rig.runner.run(rig.task(name))
             rig.run(name, result)
             assert 0 < rig.core.shelf.held_bytes <= 8000 + size_bytes(result.payload)
+
+
+@pytest.mark.parametrize(("pads", "differ"), [((0, 1), True), ((float("nan"),) * 2, False)])
+def test_workers_must_pad_alike(rig, pads, differ):
+    rig.join("a")
+    packed = rig.core.jobs["train"].catalog.pack()
+    ours, theirs = Catalog.unpack(packed), Catalog.unpack(packed)
+    for catalog, pad in zip((ours, theirs), pads, strict=True):
+        catalog.sources["a"].pads = {"src": float(str(pad))}
+    assert bool(ours.difference(theirs)) == differ
 
 
 def test_a_stranger_with_other_data_is_refused_even_if_it_is_first(rig):

@@ -194,6 +194,12 @@ def test_a_function_that_raises_is_named_on_every_rank(folder, table):
             assert len(ids(loader)) == 200
 
 
+def test_a_traceback_is_kept_whatever_the_module_is_called(folder):
+    (folder / "astro.py").write_text(MODULE)
+    with pytest.raises(seqfeed.DataError, match=r"astro\.py.* in fail"):
+        read_epoch(pairs_job(folder, transform=[{"call": "astro:fail"}]))
+
+
 def test_on_error_skips_what_a_transform_cannot_do(folder):
     with pytest.warns(UserWarning, match="skipped source 'a', example 7"):
         got = ids(read_epoch(pairs_job(folder, on_error="skip", transform=calls("fail"))))

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from seqfeed_service.cli.options import CacheFolder
-from seqfeed_service.looking.options import JobFile, Order, PerStep
+from seqfeed_service.cli.options import CacheFolder, JobFile, Order, PerStep
 from seqfeed_service.looking.output import one_line, standard_output
 from seqfeed_service.looking.prose import report_lines
 

@@ -6,6 +6,7 @@ All of them are imported at every start, so they import slow libraries only when
 import logging
 import pkgutil
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Annotated
 
@@ -46,8 +47,15 @@ class _Printable(logging.Formatter):
         return printable(super().format(record))
 
 
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: a progress bar puts its own there, to keep lines above itself.
+        with suppress(OSError):
+            print(self.format(record), file=sys.stderr, flush=True)
+
+
 def main() -> None:
-    handler = logging.StreamHandler()
+    handler = _ToStandardError()
     handler.setFormatter(_Printable("%(asctime)s %(message)s", "%H:%M:%S"))
     log = logging.getLogger("seqfeed_service")
     log.addHandler(handler)

@@ -11,6 +11,7 @@ from seqfeed.errors import Error
 Jobs = Annotated[
     list[Path], typer.Argument(metavar="JOB...", help="Job files.", show_default=False)
 ]
+JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file.", show_default=False)]
 Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="The service's address.")]
 Workers = Annotated[
     int | None,
@@ -45,6 +46,15 @@ KeyFile = Annotated[
         show_default=False,
     ),
 ]
+Order = Annotated[
+    str | None,
+    typer.Option("--order", metavar="ORDER", help="Such as stored.", show_default="the job's"),
+]
+PerStep = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Batches in a step.", show_default="the job's, or 1"),
+]
+Ids = Annotated[bool, typer.Option("--ids", help="Token ids in place of decoded text.")]
 
 
 def parse_size(flag: str, text: str) -> int:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from seqfeed_service.cli.options import CacheFolder
-from seqfeed_service.looking.options import Ids, JobFile, Order, PerStep
+from seqfeed_service.cli.options import CacheFolder, Ids, JobFile, Order, PerStep
 from seqfeed_service.looking.output import standard_output
 
 

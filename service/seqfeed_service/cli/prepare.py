@@ -1,5 +1,6 @@
 """`seqfeed prepare`."""
 
+import logging
 import tempfile
 import time
 
@@ -15,6 +16,7 @@ from seqfeed_service.launch.signals import stop_requests
 from seqfeed_service.store.catalog import SourceFacts
 from seqfeed_service.store.folder import cache_folder
 
+log = logging.getLogger(__name__)
 _INTERRUPTED_STATUS = 130
 
 
@@ -32,6 +34,7 @@ def prepare(jobs: Jobs, workers: Workers = None, cache: CacheFolder = None) -> N
             for error in daemon.errors().values():
                 raise error
             if stop.is_set():
+                log.info("stopped; what is prepared so far is kept")
                 raise typer.Exit(_INTERRUPTED_STATUS)
     for job in daemon.core.jobs.values():
         assert job.catalog

@@ -1,6 +1,7 @@
 """Finds and calls the user's functions."""
 
 import inspect
+import re
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
@@ -14,6 +15,7 @@ from seqfeed_service.job.scope import BUILT_INS
 
 Example = dict[str, Any]
 Subject = Callable[[int], str]  # Names the example of a number, for a message.
+_OWN_MODULES = re.compile(r"(seqfeed_service\.fields|importlib|ast)(\..*)?")
 
 
 class Raised(Exception):
@@ -97,8 +99,6 @@ class UserFunction:
 def _traceback(fault: BaseException) -> str:
     """From the user's own first frame on."""
     frames = fault.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(
-        (__package__, "importlib", "ast")
-    ):
+    while frames and _OWN_MODULES.fullmatch(frames.tb_frame.f_globals.get("__name__", "")):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(fault), fault, frames)).rstrip()

@@ -1,7 +1,7 @@
 """Rows of unequal length, and the few operations that everything else is made of.
 
-A row is an address and a length. So taking, stacking and slicing rows copy nothing, and a window's
-tokens move exactly once: from the cache's mapped blocks into their padded batches.
+A row is an address and a length. So taking, stacking and slicing rows copy nothing, and the tokens
+of a plain row move once: from the cache's mapped blocks into its padded batch.
 
 Invariant: every row lies inside one of the arrays in `memory`, which the Ragged keeps alive. Only
 this file and `store.source` compute addresses.

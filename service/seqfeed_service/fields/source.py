@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfeed.errors import DataError
 from seqfeed_service.basics.arrays import Ints
 from seqfeed_service.fields.alignment import align_followers, place_pairs
 from seqfeed_service.fields.coder import Coder
@@ -14,37 +13,9 @@ from seqfeed_service.fields.tokenizers.base import Tokenizer
 from seqfeed_service.fields.values import find_unfit, pick_values
 from seqfeed_service.formats.records import Values
 from seqfeed_service.job.messages import hint
-from seqfeed_service.job.schema import Job
 from seqfeed_service.job.scope import Scope
 
 Convert = Callable[[Values], Column]
-_NAMED_MAX = 1000
-
-
-class BadRecords:
-    """Applies `on_error` and `max_errors` to one source's prepare, or to one window."""
-
-    def __init__(self, job: Job) -> None:
-        self.count = 0
-        self.named: list[str] = []
-        self._skip = job.on_error == "skip"
-        self._allowed = job.max_errors if self._skip else 0
-
-    @property
-    def room(self) -> int:
-        """So many more are enough to fail."""
-        return self._allowed - self.count + 1
-
-    def add(self, named: list[str], count: int | None = None) -> None:
-        self.count += len(named) if count is None else count
-        self.named += named[: _NAMED_MAX - len(self.named)]
-        if self.count and not self._skip:
-            raise DataError(f'{self.named[0]}\nMend it, or set on_error = "skip" to leave it out.')
-        if self.count > self._allowed:
-            raise DataError(
-                f"more than max_errors = {self._allowed} records are bad; mend them, or raise it. "
-                f"The first: {self.named[0]}"
-            )
 
 
 class Made(NamedTuple):
@@ -79,16 +50,18 @@ class SourceFields:
         columns: Columns = {}
         bad: dict[int, str] = {}
 
-        def leave_out(found: dict[int, str]) -> bool:
+        def goes_on() -> bool:
+            return len(bad) < limit and len(rows) > 0
+
+        def leave_out(found: dict[int, str]) -> None:
             nonlocal columns, rows
             if found:
                 bad.update({int(rows[row]): why for row, why in found.items()})
                 good = np.delete(np.arange(len(rows)), list(found))
                 columns, rows = take(columns, good), rows[good]
-            return len(bad) < limit and len(rows) > 0
 
         for name, (own, convert) in values.items():
-            while leave_out({}) and name not in columns:
+            while goes_on() and name not in columns:
                 picked = pick_values(own, rows)
                 try:
                     columns[name] = convert(picked)
@@ -96,10 +69,10 @@ class SourceFields:
                     unfit = find_unfit(convert, picked, limit - len(bad))
                     unfit = unfit or _first_misfit(convert, picked, str(fault))
                     leave_out({row: f"{_label(name)}: {why}" for row, why in unfit.items()})
-        checks = [align_followers, place_pairs] if raw else [align_followers]
-        if leave_out({}) and all(leave_out(check(columns, self.coders)) for check in checks):
-            return Made(columns, rows, bad)
-        return Made({}, rows[:0], bad)
+        for check in [align_followers, place_pairs] if raw else [align_followers]:
+            if goes_on():
+                leave_out(check(columns, self.coders))
+        return Made(columns, rows, bad) if goes_on() else Made({}, rows[:0], bad)
 
 
 def _label(name: str) -> str:

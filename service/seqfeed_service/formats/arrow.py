@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from seqfeed_service.formats.records import Piece, Reading
 from seqfeed_service.formats.streams import local_copy
-from seqfeed_service.formats.tables import naming_damage, pieces_of, wanted_columns
+from seqfeed_service.formats.tables import batch_pieces, naming_damage, wanted_columns
 from seqfeed_service.job.shards import Shard
 
 _FILE_MAGIC = b"ARROW1"
@@ -19,7 +19,7 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
         names = _open(file, [])[0].names
         wanted = wanted_columns(path, names, reading)
         batches = _open(file, [names.index(name) for name in wanted])[1]
-        yield from pieces_of(path, batches, names)
+        yield from batch_pieces(path, batches, names)
 
 
 def _open(file: pa.NativeFile, columns: list[int]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from seqfeed.errors import DataError
 from seqfeed_service.basics.arrays import Ints
-from seqfeed_service.formats.extras import require
+from seqfeed_service.formats.libraries import require
 from seqfeed_service.formats.records import (
     PIECE_BYTES,
     RECORD_BYTES_MAX,

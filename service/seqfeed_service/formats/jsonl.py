@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from seqfeed.errors import DataError
+from seqfeed_service.formats.json_values import parse_json
 from seqfeed_service.formats.lines import NOT_UTF8, Lines, read_lines
-from seqfeed_service.formats.nested import parse_json
 from seqfeed_service.formats.records import Piece, Reading, Records
 from seqfeed_service.formats.rowwise import BadRecord, Row, records_of
 from seqfeed_service.job.shards import Shard

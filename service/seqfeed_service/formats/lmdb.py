@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.extras import require
+from seqfeed_service.formats.libraries import require
 from seqfeed_service.formats.records import PIECE_BYTES, RECORD_BYTES_MAX, Piece, Reading, too_large
 from seqfeed_service.formats.rowwise import Row, pieces_of
 from seqfeed_service.formats.streams import local_copy

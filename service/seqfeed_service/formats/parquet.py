@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from seqfeed_service.formats.records import Piece, Reading
 from seqfeed_service.formats.streams import open_seekable
-from seqfeed_service.formats.tables import naming_damage, piece_rows, pieces_of, wanted_columns
+from seqfeed_service.formats.tables import batch_pieces, naming_damage, piece_rows, wanted_columns
 from seqfeed_service.job.shards import Shard
 
 _ROWS_TRIED = 16
@@ -22,7 +22,7 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
         )
         names = table.schema_arrow.names
         wanted = wanted_columns(path, names, reading)
-        yield from pieces_of(path, _batches(path, table, wanted), names)
+        yield from batch_pieces(path, _batches(path, table, wanted), names)
 
 
 def _batches(path: str, table: pq.ParquetFile, wanted: list[str]) -> Iterator[pa.RecordBatch]:

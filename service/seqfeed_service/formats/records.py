@@ -13,7 +13,7 @@ from seqfeed_service.formats.header import other_delimiter
 from seqfeed_service.formats.streams import is_empty
 from seqfeed_service.job.messages import hint, listing
 from seqfeed_service.job.schema import Files
-from seqfeed_service.job.shards import Shard
+from seqfeed_service.job.shards import LINE_FORMATS, Shard
 
 # A piece holds about this much of a file once decompressed, and one record at least.
 PIECE_BYTES = 4 << 20
@@ -58,7 +58,7 @@ def read_shard(shard: Shard, reading: Reading) -> Generator[Piece]:
 
 def place(shard: Shard, number: int) -> str:
     """Where a record is, for a message."""
-    unit = "line" if shard.format in ("text", "tsv", "csv", "jsonl") else "record"
+    unit = "line" if shard.format in LINE_FORMATS else "record"
     return f"{' and '.join(file.path for file in shard.files)}, {unit} {number}"
 
 

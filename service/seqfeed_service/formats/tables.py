@@ -39,7 +39,7 @@ def wanted_columns(path: str, names: list[str], reading: Reading) -> list[str]:
     return wanted
 
 
-def pieces_of(path: str, batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[Piece]:
+def batch_pieces(path: str, batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[Piece]:
     done = 0
     for batch in batches:
         batch.validate(full=True)  # What comes later trusts its offsets and its UTF-8.

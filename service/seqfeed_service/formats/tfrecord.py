@@ -13,7 +13,7 @@ import numpy as np
 
 from seqfeed.errors import DataError
 from seqfeed_service.formats.binary import Scanner, scan
-from seqfeed_service.formats.extras import require
+from seqfeed_service.formats.libraries import require
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.formats.records import Piece, Reading, Records, Values, is_among
 from seqfeed_service.formats.rowwise import BadRecord, Row, pieces_of

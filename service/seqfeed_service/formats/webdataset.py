@@ -19,7 +19,7 @@ import numpy as np
 
 from seqfeed.errors import DataError
 from seqfeed_service.formats.binary import Scanner, scan
-from seqfeed_service.formats.nested import parse_json
+from seqfeed_service.formats.json_values import parse_json
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.formats.records import (
     RECORD_BYTES_MAX,

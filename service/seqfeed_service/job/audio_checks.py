@@ -20,11 +20,11 @@ class _Fbank(Table):
 
 class _SpecAugment(Table):
     field: Text
-    frequency_masks: _Few = 0
-    frequency_width: _Few = 0
-    time_masks: _Few = 0
-    time_width: _Few = 0
-    time_fraction: Fraction = 0
+    frequency_masks: _Few | None = None
+    frequency_width: _Few | None = None
+    time_masks: _Few | None = None
+    time_width: _Few | None = None
+    time_fraction: Fraction | None = None
 
 
 _ARGS: dict[str, type[_Fbank | _SpecAugment]] = {"fbank": _Fbank, "spec_augment": _SpecAugment}

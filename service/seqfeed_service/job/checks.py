@@ -6,7 +6,7 @@ from typing import Any
 from seqfeed.errors import JobError
 from seqfeed_service.job.audio_checks import check_audio
 from seqfeed_service.job.messages import hint, listing
-from seqfeed_service.job.schema import Field, ForSources, Job, Table, names
+from seqfeed_service.job.schema import Field, ForSources, Job, Table, means
 from seqfeed_service.job.scope import BUILT_INS, Scope, scopes, stage_of
 
 
@@ -157,7 +157,7 @@ def _check_schedule(job: Job, *, has_weights: bool) -> None:
             raise JobError(f"{where} needs either weights or temperature")
         if phase.weights is not None:
             _check_patterns(job, f"{where}.weights", phase.weights)
-            bare = [name for name in job.sources if not any(names(name, p) for p in phase.weights)]
+            bare = [name for name in job.sources if not any(means(name, p) for p in phase.weights)]
             if bare and not has_weights:
                 raise JobError(f"{where}.weights leaves out {listing(bare)}, which has no weight")
         after, has_weights = phase.after, phase.weights is not None
@@ -265,5 +265,5 @@ def _check_sources(job: Job, where: str, table: ForSources) -> None:
 
 def _check_patterns(job: Job, key: str, patterns: Iterable[str]) -> None:
     for pattern in patterns:
-        if not any(names(source, pattern) for source in job.sources):
+        if not any(means(source, pattern) for source in job.sources):
             raise JobError(f"{key}: {pattern!r} names no source; {hint(pattern, job.sources)}")

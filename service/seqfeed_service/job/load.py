@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from seqfeed.errors import JobError
 from seqfeed_service.job.checks import check_job
 from seqfeed_service.job.messages import explain
-from seqfeed_service.job.schema import Job, names
+from seqfeed_service.job.remote import is_url
+from seqfeed_service.job.schema import Job, is_tokenizer_file, means
 from seqfeed_service.job.settings import BY_LENGTH
 
 Raw = dict[str, Any]
@@ -97,7 +98,7 @@ def _narrow(stage: Any, sources: Raw) -> bool:
     if not isinstance(patterns, str | list):
         return True
     listed = [patterns] if isinstance(patterns, str) else patterns
-    stage["sources"] = [p for p in listed if any(names(name, str(p)) for name in sources)]
+    stage["sources"] = [p for p in listed if any(means(name, str(p)) for name in sources)]
     return bool(stage["sources"])
 
 
@@ -135,9 +136,9 @@ def _absolute(value: Any, folder: Path, *, is_tokenizer: bool = False) -> Any:
         return {key: _absolute(each, folder) for key, each in value.items()}
     if isinstance(value, list):
         return [_absolute(each, folder) for each in value]
-    if not isinstance(value, str) or not value or "://" in value:
+    if not isinstance(value, str) or not value or is_url(value):
         return value
-    if is_tokenizer and (value == "bytes" or value.startswith("hf:")):
+    if is_tokenizer and not is_tokenizer_file(value):
         return value
     return str(folder / os.path.expanduser(value))
 

@@ -12,7 +12,7 @@ import msgpack
 from seqfeed.errors import JobError
 from seqfeed_service.job.files import File, look_up
 from seqfeed_service.job.load import load_job
-from seqfeed_service.job.schema import Job
+from seqfeed_service.job.schema import Job, is_tokenizer_file
 from seqfeed_service.job.scope import scopes
 from seqfeed_service.job.shards import Shard, find_shards
 
@@ -73,7 +73,7 @@ def resolve(path: str | os.PathLike[str]) -> Resolved:
         side_files[f"{where}.keep_keys"] = source.keep_keys
         side_files["concat.groups"] = scope.concat.groups if scope.concat else None
         for key, file in side_files.items():
-            if file and file != "bytes" and not file.startswith("hf:"):
+            if file and is_tokenizer_file(file):
                 with _blaming(path, key):
                     resolved.side_files[file] = resolved.side_files.get(file) or look_up(file)
     return resolved

@@ -180,7 +180,7 @@ class ForSources(Table):
     sources: Names | None = None
 
     def covers(self, source: str) -> bool:
-        return self.sources is None or any(names(source, each) for each in self.sources)
+        return self.sources is None or any(means(source, each) for each in self.sources)
 
 
 class Function(ForSources):
@@ -256,6 +256,10 @@ class Job(Table):
         return self.model_dump(exclude_unset=True, by_alias=True)
 
 
-def names(source: str, pattern: str) -> bool:
+def is_tokenizer_file(tokenizer: str) -> bool:
+    return tokenizer != "bytes" and not tokenizer.startswith("hf:")
+
+
+def means(source: str, pattern: str) -> bool:
     """Whether a name or glob in the job file means this source."""
     return source == pattern or fnmatchcase(source, pattern)

@@ -36,6 +36,7 @@ FORMATS = {
     "lmdb": Format((".mdb", ".lmdb")),
     "recordio": Format((".rec", ".recordio")),
 }
+LINE_FORMATS = ("text", "tsv", "csv", "jsonl")
 COMPRESSIONS = {
     ".gz": "gzip",
     ".tgz": "gzip",
@@ -76,7 +77,7 @@ def find_shards(spec: Files) -> list[Shard]:
         raise JobError("columns names a column twice")
     try:
         codecs.lookup(spec.encoding)
-        b"\0\0\0\0".decode(spec.encoding, "replace")
+        b"\0\0\0\0".decode(spec.encoding, "replace")  # Some codecs, such as hex, give no text.
     except (LookupError, UnicodeError):
         raise JobError(f"encoding {spec.encoding!r} is unknown; try utf-16 or cp1252") from None
     return shards

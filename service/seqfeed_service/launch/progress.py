@@ -61,5 +61,5 @@ class ProgressBars:
             self._bars.remove_task(self._tasks.pop(name))
         for name, (done, total) in preparing.items():
             if name not in self._tasks:
-                self._tasks[name] = self._bars.add_task(printable(name))
+                self._tasks[name] = self._bars.add_task(printable(name), total=None)
             self._bars.update(self._tasks[name], completed=done, total=total or None)

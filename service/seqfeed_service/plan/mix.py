@@ -7,7 +7,7 @@ from fractions import Fraction
 from seqfeed.errors import DataError, JobError
 from seqfeed_service.basics.arrays import round_up
 from seqfeed_service.job.messages import listing
-from seqfeed_service.job.schema import Job, names
+from seqfeed_service.job.schema import Job, means
 from seqfeed_service.plan.shares import Shares, as_typed, tempered
 from seqfeed_service.store.catalog import Catalog
 
@@ -39,7 +39,7 @@ class Mix:
         for phase in job.mix.schedule:
             asked = self._tempered(phase.temperature) if phase.temperature else asked
             for pattern, weight in sorted((phase.weights or {}).items(), key=self._is_exact):
-                matches = [names(name, pattern) for name in job.sources]
+                matches = [means(name, pattern) for name in job.sources]
                 asked = [
                     as_typed(weight) if m else old for m, old in zip(matches, asked, strict=True)
                 ]

@@ -14,9 +14,9 @@ from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.arrays import Array, Ints, narrowed, offsets_of
 from seqfeed_service.basics.keyed import key_of
 from seqfeed_service.fields.audio.clips import clip_lengths, clips_shape
+from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.columns import KEY, Column, Shape, Unfit, concat, shape_of
 from seqfeed_service.fields.ragged import Ragged, address_of
-from seqfeed_service.fields.source import BadRecords
 from seqfeed_service.fields.tokenizers.base import string_buffers
 from seqfeed_service.job.messages import listing
 from seqfeed_service.job.schema import Job

@@ -45,7 +45,8 @@ class Catalog(BaseModel):
             theirs = other.sources[name]
             if own.data != theirs.data:
                 return f"the files of source {name!r}"
-            if own.recipe != theirs.recipe:
+            # As text, since a pad may be NaN, which equals nothing.
+            if (own.recipe, repr(own.pads)) != (theirs.recipe, repr(theirs.pads)):
                 return f"the tokenizer of source {name!r}"
         if calls := [call for call, code in self.code.items() if other.code.get(call) != code]:
             return f"the code of {calls[0]}"

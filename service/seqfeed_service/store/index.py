@@ -23,10 +23,11 @@ from seqfeed.errors import DataError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.arrays import Array, Ints, Mask, offsets_of, ranges, sums
 from seqfeed_service.basics.keyed import key_of, permute
+from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.columns import KEY, Shape
 from seqfeed_service.fields.edits import inner_parts, plan_edits
 from seqfeed_service.fields.limits import cropped_lengths, out_of_limits
-from seqfeed_service.fields.source import BadRecords, SourceFields
+from seqfeed_service.fields.source import SourceFields
 from seqfeed_service.store.blocks import merge_shapes
 from seqfeed_service.store.keys import read_listing
 from seqfeed_service.store.units import Unit
@@ -125,7 +126,11 @@ class IndexBuilder:
             for name, lengths in summary.lengths.items():
                 # A block holds no samples, so they start nowhere.
                 offsets = offsets_of(lengths) * (name not in self._scope.audio)
-                assert offsets[-1] < 1 << 32
+                if offsets[-1] >= 1 << 32:
+                    raise DataError(
+                        f"{unit.shards[0].files[0].path}: field {name!r} has over 2^32 items in "
+                        "one block of the cache; make its examples shorter"
+                    )
                 spans[:, self._sequences.index(name)] = np.column_stack([offsets[:-1], lengths])
             return spans
         first = self._first_ids[block] if what == "ids" else self._first_rows[block]

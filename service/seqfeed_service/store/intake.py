@@ -9,10 +9,11 @@ import numpy as np
 
 from seqfeed.errors import JobError
 from seqfeed_service.basics.arrays import Array, Ints
+from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.columns import KEY, Columns, Unfit, objects
 from seqfeed_service.fields.context import contexts
 from seqfeed_service.fields.functions import Example, Raised, UserFunction
-from seqfeed_service.fields.source import BadRecords, Convert, SourceFields
+from seqfeed_service.fields.source import Convert, SourceFields
 from seqfeed_service.fields.values import as_arrow, as_text, pick_values
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.formats.records import (

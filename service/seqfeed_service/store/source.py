@@ -16,7 +16,7 @@ from seqfeed_service.fields.source import SourceFields
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.scope import Scope
-from seqfeed_service.job.shards import READING_KEYS, Shard
+from seqfeed_service.job.shards import LINE_FORMATS, READING_KEYS, Shard
 from seqfeed_service.store.blocks import Block
 from seqfeed_service.store.cache import Cache
 from seqfeed_service.store.catalog import SourceFacts
@@ -27,7 +27,6 @@ from seqfeed_service.store.intake import Intake
 from seqfeed_service.store.mapped import MappedBlocks
 from seqfeed_service.store.units import Unit, group_shards
 
-MANIFEST_FORMATS = ("text", "tsv", "csv", "jsonl")
 _TABLE_BITS = 10
 _FILTER_KEYS = {"split", "unique_keys", "max_length_ratio"}
 
@@ -213,7 +212,7 @@ class StoredSource:
 
 def _audio_recipe(recipe: bytes, scope: Scope, holders: Sequence[Shard]) -> bytes:
     """A manifest's content does not vouch for its clips, so its place and time count too."""
-    manifests = [shard.files for shard in holders if shard.format in MANIFEST_FORMATS]
+    manifests = [shard.files for shard in holders if shard.format in LINE_FORMATS]
     return digest(recipe, manifests, scope.job.on_error)
 
 

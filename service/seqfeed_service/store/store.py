@@ -106,7 +106,7 @@ class Store:
             unit = begun.pop()
             yield from fill_unit(unit)
             passed_bytes += unit.size_bytes
-        yield from (0 for _ in share(self._cache, waiting))
+        yield from (passed_bytes for _ in share(self._cache, waiting))
 
     def _chores(self, unit: Unit) -> Iterator[Chore]:
         """The blocks that are missing; while its end is not known, there is always one more."""

@@ -11,7 +11,7 @@ from functools import cached_property
 from seqfeed.errors import DataError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.keyed import digest
-from seqfeed_service.fields.source import BadRecords
+from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.formats.records import place, read_shard
 from seqfeed_service.formats.streams import bytes_read
 from seqfeed_service.job.schema import Job

@@ -6,8 +6,8 @@ import numpy as np
 import xxhash
 
 from seqfeed_service.basics.arrays import Array, Ints, narrowed
+from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.ragged import Ragged
-from seqfeed_service.fields.source import BadRecords
 from seqfeed_service.job.settings import Settings
 from seqfeed_service.plan.position import Arrangement, Lane, Window
 from seqfeed_service.window.chunk import chunked

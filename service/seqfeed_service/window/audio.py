@@ -23,9 +23,8 @@ from seqfeed_service.fields.limits import cropped_lengths
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.job.remote import is_url
 from seqfeed_service.job.scope import Scope
-from seqfeed_service.job.shards import Shard
+from seqfeed_service.job.shards import LINE_FORMATS, Shard
 from seqfeed_service.store.audio import beside
-from seqfeed_service.store.source import MANIFEST_FORMATS
 from seqfeed_service.window.rows import Rows, Slices, SlicingFetch
 from seqfeed_service.window.site import Site
 
@@ -52,7 +51,7 @@ class _Recording(NamedTuple):
 
     def explain(self, fault: Unfit) -> str:
         again = "empty the cache"
-        if self.holder.format in MANIFEST_FORMATS:
+        if self.holder.format in LINE_FORMATS:
             again = f"touch {self.holder.files[0].path}"
         advice = 'mend it, or set on_error = "skip", and prepare will find and leave out such clips'
         if isinstance(fault, sound.Changed | Missing):

@@ -20,13 +20,14 @@ from seqfeed_service.basics.arrays import (
 )
 from seqfeed_service.basics.keyed import key_of, shuffled, uniform
 from seqfeed_service.fields.alignment import sequence
+from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.columns import KEY, Columns, as_dicts
 from seqfeed_service.fields.context import contexts
 from seqfeed_service.fields.edits import Edit, inner_parts, plan_edits
 from seqfeed_service.fields.functions import Example
 from seqfeed_service.fields.limits import measured
 from seqfeed_service.fields.ragged import Ragged
-from seqfeed_service.fields.source import BadRecords, SourceFields
+from seqfeed_service.fields.source import SourceFields
 from seqfeed_service.job.schema import Concat, ConcatField
 from seqfeed_service.window.rows import Rows
 from seqfeed_service.window.site import Site

@@ -103,7 +103,8 @@ def _assign_bins(sizes: Ints, capacity: int, slots_max: int) -> Ints:
             room, slots = (capacity, slots_max) if is_new else states.pop(at)
             each = min(room // size, slots)
             if is_new:
-                numbers = np.arange(opened, opened := opened - (-len(pieces) // each))
+                numbers = opened + np.arange(-(-len(pieces) // each))
+                opened += len(numbers)
             else:
                 numbers = np.concatenate(waiting.pop((room, slots)))
             placed = min(len(pieces), len(numbers) * each)

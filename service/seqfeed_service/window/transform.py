@@ -9,12 +9,13 @@ import numpy as np
 from seqfeed.errors import DataError, JobError
 from seqfeed_service.basics.arrays import Ints, groups
 from seqfeed_service.basics.keyed import key_of, uniform
+from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.coder import Coder
 from seqfeed_service.fields.columns import KEY, Column, Columns, Unfit, as_dicts
 from seqfeed_service.fields.context import contexts
 from seqfeed_service.fields.functions import Example, Raised, UserFunction
 from seqfeed_service.fields.ragged import Ragged
-from seqfeed_service.fields.source import BadRecords, Convert, SourceFields
+from seqfeed_service.fields.source import Convert, SourceFields
 from seqfeed_service.fields.values import as_column
 from seqfeed_service.job.messages import listing
 from seqfeed_service.window.rows import Rows
