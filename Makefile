@@ -21,7 +21,7 @@ lint: $(VENV)/.installed-dev
 
 # CORPORA is a folder of line-parallel NAME.en.gz and NAME.de.gz, with a SentencePiece *.model.
 # DOCUMENTS and CLIPS add the works on packing and speech. See benchmarks/compare.py --help for ARGS.
-bench: $(VENV)/.installed
+bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 $(BIN)/pip:

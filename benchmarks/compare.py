@@ -19,7 +19,7 @@ from harness import scratch_folder
 ROOT = Path(__file__).resolve().parents[1]
 INPUTS = {
     "corpora": "a folder of NAME.en.gz and NAME.de.gz, with one SentencePiece *.model",
-    "documents": "documents to pack",
+    "documents": 'JSONL with a "text" in each line, which may be compressed',
     "clips": "a folder with .wav files, at any depth",
 }
 
@@ -50,9 +50,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it clears up.
     peers = Peers(options.venv)
     for name in options.only:
-        if (work := load_work(name)) is None:
-            print(f"Skipped `{name}`: it is not written yet.\n")
-            continue
+        work = load_work(name)
         contenders = [
             replace(each, workers=options.peer_workers)
             if each.needs and options.peer_workers is not None

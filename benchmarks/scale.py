@@ -96,9 +96,8 @@ def main() -> None:
         for millions, folder in folders.items():
             if not (folder / "ids.toml").exists():
                 Corpora(options.corpora).write_ids(folder, millions * MILLION, shards[millions])
-            if not (folder / "cache").exists():
-                took = timed(partial(prepare, folder / "ids.toml", folder / "cache"))
-                print(f"prepared {millions}M in {took.wall_s:.0f} s", flush=True)
+            took = timed(partial(prepare, folder / "ids.toml", folder / "cache"))
+            print(f"prepared {millions}M in {took.wall_s:.0f} s", flush=True)
         runs: dict[int, list[Run]] = {millions: [] for millions in folders}
         for _ in range(options.rounds):
             for millions, folder in folders.items():

@@ -1,13 +1,18 @@
-"""The works that `compare.py` runs. Each is a sub-package with a `WORK`: see `work.py`."""
+"""The works that `compare.py` runs. Each is declared in a sub-package: see `work.py`."""
 
-from importlib import import_module
-from importlib.util import find_spec
+import pkgutil
 
 from comparison.work import Work
 
-WORKS = ("ids", "text", "transform", "packing", "speech")
+WORKS = {
+    "ids": "ids:WORK",
+    "text": "text:WORK",
+    "transform": "transform:WORK",
+    "packing-text": "packing:FROM_TEXT",
+    "packing-ids": "packing:FROM_IDS",
+    "speech": "speech:WORK",
+}
 
 
-def load_work(name: str) -> Work | None:
-    module = f"{__name__}.{name}"
-    return import_module(module).WORK if find_spec(module) else None
+def load_work(name: str) -> Work:
+    return pkgutil.resolve_name(f"{__name__}.{WORKS[name]}")

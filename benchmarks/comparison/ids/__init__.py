@@ -29,9 +29,9 @@ WORK = Work(
     contenders=(
         Contender("seqfeed", "seqfeed", f"{__name__}.with_seqfeed:start", epochs=10, ours=True),
         Contender("loop", "NumPy loop", f"{__name__}.with_loop:start", workers=0, epochs=10),
-        _peer("torch", "torch DataLoader", "torch", epochs=5),
-        _peer("datasets", "Hugging Face datasets", "datasets", epochs=3),
-        _peer("grain", "Grain", "grain", epochs=5),
-        _peer("tf-service", "tf.data service", "tensorflow-cpu", epochs=2, workers=1),
+        _peer("torch", "torch DataLoader", "torch", epochs=4),
+        _peer("datasets", "Hugging Face datasets", "datasets", epochs=2),
+        _peer("grain", "Grain", "grain", epochs=4),
+        _peer("tf-service", "tf.data service", "tensorflow-cpu", epochs=2),
     ),
 )

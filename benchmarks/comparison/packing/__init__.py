@@ -1,8 +1,6 @@
-"""Documents from three sources: shuffle, mix, end each with eos, and pack them into full rows.
+"""Documents from three sources: shuffle, mix, end each with eos, and pack them into full rows."""
 
-It is two comparisons, each on a part of its own: from raw text, and from ids.
-"""
-
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +12,17 @@ TEXT_TOKENS = 10_000_000
 ID_TOKENS = 80_000_000
 
 
-def make(path: Path, folder: Path, scale: float) -> Data:
-    documents = Documents(path)
-    text = Part(folder / "text", documents.write_text(folder / "text", TEXT_TOKENS * scale))
-    ids = Part(folder / "ids", documents.write_ids(folder / "ids", ID_TOKENS * scale))
-    title = (
-        f"Three sources packed into rows of {LENGTH:,}: {text.expected['units'] / 1e6:.1f}M tokens "
-        f"of JSONL text, and {ids.expected['units'] / 1e6:.1f}M as ids"
-    )
-    return Data(title, {"text": text, "ids": ids})
+def make_text(path: Path, folder: Path, scale: float) -> Data:
+    return _data(folder, Documents(path).write_text(folder, TEXT_TOKENS * scale), "JSONL text")
+
+
+def make_ids(path: Path, folder: Path, scale: float) -> Data:
+    return _data(folder, Documents(path).write_ids(folder, ID_TOKENS * scale), "ids")
+
+
+def _data(folder: Path, expected: Tally, form: str) -> Data:
+    title = f"{expected['units'] / 1e6:.1f}M tokens of {form}, three sources packed to {LENGTH:,}"
+    return Data(title, {"whole": Part(folder, expected)})
 
 
 def take(batch: Batch) -> int:
@@ -37,46 +37,36 @@ def tally(batch: Batch) -> Tally:
     return {"units": len(real), "real": len(real), "padded": ids.size, "sum": int(real.sum())}
 
 
-WORK = Work(
+_work = partial(
+    Work,
     input="documents",
-    make=make,
     unit="tokens",
     cpu_per=100_000_000,
     take=take,
     tally=tally,
     requirements=Path(__file__).with_name("requirements.txt"),
+)
+_OURS, _ZEPHON = f"{__name__}.with_seqfeed", f"{__name__}.with_zephon"
+
+FROM_TEXT = _work(
+    make=make_text,
     contenders=(
+        Contender("seqfeed", "seqfeed, cold", f"{_OURS}:start_cold", ours=True, from_launch=True),
         Contender(
-            "seqfeed-text",
-            "seqfeed from text, cold",
-            f"{__name__}.with_seqfeed:start_cold",
-            part="text",
-            ours=True,
-            from_launch=True,
-        ),
-        Contender(
-            "zephon-text",
-            "Zephon from text",
-            f"{__name__}.with_zephon:start_text",
-            part="text",
+            "zephon",
+            "Zephon",
+            f"{_ZEPHON}:start_text",
             needs=("zephon", "tokenizers"),
             from_launch=True,
         ),
+    ),
+)
+FROM_IDS = _work(
+    make=make_ids,
+    contenders=(
+        Contender("seqfeed", "seqfeed", f"{_OURS}:start", epochs=4, ours=True),
         Contender(
-            "seqfeed-ids",
-            "seqfeed from ids",
-            f"{__name__}.with_seqfeed:start",
-            epochs=4,
-            part="ids",
-            ours=True,
-        ),
-        Contender(
-            "zephon-ids",
-            "Zephon from ids",
-            f"{__name__}.with_zephon:start_ids",
-            workers=0,
-            part="ids",
-            needs=("zephon", "vortex-data"),
+            "zephon", "Zephon", f"{_ZEPHON}:start_ids", workers=0, needs=("zephon", "vortex-data")
         ),
     ),
 )
