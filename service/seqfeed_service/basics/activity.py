@@ -1,8 +1,12 @@
 """Signs of life from long work: a count that shows progress, and a note that outlives a crash."""
 
 import mmap
+import struct
+from collections.abc import Iterable, Iterator
 
 NOTE_BYTES = 1024
+# A note starts with the number that ends its text, plus one, or with 0 if none does.
+_NUMBER = struct.Struct("q")
 
 
 class Activity:
@@ -20,16 +24,31 @@ class Activity:
     def doing(self, what: str) -> None:
         """Say what is about to run, if it is the user's code or a decoder. "" clears the note."""
         self.ticks += 1
-        text = what.encode(errors="replace")[: NOTE_BYTES - 1] + b"\0"
-        self._note[: len(text)] = text
+        note = as_note(what)
+        self._note[: len(note)] = note
+
+    def doing_each(self, what: str, numbers: Iterable[int]) -> Iterator[int]:
+        """As `doing`, with each number in turn after `what`, but cheap enough for every example."""
+        self.doing(what)
+        slot = memoryview(self._note).cast("q")
+        for number in numbers:
+            self.ticks += 1
+            slot[0] = number + 1
+            yield number
 
     @property
     def note(self) -> str:
         return read_note(bytes(self._note))
 
 
+def as_note(what: str) -> bytes:
+    return (_NUMBER.pack(0) + what.encode(errors="replace"))[: NOTE_BYTES - 1] + b"\0"
+
+
 def read_note(content: bytes) -> str:
-    return content.partition(b"\0")[0].decode(errors="replace")
+    (number,) = _NUMBER.unpack_from(content)
+    text = content[_NUMBER.size :].partition(b"\0")[0].decode(errors="replace")
+    return f"{text}{number - 1}" if number else text
 
 
 activity = Activity()

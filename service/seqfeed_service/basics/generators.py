@@ -14,7 +14,7 @@ from numpy.random import PCG64, Generator, SeedSequence
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from seqfeed_service.basics.arrays import Array
-from seqfeed_service.basics.keyed import digest
+from seqfeed_service.basics.keyed import digests
 
 _POOL_WORDS = 4
 _STATE_WORDS = 4  # Of 64 bits, as PCG64 asks.
@@ -26,13 +26,14 @@ class Generators:
         self._seeds = seeds
 
     def __getitem__(self, number: int) -> Generator:
-        digests, states = self._hashed
-        return Generator(PCG64(_Hashed(digests[number], states[number])))  # type: ignore[arg-type]
+        entropies, states = self._hashed
+        return Generator(PCG64(_Hashed(entropies[number], states[number])))  # type: ignore[arg-type]
 
     @cached_property
     def _hashed(self) -> tuple[list[bytes], Array]:
-        digests = [digest(seed) for seed in self._seeds]
-        return digests, _states(np.frombuffer(b"".join(digests), ">u4").reshape(-1, _POOL_WORDS))
+        entropies = digests(self._seeds)
+        words = np.frombuffer(b"".join(entropies), ">u4").reshape(-1, _POOL_WORDS)
+        return entropies, _states(words)
 
 
 class _Hashed(ISpawnableSeedSequence):

@@ -6,6 +6,7 @@ Nothing in this file may change its results: `tests/stream/test_order.py` pins t
 
 import hashlib
 import math
+from collections.abc import Iterable
 
 import msgpack
 import numpy as np
@@ -17,11 +18,22 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # Up to here a whole permutation is cheap, and a Feistel network's halves would be too small.
 _WHOLE_MAX = 4096
 _ROUNDS = 6
+_DIGEST_BYTES = 16
 
 
-def digest(*parts: object, size: int = 16) -> bytes:
+def digest(*parts: object, size: int = _DIGEST_BYTES) -> bytes:
     """Of plain values. Neighbouring inputs give unrelated results, and ("a", "b") is not "ab"."""
     return hashlib.blake2b(msgpack.packb(parts), digest_size=size).digest()
+
+
+def digests(values: Iterable[object]) -> list[bytes]:
+    """`digest` of each, at half the cost."""
+    new_hash, found = hashlib.blake2b(digest_size=_DIGEST_BYTES).copy, []
+    for packed in map(msgpack.Packer().pack, zip(values)):
+        hashed = new_hash()
+        hashed.update(packed)
+        found.append(hashed.digest())
+    return found
 
 
 def key_of(*parts: object) -> int:

@@ -1,8 +1,8 @@
 """A column holds one field of many rows: a Ragged, an array of numbers, or one of objects."""
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from seqfeed_service.fields.ragged import Ragged
 Column = Ragged | Array
 Columns = dict[str, Column]
 KEY = "\0key"  # The column of example keys. No field can have this name.
+_DICTS_AT_ONCE = 256  # So few are still in the processor's cache when a function gets them.
 
 
 class Unfit(ValueError):
@@ -81,16 +82,24 @@ def lengths_of(columns: Mapping[str, Column]) -> dict[str, Ints]:
     return {name: each.lengths for name, each in columns.items() if isinstance(each, Ragged)}
 
 
-def as_dicts(columns: Mapping[str, Column], dtypes: Mapping[str, str]) -> list[dict[str, Any]]:
+def as_dicts(columns: Mapping[str, Column], dtypes: Mapping[str, str]) -> Iterator[dict[str, Any]]:
     """A dict for each row, as the user's functions see it. What a row lacks is left out."""
 
-    def values(name: str, column: Column) -> list[Any]:
+    def values(name: str, column: Column) -> Iterator[Any]:
         if not isinstance(column, Ragged):
-            return list(column.tolist())
-        return column.astype(np.dtype(dtypes.get(name) or column.dtype)).rows()
+            return iter(list(column.tolist()))
+        return column.each_row(np.dtype(dtypes.get(name) or column.dtype))
 
-    lists = {name: values(name, column) for name, column in columns.items()}
-    rows = list(map(dict, map(partial(zip, lists), zip(*lists.values(), strict=True))))
-    if any(not isinstance(c, Ragged) and c.dtype == object for c in columns.values()):
-        return [{name: value for name, value in row.items() if value is not None} for row in rows]
-    return rows
+    sources = {name: values(name, column) for name, column in columns.items()}
+
+    def made(count: int) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = [{} for _ in range(count)]
+        for name, own in sources.items():
+            for row, value in zip(rows, own, strict=False):
+                if value is not None:
+                    row[name] = value
+        return rows
+
+    total = max(map(len, columns.values()), default=0)
+    counts = (min(_DICTS_AT_ONCE, left) for left in range(total, 0, -_DICTS_AT_ONCE))
+    return chain.from_iterable(map(made, counts))

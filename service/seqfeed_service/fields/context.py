@@ -1,6 +1,7 @@
 """What a user's function knows of the example that it is given."""
 
 from collections.abc import Iterable, Iterator
+from itertools import count, repeat
 
 import numpy as np
 
@@ -45,6 +46,4 @@ def contexts(
     fields: SourceFields, ids: Iterable[int], passes: Iterable[int], seeds: Iterable[object]
 ) -> Iterator[Context]:
     """For one function's calls on examples of one source."""
-    generators = Generators(seeds)
-    for number, (id_, pass_number) in enumerate(zip(ids, passes, strict=True)):
-        yield Context(fields, id_, pass_number, generators, number)
+    return map(Context, repeat(fields), ids, passes, repeat(Generators(seeds)), count())

@@ -4,8 +4,8 @@ import inspect
 import re
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 from seqfeed.errors import JobError
 from seqfeed_service.basics.activity import activity
@@ -14,12 +14,18 @@ from seqfeed_service.fields.modules import JobModule
 from seqfeed_service.job.scope import BUILT_INS
 
 Example = dict[str, Any]
-Subject = Callable[[int], str]  # Names the example of a number, for a message.
 _OWN_MODULES = re.compile(r"(seqfeed_service\.fields|importlib|ast)(\..*)?")
 
 
 class Raised(Exception):
     """The user's function failed. The message has its name and traceback."""
+
+
+class Subjects(NamedTuple):
+    """A message names an example by `start`, and then its number."""
+
+    start: str
+    numbers: Sequence[int]
 
 
 class UserFunction:
@@ -59,32 +65,33 @@ class UserFunction:
 
     def on_each(
         self,
-        examples: Sequence[object],
+        examples: Iterable[object],
         contexts: Iterable[Context],
-        subject: Subject,
+        subjects: Subjects,
         on_fault: Callable[[int, Raised], None],
     ) -> list[Example | None]:
         """None stays None, and so becomes an example that fails, unless `on_fault` raises."""
-        results: list[Example | None] = [None] * len(examples)
-        function, args, doing = self._function, self._args, activity.doing
+        results: list[Example | None] = [None] * len(subjects.numbers)
+        function = partial(self._function, **self._args) if self._args else self._function
+        numbers = activity.doing_each(f"{self.call} on {subjects.start}", subjects.numbers)
+        calls = enumerate(zip(examples, contexts, numbers, strict=True))
         try:
             with self._home:
-                for number, (example, context) in enumerate(zip(examples, contexts, strict=True)):
+                for at, (example, context, number) in calls:
                     if example is None:
                         continue
-                    doing(f"{self.call} on {subject(number)}")
                     try:
-                        result = function(example, context, **args)
+                        result = function(example, context)
                     except (Exception, SystemExit) as fault:
-                        on_fault(number, self._explained(subject(number), fault))
+                        on_fault(at, self._explained(f"{subjects.start}{number}", fault))
                         continue
                     if result is None or isinstance(result, dict):
-                        results[number] = result
+                        results[at] = result
                     else:
                         why = f"returned a {type(result).__name__}, where a dict is needed"
-                        on_fault(number, Raised(f"{self.call} {why}"))
+                        on_fault(at, Raised(f"{self.call} {why}"))
         finally:
-            doing("")
+            activity.doing("")
         return results
 
     def _explained(self, subject: str, fault: BaseException) -> Raised:

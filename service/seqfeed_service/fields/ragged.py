@@ -8,7 +8,7 @@ this file and `store.source` compute addresses.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -102,9 +102,12 @@ class Ragged:
         return self.memory[0] if self.is_flat else self._laid_out(self.lengths, None)
 
     def rows(self) -> list[Array]:
+        return list(self.each_row(self.dtype))
+
+    def each_row(self, dtype: np.dtype[Any]) -> Iterator[Array]:
         """Each row as an array that its receiver may write to."""
-        items = self._laid_out(self.lengths, None)
-        return [items[start:stop] for start, stop in pairwise(offsets_of(self.lengths).tolist())]
+        items = self._laid_out(self.lengths, None).astype(dtype, copy=False)
+        return (items[start:stop] for start, stop in pairwise(offsets_of(self.lengths).tolist()))
 
     def joined(self, offsets: Array) -> "Ragged":
         """Each run of rows as one row."""

@@ -56,8 +56,8 @@ def read_shard(shard: Shard, reading: Reading) -> Generator[Piece]:
     yield from (piece for piece in module.read(shard, reading) if piece.records)
 
 
-def place(shard: Shard, number: int) -> str:
-    """Where a record is, for a message."""
+def place(shard: Shard, number: int | str) -> str:
+    """Where a record is, for a message. It ends with the number."""
     unit = "line" if shard.format in LINE_FORMATS else "record"
     return f"{' and '.join(file.path for file in shard.files)}, {unit} {number}"
 

@@ -16,7 +16,7 @@ from typing import Self
 
 from seqfeed.errors import Error
 from seqfeed.key import Key
-from seqfeed_service.basics.activity import NOTE_BYTES, read_note
+from seqfeed_service.basics.activity import NOTE_BYTES, as_note, read_note
 from seqfeed_service.store.folder import discard_scratch
 from seqfeed_service.tasks import REFUSED_STATUS, Died
 
@@ -43,7 +43,7 @@ class _Child:
     def __init__(self, address: str, cache: Path, key: Key | None) -> None:
         self.name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self._note = tempfile.TemporaryFile()  # noqa: SIM115
-        self._note.write(_STARTING.encode().ljust(NOTE_BYTES, b"\0"))
+        self._note.write(as_note(_STARTING).ljust(NOTE_BYTES, b"\0"))
         self._note.flush()
         self._cache = cache
         descriptor = self._note.fileno()

@@ -12,7 +12,7 @@ from seqfeed_service.basics.arrays import Array, Ints
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.columns import KEY, Columns, Unfit, objects
 from seqfeed_service.fields.context import contexts
-from seqfeed_service.fields.functions import Example, Raised, UserFunction
+from seqfeed_service.fields.functions import Example, Raised, Subjects, UserFunction
 from seqfeed_service.fields.source import Convert, SourceFields
 from seqfeed_service.fields.values import as_arrow, as_text, pick_values
 from seqfeed_service.formats.payload import Payload
@@ -177,9 +177,7 @@ class Intake:
         taken: Taken,
     ) -> Sequence[Example | None]:
         ids, lines = [located.first_in_unit + row for row in rows], records.numbers[rows].tolist()
-
-        def subject(at: int) -> str:
-            return place(located.shard, lines[at])
+        subjects = Subjects(place(located.shard, ""), lines)
 
         def blame(at: int, fault: Raised) -> None:
             taken.bad[rows[at]] = f"source {self._scope.name!r}, example {ids[at]}: {fault}"
@@ -187,7 +185,7 @@ class Intake:
         for number, function in self.functions:
             seeds = ((located.shard_digest, located.first_in_shard + row, number) for row in rows)
             own = contexts(self._fields, ids, [0] * len(rows), seeds)
-            examples = function.on_each(examples, own, subject, blame)
+            examples = function.on_each(examples, own, subjects, blame)
         return examples
 
     def _make_fields(self, located: Located, records: Records, taken: Taken, limit: int) -> None:

@@ -125,7 +125,7 @@ def _users_choice(
 
 
 def _examples(site: Site, rows: Rows) -> list[Example]:
-    return as_dicts({n: c for n, c in rows.fetch_all().items() if n != KEY}, site.dtypes)
+    return list(as_dicts({n: c for n, c in rows.fetch_all().items() if n != KEY}, site.dtypes))
 
 
 def _edited(site: Site, fields: SourceFields, parts: Rows, inner: Mask, concat: Concat) -> Rows:

@@ -161,7 +161,7 @@ def _collate(
     if not any(by_source := [source.scope.collate for source in site.sources]):
         return None
     calls = [by_source[source] for source in rows.sources[edges[:-1]].tolist()]
-    dicts, results = columns.as_dicts(content, site.dtypes), []
+    dicts, results = list(columns.as_dicts(content, site.dtypes)), []
     for call, start, stop in zip(calls, edges[:-1].tolist(), edges[1:].tolist(), strict=True):
         subject = f"the batch that starts with {site.subject(rows.sources[start], rows.ids[start])}"
         result = call_on_many(site.functions[call], subject, dicts[start:stop]) if call else None

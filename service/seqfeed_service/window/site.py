@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 
-from seqfeed_service.fields.functions import Subject, UserFunction
+from seqfeed_service.fields.functions import Subjects, UserFunction
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.schema import Transform
 from seqfeed_service.store.cache import Cache
@@ -49,8 +49,7 @@ class Site:
 
     def subject(self, source: int, id_: int) -> str:
         """An example, for a message."""
-        return self.subjects(self.sources[source].scope.name, [id_])(0)
+        return f"{self.subjects(self.sources[source].scope.name, ()).start}{id_}"
 
-    def subjects(self, source: str, ids: Sequence[int]) -> Subject:
-        start = f"source {source!r}, example "
-        return lambda number: f"{start}{ids[number]}"
+    def subjects(self, source: str, ids: Sequence[int]) -> Subjects:
+        return Subjects(f"source {source!r}, example ", ids)

@@ -26,7 +26,7 @@ def transformed(site: Site, fields: SourceFields, rows: Rows, errors: BadRecords
     """One source's examples after its example transforms, with online fields tokenized."""
     content = rows.fetch_all()
     keys = content.pop(KEY, None)
-    visits = list(zip(rows.ids.tolist(), rows.passes.tolist(), strict=True))
+    visits = np.stack([rows.ids, rows.passes])
     examples = as_dicts(content, site.dtypes)
     results = _call(site, fields, "example", examples, visits, partial(blame, site, rows, errors))
     made_rows, content = collect(site, fields, rows, results, errors)
@@ -75,9 +75,10 @@ def collect(
 def row_transformed(site: Site, rows: Rows, content: Columns) -> Columns:
     """The output fields of rows that are already cut, after their sources' row transforms."""
     begins = rows.spelled_out().begins[rows.spelled_out().offsets[:-1]]
-    visits = np.column_stack([rows.ids, rows.passes, begins])
+    visits = np.stack([rows.ids, rows.passes, begins])
     # An audio field's dtype is for what the batch holds, which may be features by then.
-    results = as_dicts(content, site.dtypes | dict.fromkeys(site.sources[0].scope.audio, "float32"))
+    dtypes = site.dtypes | dict.fromkeys(site.sources[0].scope.audio, "float32")
+    results = list(as_dicts(content, dtypes))
 
     def fail(own: Ints, number: int, fault: Raised) -> None:
         subject = site.subject(rows.sources[own[number]], rows.ids[own[number]])
@@ -87,7 +88,7 @@ def row_transformed(site: Site, rows: Rows, content: Columns) -> Columns:
     by_source = list(groups(rows.sources))
     for source, own in by_source:
         fields, examples = site.sources[source].fields, [results[row] for row in own.tolist()]
-        made = _call(site, fields, "row", examples, visits[own].tolist(), partial(fail, own))
+        made = _call(site, fields, "row", examples, visits[:, own], partial(fail, own))
         for row, result in zip(own.tolist(), made, strict=True):
             if result is None:
                 raise DataError(
@@ -122,17 +123,18 @@ def _call(
     site: Site,
     fields: SourceFields,
     stage: Literal["example", "row"],
-    examples: Sequence[Example | None],
-    visits: Sequence[Sequence[int]],
+    examples: Iterable[Example | None],
+    visits: Ints,
     on_fault: Callable[[int, Raised], None],
 ) -> Sequence[Example | None]:
-    """A source's transforms at one stage. Each visit starts with an id and a pass."""
-    scope = fields.scope
-    ids, passes = [visit[0] for visit in visits], [visit[1] for visit in visits]
-    subject, seed, name = site.subjects(scope.name, ids), site.job.seed, scope.name
+    """A source's transforms at one stage. A column of `visits` starts with an id and a pass."""
+    scope, listed = fields.scope, visits.tolist()
+    ids, passes = listed[:2]
+    subjects, seed, name = site.subjects(scope.name, ids), site.job.seed, scope.name
     for number, function in site.bind(scope.transforms(stage)):
-        own = contexts(fields, ids, passes, ((seed, name, visit, number) for visit in visits))
-        examples = function.on_each(examples, own, subject, on_fault)
+        seeds = ((seed, name, visit, number) for visit in zip(*listed, strict=True))
+        own = contexts(fields, ids, passes, seeds)
+        examples = function.on_each(examples, own, subjects, on_fault)
         if not site.job.fields:
             names = set[str]().union(*filter(None, examples))
             if added := names - site.catalog.fields.keys():
@@ -140,7 +142,7 @@ def _call(
                     f"{function.call} adds {listing(added)}, which no batch would carry; declare "
                     "every field that you want under [fields]"
                 )
-    return examples
+    return list(examples)
 
 
 def _convert(coder: Coder, values: list[Any]) -> Column:
