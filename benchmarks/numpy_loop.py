@@ -39,7 +39,8 @@ class NumpyLoop:
         for first in range(0, len(shuffled), WINDOW):
             yield from self._batches(shuffled[first : first + WINDOW])
 
-    def _cut(self, window: np.ndarray) -> tuple[list[int], list[tuple]]:
+    def _sorted(self, window: np.ndarray) -> tuple[np.ndarray, list[int]]:
+        """The window in order, and the edges between its batches."""
         source, target = (self._fields[name][2][window] for name in FIELDS)
         longest = np.maximum(source, target)
         order = np.lexsort(((source - target) * (longest % 2 * 2 - 1), -longest))  # Radix sorts.
@@ -47,6 +48,10 @@ class NumpyLoop:
         edges = [0]
         while edges[-1] < len(window):
             edges.append(edges[-1] + MAX_TOKENS // int(longest[edges[-1]]))
+        return window, edges
+
+    def _cut(self, window: np.ndarray) -> tuple[list[int], list[tuple]]:
+        window, edges = self._sorted(window)
         fields = []
         for name, (rows, starts, lengths, masks) in self._fields.items():
             own = lengths[window].astype(np.intp)

@@ -33,6 +33,10 @@ def make(corpora: Path, folder: Path, scale: float) -> Data:
     return Data(title, {"whole": Part(folder, expected)})
 
 
+def _peer(name: str, label: str, start: str) -> Contender:
+    return Contender(name, label, f"{__name__}.{start}", needs=("torch",))
+
+
 WORK = Work(
     input="corpora",
     make=make,
@@ -43,6 +47,13 @@ WORK = Work(
     tolerance={"real": 0.01, "src": 0.02},  # Each side draws its own random numbers.
     contenders=(
         Contender("seqfeed", "seqfeed", "comparison.ids.with_seqfeed:start", ours=True),
-        Contender("torch", "torch DataLoader", f"{__name__}.with_torch:start", needs=("torch",)),
+        _peer("torch", "DataLoader of examples", "with_torch_items:start"),
+        _peer("torch-windows", "DataLoader of whole windows", "with_torch_windows:start"),
+        # As seqfeed must, so that an example's draws do not depend on its neighbours.
+        _peer(
+            "torch-seeded",
+            "The same, with a generator for each example",
+            "with_torch_windows:start_seeding_each",
+        ),
     ),
 )
