@@ -54,8 +54,10 @@ def as_text(array: pa.Array) -> pa.Array:
         raise Unfit("its bytes are not UTF-8 text") from None
 
 
-def as_column(values: Values) -> Column:
+def as_column(values: Values | Ragged) -> Column:
     """Numbers, lists of numbers, lists of equally long lists of numbers, text or bytes."""
+    if isinstance(values, Ragged):
+        return Ragged.of(_narrow(values.flat()), values.lengths)
     if isinstance(values, list) and values and _are_sequences(values):
         return _from_arrays(values)
     array = as_arrow(values)

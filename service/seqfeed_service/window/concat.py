@@ -25,6 +25,7 @@ from seqfeed_service.fields.columns import KEY, Columns, as_dicts
 from seqfeed_service.fields.context import contexts
 from seqfeed_service.fields.edits import Edit, inner_parts, plan_edits
 from seqfeed_service.fields.functions import Example
+from seqfeed_service.fields.harvest import Harvest
 from seqfeed_service.fields.limits import measured
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.source import SourceFields
@@ -189,7 +190,9 @@ def _merged(
         site.subjects(name, ids),
         partial(blame, site, rows, errors),
     )
-    kept, content = collect(site, fields, rows, results, errors)
+    harvest = Harvest(site.catalog.fields)
+    harvest.add(results)
+    kept, content = collect(site, fields, rows, harvest, errors)
     if KEY in rows.names and len(kept):
         content |= rows.fetch(kept, [KEY])
     made = rows.take(kept).holding(content)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import islice, repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from seqfeed_service.fields.coder import Coder
 from seqfeed_service.fields.columns import KEY, Column, Columns, Unfit, as_dicts
 from seqfeed_service.fields.context import contexts
 from seqfeed_service.fields.functions import Example, Raised, UserFunction
+from seqfeed_service.fields.harvest import Harvest
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.source import Convert, SourceFields
 from seqfeed_service.fields.values import as_column
@@ -21,55 +23,62 @@ from seqfeed_service.job.messages import listing
 from seqfeed_service.window.rows import Rows
 from seqfeed_service.window.site import Site
 
+_EXAMPLES_AT_ONCE = 2048  # The objects of so many stay in the processor's cache.
+
 
 def transformed(site: Site, fields: SourceFields, rows: Rows, errors: BadRecords) -> Rows:
     """One source's examples after its example transforms, with online fields tokenized."""
     content = rows.fetch_all()
     keys = content.pop(KEY, None)
     visits = np.stack([rows.ids, rows.passes])
-    examples = as_dicts(content, site.dtypes)
-    results = _call(site, fields, "example", examples, visits, partial(blame, site, rows, errors))
-    made_rows, content = collect(site, fields, rows, results, errors)
+    examples, harvest = as_dicts(content, site.dtypes), Harvest(site.catalog.fields)
+    for first in range(0, len(rows), _EXAMPLES_AT_ONCE):
+        some = islice(examples, _EXAMPLES_AT_ONCE)
+        own = visits[:, first : first + _EXAMPLES_AT_ONCE]
+        on_fault = partial(blame, site, rows, errors, first=first)
+        harvest.add(_call(site, fields, "example", some, own, on_fault))
+    made_rows, content = collect(site, fields, rows, harvest, errors)
     if keys is not None and len(made_rows):
         content[KEY] = keys.take(made_rows)
     return rows.take(made_rows).holding(content)
 
 
-def blame(site: Site, rows: Rows, errors: BadRecords, row: int, fault: Raised) -> None:
+def blame(
+    site: Site, rows: Rows, errors: BadRecords, at: int, fault: Raised, first: int = 0
+) -> None:
+    row = first + at
     errors.add([f"{site.subject(rows.sources[row], rows.ids[row])}: {fault}"])
 
 
 def collect(
-    site: Site,
-    fields: SourceFields,
-    rows: Rows,
-    results: Sequence[Example | None],
-    errors: BadRecords,
+    site: Site, fields: SourceFields, rows: Rows, harvest: Harvest, errors: BadRecords
 ) -> tuple[Ints, Columns]:
     """Which of a function's results are good, and their fields as columns."""
-    scope = fields.scope
-    kept = np.array([row for row, each in enumerate(results) if each is not None], np.int64)
+    kept = np.array(harvest.kept, np.int64)
     if not len(kept):
         return kept, {}
+    sources, ids = rows.sources[kept], rows.ids[kept]
     values: dict[str, tuple[Any, Convert]] = {}
     for name in site.catalog.fields:
-        coder = fields.coder(name)
-        own = [None if each is None else each.get(name) for each in results]
+        coder, own = fields.coder(name), harvest.values(name)
+        if isinstance(own, Ragged):
+            values[name] = own, as_column
+            continue
         if name not in rows.names and all(value is None for value in own):
-            if scope.transforms("row"):
+            if fields.scope.transforms("row"):
                 continue
             raise _unsupplied(name, fields, rows.names)
         if coder.field.sampling:
-            own = _sampled(site, fields, coder, rows, own)
+            own = _sampled(site, fields, coder, (rows.passes[kept], ids), own)
         values[name] = own, partial(_convert, coder)
-    made = fields.make(values, kept, errors.room, raw=False)
+    made = fields.make(values, np.arange(len(kept)), errors.room, raw=False)
     errors.add(
         [
-            f"{site.subject(rows.sources[row], rows.ids[row])}, after its functions: {why}"
-            for row, why in sorted(made.bad.items())
+            f"{site.subject(sources[at], ids[at])}, after its functions: {why}"
+            for at, why in sorted(made.bad.items())
         ]
     )
-    return made.rows, made.columns
+    return kept[made.rows], made.columns
 
 
 def row_transformed(site: Site, rows: Rows, content: Columns) -> Columns:
@@ -132,7 +141,7 @@ def _call(
     ids, passes = listed[:2]
     subjects, seed, name = site.subjects(scope.name, ids), site.job.seed, scope.name
     for number, function in site.bind(scope.transforms(stage)):
-        seeds = ((seed, name, visit, number) for visit in zip(*listed, strict=True))
+        seeds = zip(repeat(seed), repeat(name), zip(*listed, strict=True), repeat(number))
         own = contexts(fields, ids, passes, seeds)
         examples = function.on_each(examples, own, subjects, on_fault)
         if not site.job.fields:
@@ -176,8 +185,9 @@ def _tokenize(coder: Coder, values: list[Any], rows: Iterable[int]) -> None:
 
 
 def _sampled(
-    site: Site, fields: SourceFields, coder: Coder, rows: Rows, texts: list[Any]
+    site: Site, fields: SourceFields, coder: Coder, visits: tuple[Ints, Ints], texts: list[Any]
 ) -> list[Any]:
+    """`visits` are the passes and the ids."""
     assert coder.tokenizer
     assert coder.field.sampling
     key = key_of("sampling", site.job.seed, fields.scope.name, coder.name)
@@ -186,7 +196,7 @@ def _sampled(
         np.concatenate([front, coder.tokenizer.sample(text, coder.field.sampling, draw), back])
         if isinstance(text, str)
         else text
-        for text, draw in zip(texts, uniform(key, rows.passes, rows.ids).tolist(), strict=True)
+        for text, draw in zip(texts, uniform(key, *visits).tolist(), strict=True)
     ]
 
 
