@@ -34,7 +34,7 @@ def parse_options() -> argparse.Namespace:
     add("--contenders", nargs="+", metavar="NAME", help="only these, such as: seqfeed loop")
     add("--rounds", type=int, default=5)
     add("--scale", type=float, default=1, help="times the size of the data, for quick tries")
-    add("--peer-workers", type=int, help="in place of each peer's own count, to find its best")
+    add("--peer-workers", type=int, nargs="+", help="each peer with these counts, to find its best")
     venv = os.environ.get("PEERS_VENV") or ROOT / ".venv-peers"
     add("--venv", type=Path, default=venv, help="where the peers are installed ($PEERS_VENV)")
     add("--json", type=Path, default=ROOT / "build/comparison.json", help="for the raw figures")
@@ -52,11 +52,10 @@ def main() -> None:
     for name in options.only:
         work = load_work(name)
         contenders = [
-            replace(each, workers=options.peer_workers)
-            if each.needs and options.peer_workers is not None
-            else each
+            replace(each, workers=workers)
             for each in work.contenders
             if each.name in (options.contenders or [each.name])
+            for workers in (each.needs and options.peer_workers) or [each.workers]
         ]
         if (given := getattr(options, work.input)) is None:
             print(f"Skipped `{name}`: it needs --{work.input} or ${work.input.upper()}.\n")

@@ -32,6 +32,6 @@ WORK = Work(
         _peer("torch", "torch DataLoader", "torch", epochs=4),
         _peer("datasets", "Hugging Face datasets", "datasets", epochs=2),
         _peer("grain", "Grain", "grain", epochs=4),
-        _peer("tf-service", "tf.data service", "tensorflow-cpu", epochs=2),
+        _peer("tf-service", "tf.data service", "tensorflow-cpu", epochs=2, workers=1),
     ),
 )

@@ -56,6 +56,7 @@ FROM_TEXT = _work(
             "zephon",
             "Zephon",
             f"{_ZEPHON}:start_text",
+            workers=1,
             needs=("zephon", "tokenizers"),
             from_launch=True,
         ),
