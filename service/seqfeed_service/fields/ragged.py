@@ -135,8 +135,9 @@ class Ragged:
 
     def _laid_out(self, widths: Ints, pad: float | None) -> Array:
         places = offsets_of(widths)
-        items = np.empty((places[-1], *self.item_shape), self.dtype)
-        if pad is not None:
+        # NumPy fills item by item, which takes several times as long as clearing memory does.
+        items = (np.zeros if pad == 0 else np.empty)((places[-1], *self.item_shape), self.dtype)
+        if pad:
             items.fill(pad)
         places *= self._item_bytes
         if self.lengths.any():
