@@ -16,10 +16,7 @@ BUDGET_SLACK = 1.05  # Frames are rounded, and Lhotse's last row may take a batc
 def make(clips: Path, folder: Path, scale: float) -> Data:
     hours = HOURS * scale
     whole = _part(clips, folder / "whole", hours)
-    title = (
-        f"{hours:g} hours in {whole.expected['rows']:,} WAV files, with {BINS}-bin filterbanks, "
-        f"{BATCH_SAMPLES // RATE} seconds a batch"
-    )
+    title = f"{hours:g} hours in {whole.expected['rows']:,} WAV files, with {BINS}-bin filterbanks"
     small = _part(clips, folder / "small", hours * SMALL_SHARE)
     return Data(title, {"whole": whole, "small": small})
 
@@ -65,7 +62,7 @@ WORK = Work(
         Contender("lhotse", "Lhotse", f"{__name__}.with_lhotse:start", needs=("lhotse", "urllib3")),
         Contender(
             "torch",
-            "DataLoader, calling seqfeed's `fbank`",
+            "DataLoader, calling seqfeed's fbank",
             f"{__name__}.with_torch:start_with_ours",
             needs=("torch", "soundfile", "msgpack", "pydantic", "pyzmq"),
         ),

@@ -52,7 +52,7 @@ WORK = Work(
         # As seqfeed must, so that an example's draws do not depend on its neighbours.
         _peer(
             "torch-seeded",
-            "The same, with a generator for each example",
+            "Whole windows, a generator an example",
             "with_torch_windows:start_seeding_each",
         ),
     ),
