@@ -185,7 +185,7 @@ def _copy_rows(source: Array, starts: Ints, target: Array, places: Ints, size: i
         own = starts[first : first + _FETCHED_ROWS]
         # Copying waits for memory row by row. Reading single bytes waits for many rows at once.
         for line in lines:
-            source[line:][own]
+            source[line:].take(own, mode="clip")
         slots[places[first : first + _FETCHED_ROWS]] = rows[own]
 
 

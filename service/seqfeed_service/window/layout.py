@@ -39,9 +39,11 @@ class Layout:
         return self.order.take(ranges(self.starts, self.sizes))
 
     def totals(self, by_row: Ints) -> Ints:
-        """For each batch; 0 for a filler."""
-        running = offsets_of(by_row.take(self.order))
-        return np.where(self.filler, 0, running[self.starts + self.sizes] - running[self.starts])
+        """For each batch of a whole window, whose real batches lie end to end; 0 for a filler."""
+        real, totals = np.flatnonzero(~self.filler), np.zeros(len(self), np.int64)
+        real = real[self.starts[real].argsort()]
+        totals[real] = np.add.reduceat(by_row.take(self.order), self.starts[real])
+        return totals
 
 
 def lay_out(site: Site, assembled: Assembled, position: Position) -> tuple[Layout, Mask]:
