@@ -47,7 +47,7 @@ class Dealer:
 
     def receive(self) -> list[Message]:
         inbox = []
-        while self._socket.poll(0):
+        while _has_message(self._socket):
             frames = self._socket.recv_multipart(copy=False)
             with suppress(Malformed):
                 inbox.append(unpack([frame.buffer for frame in frames]))
@@ -91,7 +91,7 @@ class Dealer:
 
     def _follow_handshakes(self) -> None:
         event = None
-        while self._monitor.poll(0):
+        while _has_message(self._monitor):
             event = recv_monitor_message(self._monitor)["event"]
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
                 self._failures, self.refusal = 0, ""
@@ -115,6 +115,11 @@ class Dealer:
         if mechanism == b"NULL" and self._key:
             return f"{service} has no key; start it with --key-file, or connect without one"
         return ""
+
+
+def _has_message(own: zmq.Socket[bytes]) -> bool:
+    """As `own.poll(0)`, which builds a poller each time."""
+    return bool(int(own.get(zmq.EVENTS)) & int(zmq.POLLIN))
 
 
 def _mechanism_at(address: str) -> bytes:

@@ -15,6 +15,7 @@ from seqfeed.reader import Reader
 
 ResultT = TypeVar("ResultT")
 _QUIET_S = 3 * BEAT_S
+_HEAP_KEPT_BYTES = 48 << 20
 
 
 def no_answer(address: str, timeout_s: float) -> str:
@@ -22,6 +23,15 @@ def no_answer(address: str, timeout_s: float) -> str:
         f"no seqfeed service answered at {address} within {timeout_s:g} s; "
         "start one with `seqfeed serve JOB`, or check the address"
     )
+
+
+def _let_heap_keep_parcels() -> None:
+    """Else glibc returns read parcels to the kernel, and faults the next ones in page by page.
+
+    It keeps twice the largest block that was ever freed (mallopt(3)), so this frees one, untouched.
+    Unlike calling mallopt, that overrides no setting of the trainer's.
+    """
+    bytes(_HEAP_KEPT_BYTES // 2)
 
 
 class Feed(Protocol):
@@ -63,6 +73,7 @@ class RemoteFeed:
         self._timeout_s = timeout_s
         self._lease = lease
         self._pid = os.getpid()
+        _let_heap_keep_parcels()
         reader = Reader(seat, prefetch_bytes, secrets.randbits(60), time.monotonic())
         self._link = Link(address, reader, key)
         try:

@@ -10,7 +10,9 @@ from seqfeed.parcel import cut, cut_segments
 from seqfeed_service.basics.arrays import Array, Ints, narrowed, offsets_of
 from seqfeed_service.window.pad import Padded
 
-PARCEL_BYTES = 2 << 20
+# A parcel wakes several threads, which costs the trainer as much as dozens of batches do. But it
+# must cross the link before the reader gives up on a silent connection.
+PARCEL_BYTES = 8 << 20
 
 
 class Packer:
