@@ -72,8 +72,8 @@ def running(command, **options):
             children = []
             with suppress(psutil.NoSuchProcess):
                 children = psutil.Process(process.pid).children(recursive=True)
-            process.kill()
-            process.wait()
+            with process:  # Closes its pipes, and waits.
+                process.kill()
             for child in children:
                 with suppress(psutil.NoSuchProcess):
                     child.kill()
