@@ -4,6 +4,7 @@ python benchmarks/coordinator.py
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -29,6 +30,7 @@ RECONNECT_EVERY_EPOCHS = 5
 GROWTH_BYTES_MAX = 4 << 20
 # A connection that has just closed may not have been let go yet.
 GROWTH_DESCRIPTORS_MAX = 2
+PR_SET_THP_DISABLE = 41
 
 
 class Use(NamedTuple):
@@ -140,6 +142,8 @@ def settle(address: str) -> int:
 
 def soak(folder: Path, epochs: int) -> bool:
     """Rank 0 reads on and often reconnects, while rank 1 stays paused. True if all stays flat."""
+    # Else Linux merges sparse heap into huge pages at some moment, which looks like growth.
+    ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
     job = write_job(folder, 2_000, "max_tokens = 1024\nwindow = 500")
     with daemon(job, folder / "cache") as (address, pid), ExitStack() as stack:
         paused = stack.enter_context(seqfeed.connect(address, rank=1, world_size=2))
