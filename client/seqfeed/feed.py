@@ -4,6 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Protocol, TypeVar
 
 from seqfeed.cursor import Cursor
@@ -25,6 +26,7 @@ def no_answer(address: str, timeout_s: float) -> str:
     )
 
 
+@cache  # A second block would come from the heap, and be cleared for nothing.
 def _let_heap_keep_parcels() -> None:
     """Else glibc returns read parcels to the kernel, and faults the next ones in page by page.
 
