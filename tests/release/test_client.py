@@ -1,0 +1,46 @@
+"""The release's client, as it was, reads from today's daemon."""
+
+import json
+import subprocess
+import sys
+
+from support import release
+from support.processes import serving
+
+NAMES = ["every column", "schedule", "keys", "shapes", "collate", "pack", "bad records", "audio"]
+TRAINER = """
+import json, sys
+import seqfeed
+from support import release
+
+address, key_file, names = sys.argv[1], sys.argv[2], sys.argv[3:]
+states, found = json.loads((release.STORED / "states-v1.json").read_text()), {}
+for name in names:
+    stream = name.replace(" ", "_")
+    with seqfeed.connect(address, stream, per_step=3, key_file=key_file) as loader:
+        steps = loader.count_steps()
+        whole = release.pinned_batches(loader, name)
+        assert steps == sum(batch.ends_step for batch in whole if batch.epoch == 0)
+        loader.load_state_dict(states[name]["state"])
+        tail = release.pinned_batches(loader, name)
+    found[name] = [release.digest(whole, name), release.digest(tail, name)]
+print(json.dumps([seqfeed.__file__, found]))
+"""
+
+
+def test_the_released_client_reads_and_resumes(data, tmp_path):
+    environment, key_file = release.unpack_release(tmp_path), tmp_path / "key"
+    key_file.write_bytes((release.STORED / "key-v1.txt").read_bytes())
+    key_file.chmod(0o600)
+    jobs = [release.job_file(data, name) for name in NAMES]
+    with serving(*jobs, workers=1, flags=["--key-file", key_file]) as daemon:
+        command = [sys.executable, "-c", TRAINER, daemon.address, key_file, *NAMES]
+        trainer = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert trainer.returncode == 0, trainer.stderr
+    client, found = json.loads(trainer.stdout)
+    assert client.startswith(str(tmp_path))
+    streams, states = (
+        json.loads((release.STORED / f"{stem}-v1.json").read_text())
+        for stem in ("streams", "states")
+    )
+    assert found == {name: [streams[name], states[name]["tails"]["3"]] for name in NAMES}
