@@ -192,7 +192,7 @@ LARGE_JOBS = {
     "window of examples": _endless("b.jsonl", {"max_tokens": 512}),
     "window of steps": _endless("b.jsonl", {"max_rows": 3000}),
     "window of bytes": _endless("long.jsonl", {"max_rows": 4}),
-    "window of two steps": _endless("long.jsonl", {"max_rows": 700}, transform=_THIN),
+    "window of two steps": _endless("long.jsonl", {"max_rows": 1100}, transform=_THIN),
     "window through Python": _endless("b.jsonl", {"max_tokens": 512}, transform=_THIN),
     "window of bytes through Python": _endless("long.jsonl", {"max_rows": 4}, transform=_THIN),
     "window of packed tokens": _endless(
