@@ -6,8 +6,9 @@ from numbers import Real
 from typing import Any
 
 from seqfeed.address import normalize
+from seqfeed.cursor import COUNT_MAX
 from seqfeed.errors import JobError
-from seqfeed.feed import RemoteFeed
+from seqfeed.feed import Feed, RemoteFeed
 from seqfeed.key import KeyPath, read_key
 from seqfeed.loader import Loader
 from seqfeed.protocol import Seat
@@ -37,9 +38,7 @@ def connect(
     """
     seat = _seat(stream, find_rank(rank, world_size, group), per_step, order)
     _check_limits(timeout, prefetch_bytes)
-    feed = RemoteFeed(
-        normalize(address), seat, timeout, int(prefetch_bytes), key=read_key(key_file)
-    )
+    feed = RemoteFeed(normalize(address), seat, timeout, prefetch_bytes, key=read_key(key_file))
     return Loader(feed, seat.rank, seat.world_size)
 
 
@@ -71,18 +70,19 @@ def local(
 
         if workers:
             raise JobError("in_process=True uses no workers; leave one of the two out")
-        return Loader(InProcessFeed(job, cache, seat), seat.rank, seat.world_size)
+        feed: Feed = InProcessFeed(job, cache, seat)
+    else:
+        from seqfeed_service.launch.private import PrivateService
 
-    from seqfeed_service.launch.private import PrivateService
-
-    service = PrivateService(job, workers, cache, key)
-    feed = RemoteFeed(service.address, seat, timeout, int(prefetch_bytes), service, key)
+        service = PrivateService(job, workers, cache, key)
+        feed = RemoteFeed(service.address, seat, timeout, prefetch_bytes, service, key)
+    loader = Loader(feed, seat.rank, seat.world_size)
     try:
-        feed.opened()
+        loader._warn_of_job()
     except BaseException:
-        feed.close()
+        loader.close()
         raise
-    return Loader(feed, seat.rank, seat.world_size)
+    return loader
 
 
 def _seat(
@@ -91,11 +91,15 @@ def _seat(
     for name, value in (("stream", stream), ("order", order)):
         if not isinstance(value, str | None):
             raise JobError(f"{name} must be a string, not {value!r}")
-    return Seat(stream, *place, None if per_step is None else operator.index(per_step), order)
+    per_step = None if per_step is None else operator.index(per_step)
+    for name, count in (("world_size", place[1]), ("per_step", per_step or 0)):
+        if abs(count) >= COUNT_MAX:
+            raise JobError(f"{name} is {count}, which is more than any run can have")
+    return Seat(stream, *place, per_step, order)
 
 
 def _check_limits(timeout: float, prefetch_bytes: int) -> None:
     if not (isinstance(timeout, Real) and float(timeout) > 0):
         raise JobError(f"timeout must be a number of seconds above 0, not {timeout!r}")
-    if prefetch_bytes < 0:
+    if not (isinstance(prefetch_bytes, Real) and float(prefetch_bytes) >= 0):
         raise JobError(f"prefetch_bytes must be 0 or more, not {prefetch_bytes!r}")

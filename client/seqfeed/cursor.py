@@ -11,7 +11,7 @@ from seqfeed.errors import StateError
 
 STATE_VERSION = 1
 _PACKED_BYTES_MAX = 1 << 20
-_COUNT_MAX = 1 << 48
+COUNT_MAX = 1 << 48
 
 
 class Cursor(NamedTuple):
@@ -84,4 +84,4 @@ def from_state(state: Mapping[str, Any]) -> tuple[Cursor, int]:
 
 
 def _is_count(value: object) -> bool:
-    return type(value) is int and 0 <= value < _COUNT_MAX
+    return type(value) is int and 0 <= value < COUNT_MAX

@@ -3,6 +3,9 @@
 import re
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# The query of a signed URL is as good as a password.
+_QUERY = re.compile(r"""(https?://[^\s?]*\?)[^\s'"]*[^\s'"):;,.]""")
+_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/@]*@")
 
 
 def printable(text: str) -> str:
@@ -11,12 +14,17 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def readable(message: str) -> str:
+    """A message as it may be shown and logged: printable, and without the secrets of URLs."""
+    return printable(_PASSWORD.sub(r"\1...@", _QUERY.sub(r"\1...", message)))
+
+
 class Error(Exception):
     """The base of every error that seqfeed raises."""
 
     def __init__(self, message: str) -> None:
         # Messages quote file names and records, and end up in terminals.
-        super().__init__(printable(message))
+        super().__init__(readable(message))
 
 
 class JobError(Error):

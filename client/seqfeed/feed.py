@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, Protocol, TypeVar
 
-from seqfeed.cursor import Cursor
+from seqfeed.cursor import COUNT_MAX, Cursor
 from seqfeed.errors import Unavailable
 from seqfeed.key import Key
 from seqfeed.link import Link
@@ -45,11 +45,17 @@ class Feed(Protocol):
     def opened(self) -> Opened:
         """What became of the last `seek`."""
 
-    def next(self) -> Delivery: ...
+    def next(self, after: Delivery | None) -> Delivery:
+        """The delivery that follows `after`, or the first since the last `seek`.
+
+        It gives the same one again until that is passed as `after`. So a caller that was
+        interrupted before it could keep the result loses nothing.
+        """
 
     def ask(self, question: str, cursor: Cursor) -> dict[str, Any]: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """It may be called again, to finish what an interrupted call began."""
 
 
 class Lease(Protocol):
@@ -75,7 +81,9 @@ class RemoteFeed:
         self._timeout_s = timeout_s
         self._lease = lease
         self._pid = os.getpid()
+        self._latest: Delivery | None = None  # Only the link's thread touches it.
         _let_heap_keep_parcels()
+        prefetch_bytes = int(min(prefetch_bytes, COUNT_MAX))
         reader = Reader(seat, prefetch_bytes, secrets.randbits(60), time.monotonic())
         self._link = Link(address, reader, key)
         try:
@@ -85,32 +93,35 @@ class RemoteFeed:
             raise
 
     def seek(self, cursor: Cursor, *, allow_changes: bool = False) -> None:
-        with self._link.core() as reader:
+        def seek(reader: Reader) -> None:
+            self._latest = None
             reader.seek(cursor, allow_changes=allow_changes)
+
+        self._link.post(seek)
 
     def opened(self) -> Opened:
         return self._wait(Reader.opened)
 
-    def next(self) -> Delivery:
+    def next(self, after: Delivery | None) -> Delivery:
         started_s = time.monotonic()
 
         def take(reader: Reader) -> Delivery | None:
-            if delivery := reader.take():
-                reader.waited_s += time.monotonic() - started_s
-            return delivery
+            if self._latest is None or self._latest is after:
+                self._latest = reader.take()
+                if self._latest:
+                    reader.waited_s += time.monotonic() - started_s
+            return self._latest
 
         return self._wait(take)
 
     def ask(self, question: str, cursor: Cursor) -> dict[str, Any]:
-        with self._link.core() as reader:
-            reader.ask(question, cursor)
+        self._link.post(lambda reader: reader.ask(question, cursor))
         return self._wait(Reader.answer)
 
     def close(self) -> None:
         if os.getpid() != self._pid:
             return
-        with self._link.core() as reader:
-            reader.close()
+        self._link.post(Reader.close)
         self._link.close()
         if self._lease:
             self._lease.release()

@@ -1,15 +1,23 @@
-"""Runs a protocol core against the coordinator: one socket, on one background thread."""
+"""Runs a protocol core against the coordinator: one socket, on one background thread.
+
+Only that thread touches the core. Other threads put calls in a queue and wait for the reply, so
+they hold no lock and leave no change half made. That is what makes Ctrl-C safe: Python raises it in
+the main thread alone, between any two steps.
+"""
 
 import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Generic, Protocol, TypeVar
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, Protocol, TypeVar
 
 from seqfeed.dealer import Dealer
-from seqfeed.errors import AuthError
+from seqfeed.errors import AuthError, Error
 from seqfeed.key import Key
 from seqfeed.wire import Message
 
@@ -28,13 +36,19 @@ CoreT = TypeVar("CoreT", bound=Core)
 ResultT = TypeVar("ResultT")
 
 
-class Link(Generic[CoreT]):
-    """Other threads reach the core through `core()` and `wait()` alone."""
+@dataclass(eq=False)
+class _Waiter:
+    poll: Callable[[Any], Any]
+    reply: SimpleQueue[Any] = field(default_factory=SimpleQueue)
+    has_left: bool = False
 
+
+class Link(Generic[CoreT]):
     def __init__(self, address: str, core: CoreT, key: Key | None = None) -> None:
         self._core = core
-        self._changed = threading.Condition()
-        self._closing = False
+        self._calls: deque[Callable[[CoreT], object]] = deque()
+        self._waiters: list[_Waiter] = []
+        self._closing = self._has_ended = False
         self._pid = os.getpid()
         self._dealer = Dealer(address, key)
         self._bell, self._ear = socket.socketpair()
@@ -42,24 +56,30 @@ class Link(Generic[CoreT]):
         self._thread = threading.Thread(target=self._run, name="seqfeed-link", daemon=True)
         self._thread.start()
 
-    @contextmanager
-    def core(self) -> Iterator[CoreT]:
-        with self._changed:
-            try:
-                yield self._core
-            finally:
-                if self._core.outbox:
-                    self._wake()
+    def post(self, call: Callable[[CoreT], object]) -> None:
+        """Have `call` made on the core, after all earlier ones. It does not wait."""
+        self._calls.append(call)
+        self._wake()
 
     def wait(self, poll: Callable[[CoreT], ResultT | None]) -> ResultT:
-        """Call `poll` after each message and tick, until it returns a value or raises."""
-        with self.core() as core:
-            while (result := poll(core)) is None:
-                self.check_admitted()
-                if core.outbox:  # Else what `poll` has to say would wait for the next tick.
-                    self._wake()
-                self._changed.wait(TICK_S)
-            return result
+        """Have `poll` called after each message and tick, until it returns a value or raises.
+
+        If the caller is interrupted, that value may be lost. So a second call must give it again.
+        """
+        waiter = _Waiter(poll)
+        try:
+            self.post(lambda _: self._waiters.append(waiter))
+            while not self._has_ended:
+                try:
+                    reply: ResultT | Exception = waiter.reply.get(timeout=TICK_S)
+                except Empty:
+                    continue
+                if isinstance(reply, Exception):
+                    raise reply
+                return reply
+            raise Error("the connection to the service is closed")
+        finally:
+            waiter.has_left = True
 
     def check_admitted(self) -> None:
         """Raises while the service refuses this link's key, or its lack of one."""
@@ -67,8 +87,8 @@ class Link(Generic[CoreT]):
             raise AuthError(refusal)
 
     def close(self) -> None:
-        """Sends what is in the outbox first. In a forked child it leaves the parent's link be."""
-        if self._closing or os.getpid() != self._pid:
+        """Sends what was posted first. In a forked child it leaves the parent's link be."""
+        if os.getpid() != self._pid:
             return
         self._closing = True
         self._wake()
@@ -83,22 +103,37 @@ class Link(Generic[CoreT]):
         try:
             while True:
                 closing = self._closing
-                # The cores make up for any lost message.
-                self._dealer.send(self._exchange(self._dealer.receive(), time.monotonic()))
+                self._turn()
                 if closing:
                     return
                 if self._dealer.wait(self._ear.fileno(), TICK_S):
                     self._ear.recv(4096)
         finally:
+            self._has_ended = True
             self._dealer.close()
             self._bell.close()
             self._ear.close()
 
-    def _exchange(self, inbox: list[Message], now_s: float) -> list[Message]:
-        with self._changed:
-            for message in inbox:
-                self._core.on_message(message, now_s)
-            self._core.on_tick(now_s)
-            outbox, self._core.outbox = self._core.outbox, []
-            self._changed.notify_all()
-        return outbox
+    def _turn(self) -> None:
+        core, inbox, now_s = self._core, self._dealer.receive(), time.monotonic()
+        for message in inbox:
+            core.on_message(message, now_s)
+        core.on_tick(now_s)
+        while self._calls:
+            self._calls.popleft()(core)
+        replies = [(each, self._poll(each)) for each in self._waiters if not each.has_left]
+        self._waiters = [waiter for waiter, reply in replies if reply is None]
+        # Sending comes first, since a thread that has its reply competes with this one.
+        outbox, core.outbox = core.outbox, []
+        self._dealer.send(outbox)  # The cores make up for any lost message.
+        for waiter, reply in replies:
+            if reply is not None:
+                waiter.reply.put(reply)
+
+    def _poll(self, waiter: _Waiter) -> object:
+        try:
+            if (result := waiter.poll(self._core)) is None:
+                self.check_admitted()
+        except Exception as fault:
+            return fault
+        return result

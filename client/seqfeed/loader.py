@@ -1,24 +1,77 @@
-"""The trainer's view of a stream. It holds the position; the service holds none."""
+"""The trainer's view of a stream. It holds the position; the service holds none.
+
+An exception may arrive at any point of any call: Ctrl-C, or one that a signal handler raises. Two
+rules keep a Loader whole through that.
+
+- All that it knows of its position is one immutable `Place`, and a call replaces that in a single
+  assignment, once nothing more can fail.
+- Asking the feed changes nothing that asking again would miss. Before the feed is moved, the Loader
+  forgets where it stands, and it moves it back before it next reads.
+"""
 
 import operator
 import os
-import warnings
 import weakref
-from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeVar
 
 from seqfeed.batch import Batch
-from seqfeed.cursor import Cursor, from_state, to_state
-from seqfeed.errors import DataError, Error
+from seqfeed.cursor import COUNT_MAX, Cursor, from_state, to_state
+from seqfeed.errors import DataError, Error, Unavailable
 from seqfeed.feed import Feed
 from seqfeed.parcel import Parcel
+from seqfeed.protocol import Delivery
+from seqfeed.warner import Warner, warn
+
+BatchT = TypeVar("BatchT")
+
+
+class Place(NamedTuple):
+    """Where a Loader stands."""
+
+    cursor: Cursor  # The position until a batch of `parcel` is handed out.
+    step: int
+    seek: object  # Stands for the seek that the feed has read on from, up to `delivery`.
+    delivery: Delivery | None = None
+    parcel: Parcel | None = None  # What `delivery` holds, unless its epoch is over.
+    next_index: int = 0  # Of the next batch in `parcel`.
+
+    def position(self) -> Cursor:
+        parcel, index = self.parcel, self.next_index
+        if parcel is None or index <= parcel.delivery.skip:
+            return self.cursor
+        seen = int(parcel.content["seen"][index - 1])
+        return parcel.delivery.cursor_at(parcel.delivery.first + index, parcel.world_size, seen)
+
+    def state(self) -> dict[str, Any]:
+        return to_state(self.position(), self.step)
+
+
+class EpochIterator(Generic[BatchT]):
+    """Unlike a generator it outlives an exception, which would else pass for the epoch's end."""
+
+    def __init__(self, take: Callable[["EpochIterator[BatchT]"], BatchT]) -> None:
+        self._take = take
+        self.has_ended = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> BatchT:
+        if self.has_ended:
+            raise StopIteration
+        return self._take(self)
+
+    def close(self) -> None:
+        self.has_ended = True
 
 
 class Loader:
     """One rank's batches. Made by `seqfeed.connect` or `seqfeed.local`; for one thread at a time.
 
-    A `for` loop runs to the end of the current epoch. After a `break`, the next loop continues
-    where it stopped.
+    A `for` loop runs to the end of the current epoch. After a `break` or an exception, Ctrl-C
+    included, the next loop continues where it stopped. A signal handler may call `state_dict` and
+    `close`.
     """
 
     def __init__(self, feed: Feed, rank: int, world_size: int) -> None:
@@ -27,18 +80,16 @@ class Loader:
         self._feed = feed
         self._unusable = ""  # Why, if so.
         _loaders.add(self)
-        self._step = 0
         self._rounds_per_step = feed.per_step // world_size
-        self._warned: set[str] = set()
+        self._warner = Warner()
         self._finalizer = weakref.finalize(self, feed.close)
-        self._cursor = Cursor()  # The position until a batch of `_parcel` is handed out.
-        self._parcel: Parcel | None = None
-        self._index = 0
+        self._feeds_seek: object = object()  # None while it is not known where the feed stands.
+        self._place = Place(Cursor(), 0, self._feeds_seek)
 
     @property
     def epoch(self) -> int:
         """From 0. It advances when a loop runs off the epoch's end."""
-        return self._cursor.epoch
+        return self._place.cursor.epoch
 
     @property
     def per_step(self) -> int:
@@ -47,24 +98,23 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         # All state is on the loader, so a state loaded after iter() is honoured.
-        while (batch := self._next_batch()) is not None:
-            yield batch
+        return EpochIterator(self._take)
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`, unless this is that epoch already. `step` stays."""
         epoch = operator.index(epoch)
-        if epoch < 0:
-            raise Error(f"epochs count from 0, so there is no epoch {epoch}")
+        if not 0 <= epoch < COUNT_MAX:
+            raise Error(f"epochs count from 0 to {COUNT_MAX - 1:,}, so there is no epoch {epoch}")
         if epoch != self.epoch:
-            self._seek(self._position().at_start_of(epoch))
+            self._seek(self._place.position().at_start_of(epoch))
 
     def reset(self) -> None:
         """Go back to the start of this epoch."""
-        self._seek(self._position().at_start_of(self.epoch))
+        self._seek(self._place.position().at_start_of(self.epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Plain data that counts the batches handed out, whatever was prefetched."""
-        return to_state(self._position(), self._step)
+        return self._place.state()
 
     def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool = False) -> None:
         """Go on where `state` was saved. If it is refused, the loader stays where it was.
@@ -74,16 +124,11 @@ class Loader:
         """
         self._check_usable()
         cursor, step = from_state(state)
-        try:
-            self._feed.seek(cursor, allow_changes=allow_changes)
-            opened = self._feed.opened()
-        except BaseException:
-            self._seek(self._position())
-            raise
-        self._stand_at(Cursor.unpack(opened.cursor))
-        self._step = step + opened.starts_new_step
+        seek = self._move_feed(cursor, allow_changes=allow_changes)
+        opened = self._feed.opened()
+        self._place = Place(Cursor.unpack(opened.cursor), step + opened.starts_new_step, seek)
         for warning in opened.warnings:
-            warnings.warn(warning, stacklevel=2)
+            warn(warning)
 
     def count_steps(self) -> int:
         """The steps of this whole epoch, exactly. A worker cuts every window to find them."""
@@ -102,7 +147,9 @@ class Loader:
 
     def close(self) -> None:
         self._unusable = "this Loader is closed"
-        self._finalizer()
+        if self._finalizer.alive:
+            self._feed.close()
+            self._finalizer.detach()
 
     def __enter__(self) -> Self:
         return self
@@ -116,55 +163,76 @@ class Loader:
             "with a torch DataLoader use num_workers=0: seqfeed has workers of its own"
         )
 
-    def _next_batch(self) -> Batch | None:
+    def _take(self, iterator: EpochIterator[Batch]) -> Batch:
         self._check_usable()
-        while (parcel := self._parcel) is None or self._index >= parcel.count:
-            self._cursor = self._position()
+        while True:
+            cursor, step, seek, delivery, parcel, index = place = self._place
+            if parcel and index < parcel.count:
+                break
             if parcel and parcel.delivery.ends_epoch:
-                self._end_epoch(parcel)
-                return None
+                self._place, iterator.has_ended = self._after_epoch(parcel), True
+                raise StopIteration
             self._open_parcel()
-        ends_step = (parcel.delivery.first + self._index + 1) % self._rounds_per_step == 0
-        batch = Batch(parcel, self._index, self._step, ends_step)
-        self._index += 1
-        self._step += ends_step
-        return batch
+        ends_step = (parcel.delivery.first + index + 1) % self._rounds_per_step == 0
+        batch = Batch(parcel, index, step, ends_step)
+        try:
+            self._place = Place(cursor, step + ends_step, seek, delivery, parcel, index + 1)
+            return batch
+        except BaseException:  # Under a debugger, an exception can arrive even between these lines.
+            self._place = place
+            raise
 
     def _open_parcel(self) -> None:
-        delivery = self._feed.next()
-        self._parcel, self._index = Parcel(delivery, self.world_size), delivery.skip
-        for warning in self._parcel.content["warnings"]:
-            if warning not in self._warned:
-                self._warned.add(warning)
-                warnings.warn(warning, stacklevel=4)
+        place = self._place_of_feed()
+        try:
+            delivery = self._feed.next(after=place.delivery)
+        except Unavailable:
+            self._feeds_seek = None  # What failed may be back by the next call, which asks anew.
+            raise
+        if place.delivery is None:
+            self._warn_of_job()
+        parcel = Parcel(delivery, self.world_size)
+        self._warner.warn_of(parcel)
+        self._place = Place(
+            place.position(), place.step, place.seek, delivery, parcel, delivery.skip
+        )
 
-    def _end_epoch(self, last: Parcel) -> None:
-        if self._cursor.consumed is None:
+    def _warn_of_job(self) -> None:
+        """It waits until the job is prepared."""
+        self._warner.warn(self._feed.opened().job_warnings)
+
+    def _after_epoch(self, last: Parcel) -> Place:
+        place = self._place
+        if place.position().consumed is None:
             raise DataError(
                 f"epoch {self.epoch} is empty: its examples were all dropped, by drop_last, by "
                 "[chunk], or by a transform that returned None (or nothing)"
             )
-        self._stand_at(Cursor(self.epoch + 1, last.delivery.window))
+        cursor = Cursor(self.epoch + 1, last.delivery.window)
+        return Place(cursor, place.step, place.seek, last.delivery)
 
-    def _position(self) -> Cursor:
-        parcel = self._parcel
-        if parcel is None or self._index <= parcel.delivery.skip:
-            return self._cursor
-        seen = int(parcel.content["seen"][self._index - 1])
-        return parcel.delivery.cursor_at(parcel.delivery.first + self._index, self.world_size, seen)
-
-    def _stand_at(self, cursor: Cursor) -> None:
-        self._cursor, self._parcel, self._index = cursor, None, 0
+    def _place_of_feed(self) -> Place:
+        """The loader's place, once the feed is sure to go on from there."""
+        if self._place.seek is not self._feeds_seek:
+            self._seek(self._place.position())
+        return self._place
 
     def _seek(self, cursor: Cursor) -> None:
         self._check_usable()
-        self._feed.seek(cursor)
-        self._stand_at(cursor)
+        self._place = Place(cursor, self._place.step, self._move_feed(cursor))
+
+    def _move_feed(self, cursor: Cursor, *, allow_changes: bool = False) -> object:
+        self._feeds_seek = None
+        self._feed.seek(cursor, allow_changes=allow_changes)
+        self._feeds_seek = object()
+        return self._feeds_seek
 
     def _ask(self, question: str, epoch: int | None = None) -> dict[str, Any]:
         self._check_usable()
-        start = self._position().at_start_of(self.epoch if epoch is None else epoch)
-        return self._feed.ask(question, start)
+        position = self._place_of_feed().position()
+        return self._feed.ask(
+            question, position.at_start_of(self.epoch if epoch is None else epoch)
+        )
 
     def _check_usable(self) -> None:
         if self._unusable:

@@ -5,6 +5,7 @@ session from 0. A reader that sees a gap, or hears that its session is unknown, 
 where it stands. That one rule covers lost messages, broken links and restarts.
 """
 
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from seqfeed.codec import Frame
@@ -87,7 +88,8 @@ class Opened(Message):
     number: int
     cursor: bytes
     starts_new_step: bool  # The saved step was left unfinished.
-    warnings: list[str]
+    warnings: list[str]  # About this resume.
+    job_warnings: list[str] = field(default_factory=list)  # What preparing found.
 
 
 class Delivery(Message):

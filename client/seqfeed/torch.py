@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from seqfeed.batch import Batch
 from seqfeed.errors import Error
 from seqfeed.fit import largest_that_fits, made_up_batch
 from seqfeed.frameworks import needs
-from seqfeed.loader import Loader
+from seqfeed.loader import EpochIterator, Loader, Place
 
 with needs("seqfeed.torch", "torch"):
     import torch
@@ -85,6 +85,14 @@ class TorchBatch:
         return tensor.pin_memory().to(self.device, non_blocking=True)
 
 
+class _Ahead(NamedTuple):
+    """What follows a place in the stream: a batch, an error, or None for the epoch's end."""
+
+    before: Place
+    found: TorchBatch | Error | None
+    after: Place
+
+
 class DeviceLoader:
     """A Loader that yields `TorchBatch`es, each copied while the one before is in use.
 
@@ -97,25 +105,23 @@ class DeviceLoader:
         self.rank, self.world_size, self.per_step = loader.rank, loader.world_size, loader.per_step
         self._loader = loader
         self._copies = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
-        self._ahead: TorchBatch | Error | None = None  # None, with `_behind`: the epoch's end.
-        self._behind: dict[str, Any] | None = None  # The state before `_ahead` was read.
+        # Where the trainer stands, for as long as the Loader may be ahead of it.
+        self._place: Place | None = None
+        self._ahead: _Ahead | None = None
 
     @property
     def epoch(self) -> int:
-        return int(self._behind["epoch"]) if self._behind else self._loader.epoch
+        return (self._place or self._loader._place).cursor.epoch
 
     def __iter__(self) -> Iterator[TorchBatch]:
-        while (batch := self._peek()) is not None:
-            self._read_ahead()  # It counts `batch` only once it returns, so Ctrl-C loses none.
-            yield batch
+        return EpochIterator(self._take)
 
     def state_dict(self) -> dict[str, Any]:
         """Counts the batches that the trainer got, and not the one on its way."""
-        return dict(self._behind or self._loader.state_dict())
+        return (self._place or self._loader._place).state()
 
     def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool = False) -> None:
-        self._loader.load_state_dict(state, allow_changes)
-        self._ahead = self._behind = None
+        self._step_back().load_state_dict(state, allow_changes)
 
     def set_epoch(self, epoch: int) -> None:
         if epoch != self.epoch:
@@ -135,8 +141,7 @@ class DeviceLoader:
 
     def close(self) -> None:
         self._loader.close()
-        self._ahead = Error("this Loader is closed")
-        self._behind = self.state_dict()
+        self._ahead = None
 
     def __enter__(self) -> Self:
         return self
@@ -144,36 +149,43 @@ class DeviceLoader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _read_ahead(self) -> None:
-        behind = self._loader.state_dict()
-        try:
-            host = next(iter(self._loader), None)
-        except Error as error:  # It belongs to the next batch, and must not cost the trainer this.
-            self._ahead, self._behind = error, behind
-            return
-        with torch.cuda.stream(self._copies) if self._copies else nullcontext():
-            self._ahead = None if host is None else TorchBatch(host, self.device)
-        self._behind = behind
-
-    def _peek(self) -> TorchBatch | None:
-        """The next batch, ready for use. An error or the epoch's end is given only once."""
-        if self._behind is None:
-            self._read_ahead()
-        batch = self._ahead
-        if not isinstance(batch, TorchBatch):
-            self._ahead = self._behind = None
-            if batch is not None:
-                raise batch
-        elif self._copies:
+    def _take(self, iterator: EpochIterator[TorchBatch]) -> TorchBatch:
+        """It counts a batch in its last step, as a Loader does, so that Ctrl-C loses none."""
+        self._place = self._place or self._loader._place
+        if self._ahead is None or self._ahead.before is not self._place:
+            self._ahead = self._read(self._place)
+        before, found, after = ahead = self._ahead
+        if not isinstance(found, TorchBatch):
+            self._loader._place = after
+            self._place, self._ahead, iterator.has_ended = None, None, found is None
+            raise found or StopIteration
+        if self._copies:
             compute = torch.cuda.current_stream(self.device)
             compute.wait_stream(self._copies)
-            for tensor in filter(torch.is_tensor, batch.tensors.values()):
+            for tensor in filter(torch.is_tensor, found.tensors.values()):
                 tensor.record_stream(compute)  # Or the next copy could reuse its memory too soon.
-        return batch
+        try:
+            self._place, self._ahead = after, self._read(after)
+            return found
+        except BaseException:
+            self._place, self._ahead = before, ahead
+            raise
+
+    def _read(self, place: Place) -> _Ahead:
+        loader = self._loader
+        loader._place = place  # An interrupted read may have left it one batch further.
+        try:
+            host = next(iter(loader), None)
+        except Error as error:  # It belongs to the next batch, and must not cost the trainer this.
+            return _Ahead(place, error, loader._place)
+        with torch.cuda.stream(self._copies) if self._copies else nullcontext():
+            found = None if host is None else TorchBatch(host, self.device)
+        return _Ahead(place, found, loader._place)
 
     def _step_back(self) -> Loader:
-        if self._behind:
-            self.load_state_dict(self._behind)
+        if self._place:
+            self._loader._place = self._place
+        self._place = self._ahead = None
         return self._loader
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import seqfeed
+from support.interrupts import interrupt_at
 from support.jobs import ids, pairs_job, read_epoch, reference, snapshot, snapshots, write_job
 
 pytestmark = pytest.mark.slow
@@ -106,6 +107,23 @@ def test_an_interrupt_while_reading_ahead_costs_no_batch(job, monkeypatch):
                 next(iter(loader))
         assert loader.state_dict() == plain.state_dict()
         assert ids(loader) == ids(plain)
+
+
+def test_an_interrupt_at_any_point_costs_no_batch(job):
+    with reference(job) as plain, ahead(job) as loader:
+        start, wanted = loader.state_dict(), ids(plain)
+        for point in range(0, 200, 3):
+            loader.load_state_dict(start)
+            got = []
+            while loader.epoch == 0:
+                try:
+                    with interrupt_at(point, ("seqfeed",)):
+                        batch = next(iter(loader), None)
+                except KeyboardInterrupt:
+                    assert loader.state_dict()["step"] == len(got)
+                    batch = next(iter(loader), None) if loader.epoch == 0 else None
+                got += [batch] if batch else []
+            assert ids(got) == wanted, point
 
 
 def test_a_closed_loader_hands_out_nothing_more(job):

@@ -5,24 +5,22 @@ Invariants:
 - `_slips` is what is left of that first part. It may be given up at any time, and built again.
 """
 
-import logging
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from seqfeed.codec import size_bytes
 from seqfeed.cursor import Cursor
-from seqfeed.errors import Error, StateError
+from seqfeed.errors import Error
 from seqfeed.protocol import Credit, Failed, Open, Opened
 from seqfeed_service.coordinator.crew import Send
 from seqfeed_service.coordinator.meter import Meter, Traffic
 from seqfeed_service.coordinator.work import Build, Cohort, Question, Served
-from seqfeed_service.plan.bounds import check_cost, read_cursor
+from seqfeed_service.plan.bounds import check_cost, following_position, read_cursor
 from seqfeed_service.plan.resume import resume
-from seqfeed_service.plan.route import Part, route
+from seqfeed_service.plan.route import Part, first_part, part_after
 from seqfeed_service.plan.slips import Slip, slips
+from seqfeed_service.plan.stream import Stream
 
-log = logging.getLogger(__name__)
 # Whatever a reader grants, no more than this waits in the socket for it.
 _IN_FLIGHT_BYTES_MAX = 64 << 20
 IN_FLIGHT_MAX = 64
@@ -60,7 +58,8 @@ class Session:
         self._outgoing = outgoing
         self._cursor = Cursor()
         self._first_epoch = 0
-        self._route: Iterator[Part] | None = None
+        self._stream: Stream | None = None
+        self._last: Part | None = None  # How far the route is planned.
         self._dead_end: Error | None = None  # Why the route stops after `_ahead`.
         self._ahead: deque[Part] = deque()
         self._slips: deque[Slip] = deque()
@@ -70,7 +69,7 @@ class Session:
 
     @property
     def started(self) -> bool:
-        return self._route is not None
+        return self._stream is not None
 
     @property
     def head(self) -> Part | None:
@@ -97,19 +96,18 @@ class Session:
         assert self.cohort
         request = self.request
         stream = self.served.stream(self.cohort.order, self.cohort.per_step)
-        try:
+        with following_position():
             cursor = read_cursor(request.cursor)
             resumed = resume(
                 stream, cursor, request.world_size, allow_changes=request.allow_changes
             )
             check_cost(stream, resumed.position)
-            parts = route(stream, resumed.position, resumed.cursor)
-            self._ahead.append(next(parts))
+            self._last = first_part(stream, resumed.position, resumed.cursor)
             outcome = (resumed.cursor.pack(), resumed.starts_new_step, resumed.warnings)
-        except Exception as fault:
-            raise _as_error(fault) from None
-        self._cursor, self._first_epoch, self._route = resumed.cursor, resumed.cursor.epoch, parts
-        self._send(self.peer, Opened(request.session, self._number(0), *outcome))
+        self._ahead.append(self._last)
+        self._cursor, self._first_epoch, self._stream = resumed.cursor, resumed.cursor.epoch, stream
+        opened = Opened(request.session, self._number(0), *outcome, stream.warnings)
+        self._send(self.peer, opened)
 
     def fail(self, error: Error) -> None:
         self.failed = True
@@ -192,12 +190,15 @@ class Session:
         return True
 
     def _extend(self) -> bool:
-        assert self._route
+        assert self._stream
+        assert self._last
         if not self._dead_end:
             try:
-                self._ahead.append(next(self._route))
-            except Exception as fault:
-                self._dead_end = _as_error(fault)
+                with following_position():
+                    self._last = part_after(self._stream, self._last)
+                self._ahead.append(self._last)
+            except Error as error:
+                self._dead_end = error
         return not self._dead_end
 
     def _has_room(self, size: int) -> bool:
@@ -226,14 +227,3 @@ class Session:
             size = self._in_flight.popleft()
             self._in_flight_bytes -= size
             self._outgoing.in_flight_bytes -= size
-
-
-def _as_error(fault: Exception) -> Error:
-    """A position is the reader's word, so whatever it trips up is that reader's error alone."""
-    if isinstance(fault, Error):
-        return fault
-    log.debug("a position could not be followed", exc_info=fault)
-    return StateError(
-        f"this position leads nowhere in the stream ({type(fault).__name__}); load a state as "
-        "state_dict() gave it, or choose an earlier epoch"
-    )

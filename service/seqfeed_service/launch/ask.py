@@ -18,6 +18,9 @@ class Messenger:
         self.outbox: list[Message] = []
         self.reply: Message | None = None
 
+    def send(self, message: Message) -> None:
+        self.outbox.append(message)
+
     def on_message(self, message: Message, now_s: float) -> None:
         self.reply = message
 
@@ -37,11 +40,11 @@ def ask_status(address: str, timeout_s: float, key_file: KeyPath | None = None) 
             raise Unavailable(no_answer(address, timeout_s))
         if time.monotonic() - asked_at_s > BEAT_S:  # The request may have been lost.
             asked_at_s = time.monotonic()
-            messenger.outbox.append(StatusRequest())
+            messenger.send(StatusRequest())
         return None
 
     messenger = Messenger()
-    messenger.outbox.append(StatusRequest())
+    messenger.send(StatusRequest())
     link = Link(address, messenger, read_key(key_file))
     try:
         return link.wait(reply).report

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 from seqfeed.key import Key
@@ -28,8 +29,7 @@ def host_workers(
                 link.check_admitted()
                 stopping = stop.is_set()
                 for died in pool.stop() if stopping else pool.tend():
-                    with link.core() as messenger:
-                        messenger.outbox.append(died)
+                    link.post(partial(Messenger.send, message=died))
                     if died.cause:
                         log.warning("worker %s %s, and is replaced", died.worker, died.cause)
     finally:

@@ -51,6 +51,7 @@ class PrivateService:
         self._folder = Path(socket_parent(), f"seqfeed-{os.getuid()}-{name}")
         self.address = f"ipc://{self._folder}/socket"
         self._reaper: threading.Thread | None = None
+        self._is_released = False
         self._hold = _hold_folder(self._folder)
         try:
             self.revive()
@@ -82,6 +83,8 @@ class PrivateService:
 
     def release(self) -> None:
         """The last reader waits for the service to be gone."""
+        if self._is_released:
+            return
         fcntl.flock(self._hold, fcntl.LOCK_UN)
         deadline_s = time.monotonic() + _EXIT_WAIT_S
         try:
@@ -95,6 +98,7 @@ class PrivateService:
             if self._reaper:
                 self._reaper.join(max(deadline_s - time.monotonic(), 0))
         finally:
+            self._is_released = True
             _held.discard(self._hold)
             os.close(self._hold)
 

@@ -54,6 +54,7 @@ def open_view(
         warnings.showwarning = _show_warning
         feed = InProcessFeed(job, cache, Seat(None, 0, 1, per_step, order))
         with Loader(feed, 0, 1) as loader:
+            loader._warn_of_job()
             yield View(feed, loader, order)
 
 

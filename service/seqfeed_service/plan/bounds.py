@@ -1,10 +1,15 @@
 """Limits on what a reader's position may cost. A position from `state_dict()` is within them."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from seqfeed.cursor import Cursor, damaged
-from seqfeed.errors import StateError
+from seqfeed.errors import Error, StateError
 from seqfeed_service.plan.position import Lane, Leg, Position
 from seqfeed_service.plan.stream import Stream
 
+log = logging.getLogger(__name__)
 CURSOR_BYTES_MAX = 1 << 20
 # A worker repeats every earlier cut, so the larger the window, the fewer it may have.
 _CUTS_MIN, _CUTS_MAX = 16, 256
@@ -13,6 +18,21 @@ _OLD_LEGS_MAX = 256
 # A position may come from an earlier job, whose epochs were longer than this one's.
 _OLD_EXAMPLES_MAX = 1 << 20
 _OLD_BYTES_MAX = 1 << 30
+
+
+@contextmanager
+def following_position() -> Iterator[None]:
+    """A position is the reader's word, so whatever it trips up is that reader's error alone."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as fault:
+        log.debug("a position could not be followed", exc_info=fault)
+        raise StateError(
+            f"this position leads nowhere in the stream ({type(fault).__name__}); load a state as "
+            "state_dict() gave it, or choose an earlier epoch"
+        ) from None
 
 
 def read_cursor(packed: bytes) -> Cursor:

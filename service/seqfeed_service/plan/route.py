@@ -1,6 +1,5 @@
 """A reader's way through a stream: the parts that it needs, in order."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -27,19 +26,29 @@ def steps_of_part(steps: int, number: int, parts: int) -> range:
     return range(number * steps // parts, (number + 1) * steps // parts)
 
 
-def route(stream: Stream, position: Position, cursor: Cursor) -> Iterator[Part]:
-    """Endless. It starts at the part that holds the cursor's next batch."""
+def first_part(stream: Stream, position: Position, cursor: Cursor) -> Part:
+    """The part that holds the cursor's next batch."""
     consumed, total, per_step = cursor.consumed, cursor.total, position.rules.per_step
     if consumed is not None and consumed == total and position.legs:
         position, consumed = stream.after(position), 0
-    parts = _parts_of(stream, position)
-    for part in parts:
+    *earlier, last = parts = _parts_of(stream, position)
+    for part in earlier:
         # Not even an empty part from before the cursor: its parcel would move the cursor back.
         stop = steps_of_part((total or 0) // per_step, part.number, len(parts)).stop * per_step
-        if not (consumed and total) or stop > consumed or part is parts[-1]:
-            yield part
-    while True:
-        yield from (parts := _parts_after(stream, parts[0].window))
+        if not (consumed and total) or stop > consumed:
+            return part
+    return last
+
+
+def part_after(stream: Stream, part: Part) -> Part:
+    if part.number + 1 < part.count_in_window:
+        return _parts_in(stream, part.window)[part.number + 1]
+    return _parts_after(stream, part.window)[0]
+
+
+@lru_cache(maxsize=_WINDOWS_KEPT)
+def _parts_in(stream: Stream, window: bytes) -> list[Part]:
+    return _parts_of(stream, Position.unpack(window))
 
 
 @lru_cache(maxsize=_WINDOWS_KEPT)

@@ -115,9 +115,9 @@ class Unit:
         raise AssertionError("the block has fewer records")
 
     def close(self) -> None:
-        if self._reader:
-            self._reader.close()
-        self._reader, self._next = None, 0
+        reader, self._reader, self._next = self._reader, None, 0
+        if reader:
+            reader.close()
 
     def _entry(self, kind: Kind, number: int) -> Entry:
         name = self.block_name(number)

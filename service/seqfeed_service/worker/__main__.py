@@ -11,6 +11,7 @@ import select
 import socket
 import sys
 import threading
+from functools import partial
 from typing import NoReturn
 
 from seqfeed.errors import AuthError, printable
@@ -41,8 +42,7 @@ def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
             result = runner.run(link.wait(Worker.next_task))
         except AuthError as refusal:
             _leave(str(refusal), REFUSED_STATUS)
-        with link.core():
-            worker.finish(result)
+        link.post(partial(Worker.finish, result=result))
         del result  # Its buffers are free once sent.
 
 
