@@ -13,6 +13,7 @@ from seqfeed.errors import Error
 from seqfeed.parcel import Parcel, cut, cut_segments
 
 ValueT = TypeVar("ValueT")
+IGNORED = -100  # The label that PyTorch's losses leave out.
 
 
 class Segment(NamedTuple):
@@ -139,7 +140,7 @@ class Batch(Mapping[str, Any]):
         positions[mask] = np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
         return positions
 
-    def labels(self, field: str, ignore: int = -100) -> NDArray[Any]:
+    def labels(self, field: str, ignore: int = IGNORED) -> NDArray[Any]:
         """The field, with `ignore` in padding, in fillers, and where a later part starts."""
         counted = self.mask(field) & (not self.filler)
         counted[:, 1:] &= self.positions(field)[:, 1:] > 0

@@ -70,7 +70,9 @@ def test_bytes_with_specials_prefix_column_and_dtype(tmp_path):
 )
 def test_vocabularies_split_on_spaces_only(tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode())
-    assert made(tmp_path, [" a  no 007 zz a\tb", ""], tokenizer=name) == [[2, 4, 5, 1, 1, 0], [0]]
+    with pytest.warns(UserWarning, match=r"unknown to its tokenizer \(2 of 5\)"):
+        got = made(tmp_path, [" a  no 007 zz a\tb", ""], tokenizer=name)
+    assert got == [[2, 4, 5, 1, 1, 0], [0]]
 
 
 @pytest.mark.parametrize(

@@ -75,5 +75,5 @@ def _adopt(served: Served, catalog: Catalog) -> None:
     served.catalog = catalog
     examples = sum(facts.kept for facts in catalog.sources.values())
     log.info("stream %r is ready, with %s examples", served.name, f"{examples:,}")
-    for note in catalog.notes():
-        log.warning("%s", note)
+    for warning in catalog.warnings():
+        log.warning("%s", warning)

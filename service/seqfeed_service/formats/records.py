@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqfeed.errors import DataError
+from seqfeed_service.basics.findings import Finding
 from seqfeed_service.formats.header import other_delimiter
 from seqfeed_service.formats.streams import is_empty
 from seqfeed_service.job.messages import hint, listing
@@ -35,6 +36,7 @@ class Records(NamedTuple):
     names: list[str]  # Every column that the file has, wanted or not.
     numbers: NDArray[np.int64]  # Each record's line, or its number in the file, from 1.
     bad: dict[int, str]  # Why the record at an index cannot be used. It still takes an id.
+    findings: Sequence[Finding] = ()
 
 
 class Piece(NamedTuple):

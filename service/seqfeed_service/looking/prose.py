@@ -29,6 +29,12 @@ def _source_lines(source: dict[str, Any]) -> Iterator[str]:
     yield f"kept     {source['kept']:,} of {source['records']:,} records"
     for reason, count in source["dropped"].items():
         yield f"dropped  {count:,}: {reason}"
+    for field, count in source["cropped"].items():
+        yield f"cropped  {count:,}: {field} is too long"
+    if source["unknown"]:
+        yield f"unknown  {_shares(source['unknown'])} of tokens"
+    for warning in source["warnings"]:
+        yield f"warning  {warning}"
     for bad in source["bad_records"][:_BAD_RECORDS_SHOWN]:
         yield "bad      " + bad.partition("\n")[0]
     yield f"passes   {source['passes_per_epoch']:.3g} an epoch"

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from seqfeed_service.fields.token_checks import UNKNOWN
 from seqfeed_service.looking.lengths import source_lengths
 from seqfeed_service.looking.sample import Sample, shuffle_figures
 from seqfeed_service.looking.view import View
@@ -40,7 +41,10 @@ def _source(view: View, sample: Sample, number: int, drawn: list[int]) -> dict[s
         "records": facts.records,
         "kept": facts.kept,
         "dropped": facts.dropped,
+        "cropped": facts.cropped,
         "bad_records": facts.skipped,
+        "unknown": {each.subject: each.share for each in facts.findings if each.wording == UNKNOWN},
+        "warnings": [each.warning for each in facts.findings if each.warning],
         "tokens": facts.tokens,
         "passes_per_epoch": drawn[number] / max(facts.kept, 1),
         "lengths": source_lengths(source, facts.kept),

@@ -18,7 +18,7 @@ class Stream:
     def __init__(self, job: Job, catalog: Catalog, settings: Settings) -> None:
         self.job = job
         self.settings = settings
-        self.warnings = catalog.notes()
+        self.warnings = catalog.warnings()
         self.scopes = scopes(job)
         self.mix = Mix(job, catalog)
         self.marks = make_marks(job, self.scopes, catalog, settings)

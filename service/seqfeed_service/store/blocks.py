@@ -12,6 +12,7 @@ import xxhash
 from seqfeed.errors import DataError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.arrays import Array, Ints, narrowed, offsets_of
+from seqfeed_service.basics.findings import Finding, added_up
 from seqfeed_service.basics.keyed import key_of
 from seqfeed_service.fields.audio.clips import clip_lengths, clips_shape
 from seqfeed_service.fields.bad_records import BadRecords
@@ -37,13 +38,16 @@ class Summary:
     dropped: dict[str, int]
     bad_count: int
     bad_named: list[str]
+    findings: list[Finding]
 
     @staticmethod
     def of(entry: Entry) -> "Summary":
         lengths = {name[1:]: each for name, each in entry.arrays.items() if name.startswith("/")}
         shapes = {name: Shape(*each) for name, each in entry.meta["shapes"].items()}
         numbers = entry.arrays.get("numbers", np.arange(entry.meta["records"]))
-        return Summary(**entry.meta | {"numbers": numbers, "lengths": lengths, "shapes": shapes})
+        findings = [Finding(*each) for each in entry.meta["findings"]]
+        restored = {"numbers": numbers, "lengths": lengths, "shapes": shapes, "findings": findings}
+        return Summary(**entry.meta | restored)
 
 
 def merge_shapes(shapes: dict[str, Shape], more: dict[str, Shape], where: str) -> dict[str, Shape]:
@@ -69,6 +73,7 @@ def make_block(pieces: Iterable[Located], intake: Intake, job: Job) -> tuple[Con
     errors, dropped, records = BadRecords(job), Counter[str](), 0
     parts, numbers = [], [np.zeros(0, np.int64)]
     shapes: dict[str, Shape] = {}
+    findings: list[Finding] = []
     for located in pieces:
         taken = intake.take(located, errors)
         if len(taken.rows):
@@ -79,6 +84,7 @@ def make_block(pieces: Iterable[Located], intake: Intake, job: Job) -> tuple[Con
             numbers.append(taken.rows + records)
         records += located.piece.records
         dropped += taken.dropped
+        findings += taken.findings
         activity.tick()
 
     kinds, arrays, summary_arrays, other_bytes = {}, {}, {}, 0
@@ -110,6 +116,7 @@ def make_block(pieces: Iterable[Located], intake: Intake, job: Job) -> tuple[Con
         "dropped": dict(dropped),
         "bad_count": errors.count,
         "bad_named": errors.named,
+        "findings": added_up(findings),
     }
     return ({"kinds": kinds, "rows": len(kept), "fingerprint": fingerprint}, arrays), (
         summary,

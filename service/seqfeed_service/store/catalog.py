@@ -1,22 +1,42 @@
 """What preparing found out: all that planning needs. Workers with the same data agree on it."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal
 
 import msgpack
 from pydantic import BaseModel
+
+from seqfeed_service.basics.findings import Finding
+
+# A job may have thousands of sources with one mistake, so only the first few are spelled out.
+_SOURCES_WARNED_OF = 5
 
 
 class SourceFacts(BaseModel):
     records: int  # As stored.
     kept: int
     dropped: dict[str, int]  # By reason.
+    cropped: dict[str, int]  # The kept examples that are cut, by field.
     skipped: list[str]  # Bad records, named by file and line.
+    findings: list[Finding]
     tokens: dict[str, int]  # Of the kept examples, for each sequence field that the cache holds.
     size_bytes: int  # Of the kept examples, at four bytes an item.
     data: bytes  # A digest of its files' content.
     selection: bytes  # Of which examples are kept.
     recipe: bytes  # Of how its fields are made.
     pads: dict[str, int | float]
+
+    def warnings(self) -> Iterator[tuple[object, str]]:
+        """Each with its kind."""
+        if self.records and not self.kept:
+            yield "empty", f" keeps none of its {self.records} records: {', '.join(self.dropped)}"
+        if self.skipped:
+            first = "; ".join(each.partition("\n")[0] for each in self.skipped[:5])
+            yield "skipped", f": skipped {self.dropped['bad record']} bad records: {first}"
+        for finding in self.findings:
+            if finding.warning:
+                yield (finding.wording, finding.subject), f": {finding.warning}"
 
 
 class FieldFacts(BaseModel):
@@ -58,16 +78,15 @@ class Catalog(BaseModel):
                 return f"the prepared examples of source {name!r}"
         return None
 
-    def notes(self) -> list[str]:
-        """What a user should hear without asking: sources left empty, and skipped records."""
-        return [
-            f"source {name!r} keeps none of its {facts.records} records: "
-            + ", ".join(facts.dropped)
-            for name, facts in self.sources.items()
-            if facts.records and not facts.kept
-        ] + [
-            f"source {name!r}: skipped {facts.dropped['bad record']} bad records: "
-            + "; ".join(each.partition("\n")[0] for each in facts.skipped[:5])
-            for name, facts in self.sources.items()
-            if facts.skipped
-        ]
+    def warnings(self) -> list[str]:
+        """What a user should hear without asking."""
+        by_kind = defaultdict(list)
+        for name, facts in self.sources.items():
+            for kind, text in facts.warnings():
+                by_kind[kind].append(f"source {name!r}{text}")
+        told = []
+        for texts in by_kind.values():
+            told += texts[:_SOURCES_WARNED_OF]
+            if (more := len(texts) - _SOURCES_WARNED_OF) > 0:
+                told[-1] += f" (likewise in {more:,} more sources, which `seqfeed inspect` lists)"
+        return told

@@ -12,7 +12,7 @@ import platformdirs
 
 from seqfeed.errors import Error
 
-LAYOUT = "v1"
+LAYOUT = "v2"
 _LIMIT_FILE = "size-limit"
 
 
@@ -57,7 +57,7 @@ def lift_limit(folder: Path) -> None:
 def stored_blocks(folder: Path) -> list[StoredBlock]:
     """The least recently used first."""
     blocks = []
-    for path in folder.glob(f"{LAYOUT}/blocks/*"):
+    for path in folder.glob("v*/blocks/*"):  # Those of earlier layouts take room too.
         with suppress(FileNotFoundError):
             status = path.stat()
             blocks.append(StoredBlock(status.st_atime_ns, status.st_size, path))

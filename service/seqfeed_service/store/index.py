@@ -22,6 +22,7 @@ import xxhash
 from seqfeed.errors import DataError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.arrays import Array, Ints, Mask, offsets_of, ranges, sums
+from seqfeed_service.basics.findings import Finding, added_up
 from seqfeed_service.basics.keyed import key_of, permute
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.columns import KEY, Shape
@@ -48,6 +49,8 @@ class IndexBuilder:
         self._places = [(u, n) for u, unit in enumerate(units) for n in range(unit.count() or 0)]
         self._errors = BadRecords(self._scope.job)
         self._dropped = Counter[str]()
+        self._cropped = Counter[str]()
+        self._findings: list[Finding] = []
         self._tokens = Counter[str]()
         self._selection = xxhash.xxh3_64()
         self._kept = 0
@@ -58,6 +61,7 @@ class IndexBuilder:
             self._errors.add(summary.bad_named, summary.bad_count)
             self._shapes = merge_shapes(self._shapes, summary.shapes, unit.shards[0].files[0].path)
             self._dropped.update(summary.dropped)
+            self._findings = added_up(self._findings + summary.findings)
             self._other_bytes += summary.other_bytes
             self._fingerprints.append(summary.fingerprint)
             records.append(summary.records)
@@ -82,7 +86,9 @@ class IndexBuilder:
             "records": self._records,
             "kept": self._kept,
             "dropped": dict(+(self._dropped + Counter({"bad record": self._errors.count}))),
+            "cropped": dict(+self._cropped),
             "skipped": self._errors.named,
+            "findings": self._findings,
             "tokens": {name: self._tokens[name] for name in self._sequences},
             "size_bytes": 4 * items + self._other_bytes * self._kept // max(self._records, 1),
             "selection": self._selection.digest(),
@@ -159,6 +165,8 @@ class IndexBuilder:
             keep &= ~rows
         for name, own in (lengths | cropped_lengths(self._scope, lengths)).items():
             self._tokens[name] += int(own[keep].sum(dtype=np.int64))
+            if self._scope.field(name).too_long == "crop":
+                self._cropped[name] += int((keep & (own < lengths[name])).sum())
         self._selection.update(ids[keep].astype("<i8").data)
         self._kept += int(keep.sum())
         return keep

@@ -9,11 +9,13 @@ import numpy as np
 
 from seqfeed.errors import JobError
 from seqfeed_service.basics.arrays import Array, Ints
+from seqfeed_service.basics.findings import Finding
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.columns import KEY, Columns, Unfit, objects
 from seqfeed_service.fields.context import contexts
 from seqfeed_service.fields.functions import Example, Raised, Subjects, UserFunction
 from seqfeed_service.fields.source import Convert, SourceFields
+from seqfeed_service.fields.token_checks import token_findings
 from seqfeed_service.fields.values import as_arrow, as_text, pick_values
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.formats.records import (
@@ -54,6 +56,7 @@ class Taken:
     joined: dict[str, list[Shard]] = field(default_factory=dict)  # Where joined audio was read.
     dropped: Counter[str] = field(default_factory=Counter)
     bad: dict[int, str] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
 
     def leave_out(self, bad: dict[int, str]) -> None:
         self.bad |= bad
@@ -84,7 +87,7 @@ class Intake:
 
     def take(self, located: Located, errors: BadRecords) -> Taken:
         records = located.piece.load()
-        taken = Taken(np.arange(located.piece.records))
+        taken = Taken(np.arange(located.piece.records), findings=list(records.findings))
         taken.leave_out(records.bad)
         if self._scope.source.join and len(taken.rows):
             records = self._join(located, records, taken)
@@ -210,6 +213,8 @@ class Intake:
         for name, column in made.columns.items():
             if name in self._clip_makers:
                 taken.clips[name] = np.asarray(column)
+            if name != KEY:
+                taken.findings += token_findings(self._fields.coder(name), column)
             if name != KEY and self._fields.coder(name).field.online:
                 try:
                     text = as_text(as_arrow(pick_values(values[name][0], made.rows)))

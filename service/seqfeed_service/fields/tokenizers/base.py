@@ -16,6 +16,8 @@ class Tokenizer(ABC):
 
     digest: bytes  # Of all that decides the ids.
     specials: dict[str, int]  # Those of "bos", "eos" and "pad" that it has.
+    size: int  # One more than its highest id.
+    unknown_id: int | None = None
 
     @abstractmethod
     def encode_all(self, texts: pa.Array) -> Ragged:
@@ -39,6 +41,7 @@ class Bytes(Tokenizer):
     def __init__(self) -> None:
         self.digest = b"bytes"
         self.specials = {"pad": 256, "bos": 257, "eos": 258}
+        self.size = 259
 
     def encode_all(self, texts: pa.Array) -> Ragged:
         offsets, items = string_buffers(texts)

@@ -32,6 +32,8 @@ class HuggingFace(Tokenizer):
         self._model.no_padding()
         self._keeps_words_apart = _keeps_words_apart(self._model)
         self.digest = digest(content)
+        self.size = max(self._model.get_vocab().values(), default=-1) + 1
+        self.unknown_id = _unknown_id(self._model)
         named, numbered = (
             json.loads(read_beside(name) or "{}")
             for name in ("tokenizer_config.json", "config.json")
@@ -67,6 +69,13 @@ class HuggingFace(Tokenizer):
         id_ = numbered.get(f"{kind}_token_id")
         id_ = id_[0] if isinstance(id_, list) and id_ else id_
         return id_ if isinstance(id_, int) and id_ >= 0 else None
+
+
+def _unknown_id(model: Any) -> int | None:
+    if hasattr(model.model, "unk_token"):
+        return model.token_to_id(token) if (token := model.model.unk_token) else None
+    id_: int | None = json.loads(model.to_str())["model"]["unk_id"]  # Unigram does not show it.
+    return id_
 
 
 def _keeps_words_apart(model: Any) -> bool:

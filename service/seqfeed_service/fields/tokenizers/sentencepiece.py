@@ -28,6 +28,7 @@ class SentencePiece(Tokenizer):
         except (RuntimeError, OSError, ValueError):
             raise ValueError("it is not a SentencePiece model") from None
         self.digest = digest(content)
+        self.size, self.unknown_id = self._model.get_piece_size(), self._model.unk_id()
         ids = {
             "bos": self._model.bos_id(),
             "eos": self._model.eos_id(),

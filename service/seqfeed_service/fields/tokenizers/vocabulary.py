@@ -27,9 +27,10 @@ class Vocabulary(Tokenizer):
             )
         self._ids = ids
         self._tokens = {id_: token for token, id_ in ids.items()}
+        self.size = max(self._tokens) + 1
         self.digest = digest(sorted(ids.items()))
         # Older maps keep the end of a sentence at 0 and the unknown word at 1, under other names.
-        self._unknown = ids.get("<unk>", 1 if self._tokens.get(1) == "UNK" else None)
+        self.unknown_id = ids.get("<unk>", 1 if self._tokens.get(1) == "UNK" else None)
         eos = ids.get("</s>", 0 if self._tokens.get(0) == "eos" else None)
         found = {"bos": ids.get("<s>"), "eos": eos, "pad": ids.get("<pad>")}
         self.specials = {kind: id_ for kind, id_ in found.items() if id_ is not None}
@@ -38,7 +39,7 @@ class Vocabulary(Tokenizer):
         lengths, words = split_words(texts, lambda each: pc.split_pattern(each, " "))
         distinct = words.dictionary_encode()
         types = distinct.dictionary.to_pylist()
-        ids = [self._ids.get(word, self._unknown) for word in types]
+        ids = [self._ids.get(word, self.unknown_id) for word in types]
         if None in ids:
             raise Unfit(f"the vocabulary has neither {types[ids.index(None)][:60]!r} nor <unk>")
         return Ragged.of(narrowed(np.array(ids, np.int64))[distinct.indices.to_numpy()], lengths)
