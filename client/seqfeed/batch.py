@@ -129,7 +129,7 @@ class Batch(Mapping[str, Any]):
         if (lengths < 0).any():
             raise Error(
                 f"a row transform changed the length of {field!r}, so where its parts meet is not "
-                "known; keep its length there, and shift or cut it in the trainer"
+                "known; keep its length there, or set `follows` on a field that it makes"
             )
         return np.concatenate([[0], lengths[lengths > 0].cumsum()]).astype(np.int32)
 
@@ -141,17 +141,32 @@ class Batch(Mapping[str, Any]):
         return positions
 
     def labels(self, field: str, ignore: int = IGNORED) -> NDArray[Any]:
-        """The field, with `ignore` in padding, in fillers, and where a later part starts."""
+        """The field, with `ignore` in padding, in fillers, and where a later part starts.
+
+        It also takes the place of -100, and under `evaluate` of what `pack.overlap` repeats.
+        """
         counted = self.mask(field) & (not self.filler)
+        if field in (repeated := self._of_rows("repeated") or {}):
+            counted &= np.arange(counted.shape[1]) >= repeated[field][:, None]
         counted[:, 1:] &= self.positions(field)[:, 1:] > 0
         items = self[field]
         labels: NDArray[Any] = items.astype(np.result_type(items, np.min_scalar_type(ignore)))
         labels[~counted] = ignore
+        if ignore != IGNORED and items.dtype.kind == "i":
+            labels[items == IGNORED] = ignore
         return labels
 
     def loss_scale(self, field: str) -> float:
         """Times this batch's summed loss, gradients averaged over ranks give the step's mean."""
-        tokens = _of_field(self.step_tokens, field)
+        if field in (step_labels := self._parcel.content.get("step_labels") or {}):
+            tokens = int(step_labels[field][self._index])
+        else:
+            tokens = _of_field(self.step_tokens, field)
+        if field in self._parcel.content.get("uncounted", ()):
+            raise Error(
+                f"a row transform put {IGNORED} into {field!r}, whose labels were not counted; "
+                f"set fields.{field}.pad = {IGNORED} to say that it holds labels"
+            )
         return 0.0 if self.filler or not tokens else self._parcel.world_size / tokens
 
     def to_torch(self, device: Any = None) -> dict[str, Any]:
@@ -170,7 +185,7 @@ class Batch(Mapping[str, Any]):
         return self._parcel.content[key][self._index]
 
     def _of_rows(self, key: str) -> Any:
-        return cut(self._parcel.content[key], self._parcel.rows(self._index))
+        return cut(self._parcel.content.get(key), self._parcel.rows(self._index))
 
     @cached_property
     def _parts(self) -> dict[str, Any]:
@@ -209,11 +224,13 @@ def in_order(results: Iterable[tuple[Batch, Any]]) -> list[Any]:
     return [output for _, output in found]
 
 
-def stored_places(batch: Batch) -> dict[int, tuple[int, int, int]]:
+def stored_places(batch: Batch) -> dict[int, tuple[int, ...]]:
     """For each real row, a key that sorts it into stored order."""
     parts, sources = batch._parts, batch._of_rows("sources").tolist()
+    serials = batch._of_rows("serials")
+    serials = [0] * batch.size if serials is None else serials.tolist()
     return {
-        row: (sources[row], id_, int(parts["begins"][parts["offsets"][row]]))
+        row: (sources[row], id_, serials[row], int(parts["begins"][parts["offsets"][row]]))
         for row, id_ in enumerate(batch.ids.tolist())
         if id_ >= 0
     }

@@ -7,6 +7,8 @@ The content is a dict. B counts its batches and R their rows.
     seen          [B] the window's examples that all ranks have had once this batch is out
     step_examples [B]
     step_tokens   {field: [B]}
+    step_labels   {field: [B]} the items that carry a loss, for the fields that may hold -100
+    uncounted     other fields, in which a row transform has put -100 all the same
     sequences     {field: (padded batches end to end, [B] widths, the dtype to hand out)}
     fields        the names, in the job file's order
     values        {field: [R] array, or list}
@@ -18,7 +20,13 @@ The content is a dict. B counts its batches and R their rows.
     keys          list of R, or None
     segments      None, or for joined rows: offsets [R + 1], sources, ids, begins, lengths {field}
                   (-1 where not known)
-    warnings
+    repeated      {field: [R]} under `evaluate`, the first items that the row before has scored
+    serials       [R] the order of rows that start with the same example, or None
+    warnings      of the whole window, as are the next two
+    counted_warnings  each a text, a count that is added up over the epoch, and more text
+    losses        each a source, "dropped" or "cropped", a reason or field, and a count
+
+A pickled batch of an earlier release lacks `step_labels`, `uncounted`, `repeated` and `serials`.
 """
 
 from functools import cached_property
@@ -29,8 +37,8 @@ import numpy as np
 from seqfeed import codec
 from seqfeed.protocol import Delivery
 
-_BY_BATCH = ("filler", "step_examples", "step_tokens")
-_BY_ROW = ("lengths", "ids", "sources", "keys")
+_BY_BATCH = ("filler", "step_examples", "step_tokens", "step_labels")
+_BY_ROW = ("lengths", "ids", "sources", "keys", "repeated", "serials")
 
 
 class Parcel:
@@ -72,10 +80,11 @@ class Parcel:
         content, rows, alone = self.content, self.rows(index), Parcel.__new__(Parcel)
         alone.world_size, alone.row_starts = self.world_size, [0, rows.stop - rows.start]
         alone.content = {
-            **{key: cut(content[key], slice(index, index + 1)) for key in _BY_BATCH},
-            **{key: cut(content[key], rows) for key in _BY_ROW},
+            **{key: cut(content.get(key), slice(index, index + 1)) for key in _BY_BATCH},
+            **{key: cut(content.get(key), rows) for key in _BY_ROW},
             "segments": content["segments"] and cut_segments(content["segments"], rows),
             "source_names": content["source_names"],
+            "uncounted": content.get("uncounted", []),
         }
         return alone
 

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import select
 import socket
 import socketserver
@@ -18,6 +17,7 @@ import pytest
 import seqfeed
 from support.jobs import reference, snapshots, write_job
 from support.processes import run_seqfeed, running, serving, wait_until
+from support.web import s3_environment
 
 WEED = Path(sys.prefix, "seaweedfs/bin/weed")
 pytestmark = [
@@ -35,21 +35,6 @@ for _ in range(300):  # The server listens before it can store.
         time.sleep(0.2)
 sys.exit("the S3 server did not start")
 """
-
-
-def environment(port, secret="dummy-secret"):
-    """No credentials but these, and no look-up of any."""
-    return {key: value for key, value in os.environ.items() if not key.startswith("AWS_")} | {
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": secret,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        "AWS_MAX_ATTEMPTS": "1",
-        "NO_PROXY": "127.0.0.1",
-    }
 
 
 def free_ports(count):
@@ -101,7 +86,7 @@ def s3(tmp_path_factory):
     with running([WEED, "server", *(f"-{k}={v}" for k, v in flags.items())], cwd=folder) as server:
         wait_until(lambda: is_listening(port) or server.process.poll() is not None, 120)
         with running(
-            [sys.executable, "-c", UPLOAD, folder / "data"], env=environment(port)
+            [sys.executable, "-c", UPLOAD, folder / "data"], env=s3_environment(port)
         ) as upload:
             assert upload.process.wait(120) == 0, upload.log() + server.log()
         yield port, folder
@@ -154,7 +139,7 @@ def test_a_bucket_gives_the_stream_of_local_files_also_through_faults(
     job = job_at(tmp_path, "remote", "s3://corpus/data", text)
     with (
         relay(port, fail_every) as (relayed, seen),
-        serving(job, workers=1, env=environment(relayed)) as daemon,
+        serving(job, workers=1, env=s3_environment(relayed)) as daemon,
         seqfeed.connect(daemon.address) as loader,
     ):
         assert next(iter(loader)).ids.tolist() == head.tolist()
@@ -173,6 +158,6 @@ def test_a_bucket_gives_the_stream_of_local_files_also_through_faults(
 )
 def test_a_mistake_in_a_url_or_credentials_is_one_message(s3, tmp_path, text, secret, message):
     job = job_at(tmp_path, "remote", "s3://corpus/data", text)
-    result = run_seqfeed("prepare", job, env=environment(s3[0], secret))
+    result = run_seqfeed("prepare", job, env=s3_environment(s3[0], secret))
     assert (result.returncode, len(result.stderr.splitlines())) == (1, 1), result.stderr
     assert message in result.stderr

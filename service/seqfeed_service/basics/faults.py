@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from seqfeed.errors import Unavailable
+from seqfeed.errors import Unavailable, readable
 from seqfeed_service.basics.activity import activity
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,8 @@ def with_retries(work: Callable[[], ResultT]) -> ResultT:
                 ) from None
             if fault.errno in _LASTING or (wait_s := next(waits_s, None)) is None:
                 raise Unavailable(f"storage failed: {fault}") from None
-            log.warning("storage failed, and is tried again in %g s: %s", wait_s, fault)
+            log.warning(
+                "storage failed, and is tried again in %g s: %s", wait_s, readable(str(fault))
+            )
             time.sleep(wait_s)
             activity.tick()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from seqfeed.errors import printable
+from seqfeed.errors import Error, printable
 from seqfeed_service.cli.options import CacheFolder, parse_size
 from seqfeed_service.store import folder as cache_folder
 
@@ -29,15 +29,21 @@ def cache(
 
     root = cache_folder.cache_folder(folder)
     opened = Cache(root)
-    if no_limit:
-        cache_folder.lift_limit(root)
-    if prune is not None:
-        opened.sweep()
-        print(f"freed {decimal(cache_folder.prune(root, parse_size('--prune', prune)))}")
+    try:
+        if no_limit:
+            cache_folder.lift_limit(root)
+        if prune is not None:
+            opened.sweep()
+            print(f"freed {decimal(cache_folder.prune(root, parse_size('--prune', prune)))}")
+    except OSError as fault:
+        raise Error(
+            f"cannot remove {fault.filename}: {fault.strerror}; run this where the cache may be "
+            "written to"
+        ) from None
 
     blocks, by_source = cache_folder.stored_blocks(root), defaultdict(list)
     for block in blocks:
-        unit = opened.read("summaries", block.path.stem)
+        unit = opened.read("summaries", block.path.name.partition(".")[0])
         by_source[unit.meta["label"] if unit else "(not yet finished)"].append(block)
     for label, own in sorted(by_source.items(), key=lambda each: each[1][-1], reverse=True):
         used = datetime.fromtimestamp(own[-1].used_ns / 1e9).strftime("%Y-%m-%d %H:%M")

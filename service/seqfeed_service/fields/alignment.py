@@ -104,14 +104,14 @@ def _lengths(columns: Columns, coder: Coder) -> Ints:
 
 
 def _cover_specials(follower: Ragged, coder: Coder, leader: Ragged, leading: Coder) -> Ragged:
-    """Weights and labels come for the words, with or without eos. Specials get weight 1, or pad."""
+    """Weights and labels come for the words, with or without eos. Specials get 1, or a fill."""
     front, back = len(leading.front), len(leading.back)
     short = leader.lengths - follower.lengths
     lacks_both = short == front + back
     if not (front or back) or not short.any():
         return follower
     floats = follower.dtype.kind == "f"
-    fill = np.full((1, *follower.item_shape), 1 if floats else coder.pad)
+    fill = np.full((1, *follower.item_shape), 1 if floats else coder.special_fill)
     fill = fill.astype(follower.dtype) if floats else narrowed(fill)
     before = Ragged.tiled(fill, (lacks_both | (short == front)) * front)
     return Ragged.side_by_side([before, follower, Ragged.tiled(fill, lacks_both * back)])

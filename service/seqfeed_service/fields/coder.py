@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from seqfeed.batch import IGNORED
 from seqfeed.errors import JobError
 from seqfeed_service.basics.arrays import Array, narrowed
 from seqfeed_service.fields.columns import Column, Unfit
@@ -48,6 +49,11 @@ class Coder:
             return self.tokenizer.specials.get("pad", 0) if self.tokenizer else 0
         return pad if isinstance(pad, float) else self._special("pad", pad)[0]
 
+    @property
+    def special_fill(self) -> float:
+        """What whole numbers that follow a field get where that has an added special token."""
+        return IGNORED if self.field.pad is None and is_label_name(self.name) else self.pad
+
     def recipe(self) -> list[object]:
         """All that decides what `encode` gives."""
         field, tokenizer = self.field, self.tokenizer and self.tokenizer.digest
@@ -57,6 +63,10 @@ class Coder:
         tokens = [tokenizer, self.front, self.back, field.online]
         kind = [field.type, field.sample_rate] if field.sample_rate else field.type
         return [self.name, self.column, kind, parsed_as, tokens, alignment]
+
+    def cache_recipe(self) -> list[object]:
+        """What else decides it, but was not in the recipe that saved states hold."""
+        return [self.special_fill]
 
     def ids(self, key: str, tokens: object) -> list[int]:
         """The ids of a token, an id, or a list of them, as the job file gives under `key`."""
@@ -151,6 +161,11 @@ class Coder:
             f"field {self.name!r}: {lacking} {kind} token; "
             f"set {kind} to a token or an id{otherwise}"
         )
+
+
+def is_label_name(name: str) -> bool:
+    """Hugging Face's models and collators know labels by this word in their name."""
+    return "label" in name.lower()
 
 
 def _whole(column: Column) -> Column:

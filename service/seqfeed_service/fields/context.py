@@ -1,6 +1,6 @@
 """What a user's function knows of the example that it is given."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count, repeat
 
 import numpy as np
@@ -9,17 +9,23 @@ from seqfeed_service.basics.generators import Generators
 from seqfeed_service.fields.source import SourceFields
 from seqfeed_service.fields.tokenizers.base import Tokenizer
 
+Id = int | Callable[[], int]  # At prepare, an id may cost a count of all the files before its own.
+
 
 class Context:
     def __init__(
-        self, fields: SourceFields, id_: int, pass_number: int, generators: Generators, number: int
+        self, fields: SourceFields, id_: Id, pass_number: int, generators: Generators, number: int
     ) -> None:
-        self.id = id_
+        self._id = id_
         self.pass_number = pass_number
         self._fields = fields
         self._generators = generators
         self._number = number
         self._rng: np.random.Generator | None = None
+
+    @property
+    def id(self) -> int:
+        return self._id() if callable(self._id) else self._id
 
     @property
     def source(self) -> str:
@@ -43,7 +49,7 @@ class Context:
 
 
 def contexts(
-    fields: SourceFields, ids: Iterable[int], passes: Iterable[int], seeds: Iterable[object]
+    fields: SourceFields, ids: Iterable[Id], passes: Iterable[int], seeds: Iterable[object]
 ) -> Iterator[Context]:
     """For one function's calls on examples of one source."""
     return map(Context, repeat(fields), ids, passes, repeat(Generators(seeds)), count())

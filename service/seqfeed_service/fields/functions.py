@@ -30,13 +30,18 @@ class Subjects(NamedTuple):
 
 class UserFunction:
     def __init__(
-        self, call: str, folders: Sequence[str], args: Mapping[str, Any], positional: int = 2
+        self,
+        call: str,
+        folders: Sequence[str],
+        args: Mapping[str, Any],
+        positional: int = 2,
+        version: object = None,
     ) -> None:
         self.call = call
         self._args = args
         module_name, _, path = (BUILT_INS[call].call if call in BUILT_INS else call).partition(":")
         try:
-            self._home = JobModule(module_name, folders)
+            self._home = JobModule(module_name, folders, version)
         except ModuleNotFoundError as fault:
             raise JobError(f"cannot import {call}: {fault}, here or in {folders[0]}") from None
         except (Exception, SystemExit) as fault:

@@ -21,12 +21,13 @@ _loaded: dict[bytes, dict[str, ModuleType]] = {}
 class JobModule:
     """A context manager: inside it, imports find this job's modules."""
 
-    def __init__(self, name: str, folders: Sequence[str]) -> None:
+    def __init__(self, name: str, folders: Sequence[str], version: object = None) -> None:
+        """A module may remember files that it read, so each `version` is imported anew."""
         self._folders = list(folders)
         files = _own_files(name, [Path(folder) for folder in folders])
         code = [(each, path.read_bytes()) for each, path in sorted(files.items())]
         self._names = {parent for each in files for parent in _with_parents(each)}
-        self._own = _loaded.setdefault(digest(self._folders, code), {})
+        self._own = _loaded.setdefault(digest(self._folders, code, version), {})
         self._others: dict[str, ModuleType] = {}
         importlib.invalidate_caches()
         with self:

@@ -76,7 +76,7 @@ class SourceFields:
 
 
 def _label(name: str) -> str:
-    return f"field {name!r}" if name.isprintable() else "its key"
+    return f"field {name!r}" if name.isprintable() else f"its {name[1:]}"
 
 
 def _first_misfit(convert: Convert, values: Values, why: str) -> dict[int, str]:

@@ -13,6 +13,7 @@ from seqfeed_service.basics.findings import Finding
 from seqfeed_service.formats.header import other_delimiter
 from seqfeed_service.formats.streams import is_empty
 from seqfeed_service.job.messages import hint, listing
+from seqfeed_service.job.remote import without_query
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import LINE_FORMATS, Shard
 
@@ -61,7 +62,7 @@ def read_shard(shard: Shard, reading: Reading) -> Generator[Piece]:
 def place(shard: Shard, number: int | str) -> str:
     """Where a record is, for a message. It ends with the number."""
     unit = "line" if shard.format in LINE_FORMATS else "record"
-    return f"{' and '.join(file.path for file in shard.files)}, {unit} {number}"
+    return f"{' and '.join(without_query(file.path) for file in shard.files)}, {unit} {number}"
 
 
 def too_large(where: str, size_bytes: int) -> DataError:

@@ -113,6 +113,8 @@ def _check_source(scope: Scope) -> None:
         )
     if source.split and source.split[0] >= source.split[1]:
         raise JobError(f"{where}split is [from, to], and from must be below to")
+    if not source.split:
+        _refuse(where, source, ["split_by"], "needs split, the share that this job takes")
     if source.fields and not scope.job.fields:
         raise JobError(f"{where}fields overrides fields, but the job declares none")
     if scope.job.mix.mode == "mix" and len(scope.job.sources) > 1:

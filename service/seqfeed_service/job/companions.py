@@ -15,6 +15,12 @@ _COMPANIONS = {
     r".*[._]tfrecords?([-.].*)?": r".*\.(idx|index|labels\.txt)|(dataset_info|features)\.json",
 }
 _NOTES = re.compile(r"(readme|licen[cs]e)(\.(md|rst|txt))?", re.IGNORECASE)
+_MARKERS = re.compile(r"_(SUCCESS|metadata|common_metadata|(started|committed)_.*)")
+
+
+def is_marker(file: File) -> bool:
+    """Whether Spark or Hadoop wrote it, to tell of a folder as a whole."""
+    return bool(_MARKERS.fullmatch(posixpath.basename(file.path)))
 
 
 def without_companions(files: list[File]) -> list[File]:
@@ -30,6 +36,9 @@ def without_companions(files: list[File]) -> list[File]:
             )
     notes = {place for place in places if _NOTES.fullmatch(place[1])}
     companions = notes if len(notes) < len(places) else set()
+    # An empty marker adds no example. It stays, since saved states count it among the files.
+    marked = zip(files, places, strict=True)
+    companions |= {place for file, place in marked if file.size and is_marker(file)}
     for shard, companion in _COMPANIONS.items():
         is_companion = re.compile(companion).fullmatch
         if not (beside := {place for place in places if is_companion(place[1])}):

@@ -1,22 +1,42 @@
-"""Finds the files that a path, glob, folder or URL names."""
+"""Looks at one file or folder, local or remote. A look that fails is an error, never absence."""
 
-import glob
 import os
-import re
+import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from seqfeed.errors import JobError
-from seqfeed_service.job.remote import is_url, request
+from seqfeed_service.job.remote import is_url, no_size, request
 
-_STAMP_KEYS = ("ETag", "etag", "generation", "LastModified", "mtime", "updated", "created")
+# What stores call the value that changes with a file's content.
+_STAMP_KEYS = (
+    *("ETag", "etag", "generation", "blob_id", "xet_hash", "Content-MD5", "Digest"),
+    *("LastModified", "mtime", "updated", "created"),
+)
+_WEAK = "weak:"
 
 
 class File(NamedTuple):
     path: str
     size: int
-    stamp: str  # Changes whenever the content may have.
+    stamp: str  # Changes whenever the content may have, unless it is weak.
+
+    @property
+    def has_weak_stamp(self) -> bool:
+        """Whether an edit that keeps the size could go unseen."""
+        return self.stamp.startswith(_WEAK)
+
+
+class Listing(NamedTuple):
+    """What a folder holds, by name."""
+
+    folders: list[str]
+    files: dict[str, File | None]  # None for a local file, which is cheap to look up if wanted.
+
+
+class IsFolder(JobError):
+    """A file was looked for, and a folder found."""
 
 
 def look_up(path: str) -> File:
@@ -30,66 +50,60 @@ def look_up(path: str) -> File:
     except OSError as fault:
         raise JobError(f"cannot read {path}: {fault.strerror or fault}") from None
     if stat.S_ISDIR(status.st_mode):
-        raise JobError(f"{path} is a folder, where a file is needed")
+        raise IsFolder(f"{path} is a folder, where a file is needed")
     if not stat.S_ISREG(status.st_mode):
         raise JobError(f"{path} is a pipe or device; save its content to a file, and name that")
     return File(path, status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}")
 
 
-def expand(pattern: str) -> list[File]:
-    """The files, in natural name order: part2 comes before part10."""
-    files = _expand_remote(pattern) if is_url(pattern) else _expand_local(pattern)
-    if not files:
-        raise JobError(f"{pattern} matches no file")
-    return sorted(files, key=lambda file: (_natural(file.path), file.path))
+def files_named_in(value: object, folders: Sequence[str]) -> Iterator[File]:
+    """The local files that any text in a function's `args` names, from here or from `folders`."""
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from files_named_in(each, folders)
+    elif isinstance(value, str) and "\0" not in value:
+        paths = (os.path.join(folder, os.path.expanduser(value)) for folder in (*folders, ""))
+        for path in dict.fromkeys(map(os.path.abspath, paths)):
+            if os.path.isfile(path) and os.access(path, os.R_OK):
+                yield look_up(path)
 
 
-def _expand_local(pattern: str) -> list[File]:
-    paths = [pattern]
-    if not os.path.lexists(pattern) and glob.has_magic(pattern):
-        # A bracket in the name of a folder that exists is a character, not a glob.
-        root = os.path.dirname(pattern)
-        while not os.path.isdir(root):
-            root = os.path.dirname(root)
-        found = glob.glob(pattern[len(root) :].lstrip("/"), root_dir=root, recursive=True)
-        paths = [os.path.join(root, each) for each in found]
-    return [look_up(file) for file in dict.fromkeys(each for p in paths for each in _walk(p))]
-
-
-def _walk(path: str) -> Iterator[str]:
-    if not os.path.isdir(path):
-        yield path
-        return
+def list_folder(folder: str) -> Listing:
+    """It is empty if there is no such folder."""
     try:
-        names = os.listdir(path)
+        return _list_remote(folder) if is_url(f"{folder}/") else _list_local(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return Listing([], {})
     except OSError as fault:
-        raise JobError(f"cannot list {path}: {fault.strerror}") from None
-    for name in names:
-        if not _is_hidden(name):
-            yield from _walk(os.path.join(path, name))
+        raise JobError(f"cannot list {folder}: {fault.strerror or fault}") from None
 
 
-def _expand_remote(pattern: str) -> list[File]:
-    def find(store: Any, inner: str) -> list[File] | None:
-        store.invalidate_cache()
-        if glob.has_magic(inner):
-            found = store.glob(inner, detail=True)
-        elif store.isdir(inner):
-            found = {
-                path: info
-                for path, info in store.find(inner, detail=True).items()
-                if not any(map(_is_hidden, path[len(inner) :].split("/")))
-            }
-        else:
-            return None
-        files = {path: info for path, info in found.items() if info["type"] == "file"}
-        return [_remote_file(store.unstrip_protocol(path), info) for path, info in files.items()]
+def _list_local(folder: str) -> Listing:
+    listing = Listing([], {})
+    with os.scandir(f"{folder}/") as entries:
+        for entry in entries:
+            if entry.is_dir():
+                listing.folders.append(entry.name)
+            else:
+                listing.files[entry.name] = None
+    return listing
 
-    try:
-        files = request(pattern, find)
-    except FileNotFoundError:
-        return []
-    return [look_up(pattern)] if files is None else files
+
+def _list_remote(folder: str) -> Listing:
+    # fsspec's own `glob` and `find` leave out a folder whose listing fails, so they are not used.
+    def inside(store: Any, path: str) -> list[dict[str, Any]]:
+        store.invalidate_cache(path)
+        found = store.ls(path, detail=True)
+        return [info for info in found if info["name"].strip("/") != path.strip("/")]
+
+    listing = Listing([], {})
+    for info in request(f"{folder}/", inside):
+        name = posixpath.basename(info["name"].rstrip("/"))
+        if info["type"] == "directory":
+            listing.folders.append(name)
+        else:  # The store's own name for it has lost the URL's host.
+            listing.files[name] = _remote_file(f"{folder}/{name}", info)
+    return listing
 
 
 def _fresh_info(store: Any, path: str) -> dict[str, Any]:
@@ -99,14 +113,10 @@ def _fresh_info(store: Any, path: str) -> dict[str, Any]:
 
 
 def _remote_file(url: str, info: dict[str, Any]) -> File:
-    stamp = next((str(info[key]) for key in _STAMP_KEYS if key in info), "")
-    return File(url, info["size"], stamp)
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
-
-
-def _natural(path: str) -> list[int | str]:
-    parts = re.split("([0-9]+)", path)
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+    if info["type"] == "directory":
+        raise IsFolder(f"{url} is a folder, where a file is needed")
+    if info["size"] is None:
+        raise no_size(url)
+    # HTTP's Last-Modified counts whole seconds, so it may miss an edit.
+    weak = f"{_WEAK}{info.get('Last-Modified')}"
+    return File(url, info["size"], next((str(info[k]) for k in _STAMP_KEYS if info.get(k)), weak))

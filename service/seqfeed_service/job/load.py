@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from seqfeed.errors import JobError
 from seqfeed_service.job.checks import check_job
-from seqfeed_service.job.messages import explain
+from seqfeed_service.job.messages import explain, hint
 from seqfeed_service.job.remote import is_url
 from seqfeed_service.job.schema import Job, is_tokenizer_file, means
 from seqfeed_service.job.settings import BY_LENGTH
@@ -25,7 +25,20 @@ _PATHS = [
     "sources.*.files",
     "sources.*.keep_keys",
     "sources.*.join.*.files",
+    "prepare.*.depends_on",
     "concat.groups",
+]
+# Where a job file names fields, in a way that still makes sense with one of them left out.
+_FIELD_NAMES = [
+    "fields",
+    "sources.*.fields",
+    "sort_by",
+    "mix.by",
+    "batch.max_tokens",
+    "batch.max_unpadded_tokens",
+    "transform.*.args.fields",
+    *(f"concat.{key}" for key in ("fields", "max_length", "same")),
+    "chunk.copy",
 ]
 # A training job's ways of seeing an example more or less than once.
 _NOT_FOR_EVALUATION = [
@@ -62,13 +75,39 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> tuple[Raw, list[str]]
         for table, key in _places(raw, pattern):
             table[key] = _absolute(table[key], path.parent, is_tokenizer=key == "tokenizer")
     parent = raw.pop("extends", None)
+    fields = raw.get("fields")
+    removed = [n for n, f in fields.items() if f is False] if isinstance(fields, dict) else []
     if parent is None:
+        _remove_fields(path, removed, {}, raw)
         return raw, [str(path.parent)]
     if not isinstance(parent, str):
         raise JobError(f"{path}: extends should be the path of one job file")
     base, folders = _read_chain(Path(_absolute(parent, path.parent)), (*children, path.resolve()))
+    _remove_fields(path, removed, base, raw)
     _disinherit(base, raw)
     return _merged(base, raw), [str(path.parent), *folders]
+
+
+def _remove_fields(path: Path, names: list[str], base: Raw, child: Raw) -> None:
+    """For `fields.NAME = false`. The base's other keys stop naming the field, too."""
+    for name in names:
+        inherited = base["fields"] if isinstance(base.get("fields"), dict) else {}
+        if name not in inherited:
+            raise JobError(
+                f"{path}: fields.{name} = false removes an inherited field, but there is no such; "
+                f"{hint(name, inherited) if inherited else 'leave it out'}"
+            )
+        del child["fields"][name]
+        for table, key in (place for pattern in _FIELD_NAMES for place in _places(base, pattern)):
+            named = table[key]
+            if isinstance(named, dict) and name in named:
+                del named[name]
+            elif isinstance(named, list) and name in named:
+                named.remove(name)
+            elif named != name:
+                continue
+            if not named or named == name:
+                del table[key]
 
 
 def _disinherit(base: Raw, child: Raw) -> None:

@@ -10,6 +10,9 @@ from seqfeed_service.basics.faults import with_retries
 
 ResultT = TypeVar("ResultT")
 _EXTRAS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
+_EXTRAS |= dict.fromkeys(("http", "https"), "aiohttp")
+# HTTP's statuses. The last are the client errors that may pass.
+_ABSENT, _DENIED, _PASSING = (404, 410), (401, 403, 407), (408, 425, 429)
 _REQUEST_BYTES = 8 << 20
 
 
@@ -17,31 +20,69 @@ def is_url(path: str) -> bool:
     return "://" in path
 
 
+def is_http(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def without_query(path: str) -> str:
+    """The part that names the file: a signed URL has its signature after that."""
+    return path.partition("?")[0] if is_http(path) else path
+
+
 def request(url: str, call: Callable[[Any, str], ResultT]) -> ResultT:
-    """`call(filesystem, path)`. Raises FileNotFoundError, JobError or Unavailable."""
+    """`call(filesystem, path)`. FileNotFoundError means that the store said that there is none.
+
+    A refusal is a JobError, and any other failure is tried again and then is Unavailable.
+    """
+    filesystem, path = _open_store(url)
+
+    def attempt() -> ResultT | FileNotFoundError:
+        try:
+            return call(filesystem, path)
+        except Exception as raised:  # Each backend has errors of its own, with no common base.
+            fault, status = _real_fault(url, raised)
+        if status in _ABSENT or (status is None and isinstance(fault, FileNotFoundError)):
+            return FileNotFoundError(errno.ENOENT, "No such file", url)
+        is_denied = isinstance(fault, PermissionError) or "Credential" in type(fault).__name__
+        if is_denied or status in _DENIED:
+            raise JobError(f"cannot read {url}: {fault}; check the credentials")
+        if status and 400 <= status < 500 and status not in _PASSING:
+            raise JobError(f"cannot read {url}: {fault}; check the URL")
+        raise OSError(errno.EIO, f"{url}: {type(fault).__name__}: {fault}")
+
+    if isinstance(result := with_retries(attempt), FileNotFoundError):
+        raise result
+    return result
+
+
+def _open_store(url: str) -> tuple[Any, str]:
     import fsspec  # Slow to import, and local jobs never need it.
 
     try:
-        filesystem, path = fsspec.url_to_fs(url)
+        if not is_http(url):
+            filesystem, path = fsspec.url_to_fs(url)
+            return filesystem, path
+        # `url_to_fs` would split an IPv6 address at its "::". A signature covers the URL's very
+        # characters, so they may not be encoded anew; and ranges count bytes as they are stored.
+        is_signed = "?" in url and url.isascii() and " " not in url
+        headers = {"Accept-Encoding": "identity"}
+        return fsspec.filesystem("http", encoded=is_signed, headers=headers), url
     except (ImportError, ValueError) as fault:
         package = _EXTRAS.get(url.partition("://")[0])
         raise JobError(
             f"cannot open {url}: {f'pip install {package}' if package else fault}"
         ) from None
 
-    def attempt() -> ResultT | FileNotFoundError:
-        try:
-            return call(filesystem, path)
-        except FileNotFoundError:
-            return FileNotFoundError(errno.ENOENT, "No such file", url)
-        except Exception as fault:  # Each backend has errors of its own, with no common base.
-            if isinstance(fault, PermissionError) or "Credential" in type(fault).__name__:
-                raise JobError(f"cannot read {url}: {fault}; check the credentials") from None
-            raise OSError(errno.EIO, f"{url}: {type(fault).__name__}: {fault}") from None
 
-    if isinstance(result := with_retries(attempt), FileNotFoundError):
-        raise result
-    return result
+def _real_fault(url: str, fault: BaseException) -> tuple[BaseException, int | None]:
+    """With its HTTP status. Over HTTP and the hub, fsspec calls other faults a missing file too."""
+    if isinstance(fault, FileNotFoundError) and (is_http(url) or url.startswith("hf://")):
+        cause = fault.__cause__
+        fault = fault if cause is None or isinstance(cause, ValueError) else cause
+    status = getattr(
+        getattr(fault, "response", None), "status_code", getattr(fault, "status", None)
+    )
+    return fault, status if isinstance(status, int) else None
 
 
 def read_range(url: str, start: int, size: int) -> bytes:
@@ -64,7 +105,13 @@ def open_remote(
     With `end`, nothing past it is read, and no request is spent on the file's size.
     """
     size = request(url, lambda store, path: store.size(path)) if end is None else end
+    if size is None:
+        raise no_size(url)
     return io.BufferedReader(_RemoteFile(url, size), request_bytes)
+
+
+def no_size(url: str) -> JobError:
+    return JobError(f"the server does not tell the size of {url}; download it, and name the copy")
 
 
 class _RemoteFile(io.RawIOBase):
@@ -92,6 +139,9 @@ class _RemoteFile(io.RawIOBase):
         return len(content)
 
     def _next(self, size: int) -> bytes:
-        content = read_range(self._url, self._place, min(size, self._size - self._place))
+        size = min(size, self._size - self._place)
+        content = read_range(self._url, self._place, size)
+        if size > 0 and not content:  # A reader would take this for the file's end.
+            raise DataError(f"{self._url} ends before its {self._size} bytes; write it again")
         self._place += len(content)
         return content

@@ -1,6 +1,7 @@
 """A job with its files found: what the coordinator sends to workers."""
 
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import msgpack
 
 from seqfeed.errors import JobError
 from seqfeed_service.job.files import File, look_up
+from seqfeed_service.job.globs import expand
 from seqfeed_service.job.load import load_job
 from seqfeed_service.job.schema import Job, is_tokenizer_file
 from seqfeed_service.job.scope import scopes
@@ -25,6 +27,8 @@ class Resolved:
     shards: dict[str, list[Shard]]
     joins: dict[str, list[list[Shard]]]
     side_files: dict[str, File]  # Tokenizers, and lists of keys.
+    dependencies: list[list[File]]  # For each `[[prepare]]`, what its `depends_on` names.
+    run: str  # Differs at each start. What is known of a file with a weak stamp holds for one run.
 
     def pack(self) -> bytes:
         parts = [
@@ -34,6 +38,8 @@ class Resolved:
             self.shards,
             self.joins,
             self.side_files,
+            self.dependencies,
+            self.run,
         ]
         try:
             packed: bytes = msgpack.packb(parts)
@@ -48,7 +54,7 @@ class Resolved:
         def restore(shards: list[Any]) -> list[Shard]:
             return [Shard(kind, [File(*file) for file in files]) for kind, files in shards]
 
-        name, job, folders, shards, joins, side_files = msgpack.unpackb(packed)
+        name, job, folders, shards, joins, side_files, dependencies, run = msgpack.unpackb(packed)
         return Resolved(
             name,
             Job.model_validate(job),
@@ -56,13 +62,18 @@ class Resolved:
             {source: restore(each) for source, each in shards.items()},
             {source: [restore(each) for each in tables] for source, tables in joins.items()},
             {path: File(*file) for path, file in side_files.items()},
+            [[File(*file) for file in files] for files in dependencies],
+            run,
         )
 
 
 def resolve(path: str | os.PathLike[str]) -> Resolved:
     """Read and check a job file, and find every file that it names. Reads no data."""
     job, folders = load_job(Path(path))
-    resolved = Resolved(Path(path).stem, job, folders, {}, {}, {})
+    resolved = Resolved(Path(path).stem, job, folders, {}, {}, {}, [], uuid.uuid4().hex)
+    for number, function in enumerate(job.prepare):
+        with _blaming(path, f"prepare[{number}].depends_on"):
+            resolved.dependencies.append([f for p in function.depends_on or () for f in expand(p)])
     for scope in scopes(job):
         where, source = f"sources.{scope.name}", scope.source
         with _blaming(path, where):

@@ -7,6 +7,7 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, ValidationError, WrapValidator
 
 WINDOW_MAX = 20_000_000
+PACK_LENGTH_MAX = 100_000_000
 PER_STEP_MAX = 65_536
 SAMPLE_RATE_MAX = 1_000_000
 
@@ -119,6 +120,7 @@ class Source(Files):
     keep_keys: Text | None = None
     unique_keys: bool = False
     split: Annotated[list[Fraction], pydantic.Field(min_length=2, max_length=2)] | None = None
+    split_by: Names | None = None
     max_length_ratio: Annotated[float, pydantic.Field(ge=1)] | None = None
     weight: Amount | None = None
     repeat: Annotated[float, pydantic.Field(ge=0, le=1e6)] | None = None
@@ -127,6 +129,11 @@ class Source(Files):
     fields: dict[str, FieldOverride] = {}
     collate: Call | None = None
     join: list[Join] = []
+
+    @property
+    def split_columns(self) -> list[str]:
+        """The columns that decide an example's side of `split`. None do if its position does."""
+        return [] if self.split_by in (None, ["position"]) else self.split_by or []
 
 
 class Phase(Table):
@@ -188,6 +195,10 @@ class Function(ForSources):
     args: dict[str, Any] = {}
 
 
+class Prepare(Function):
+    depends_on: Names | None = None
+
+
 class Transform(Function):
     stage: Literal["example", "row"] | None = None
     augment: bool | None = None
@@ -225,7 +236,7 @@ class Chunk(ForSources):
 
 class Pack(ForSources):
     field: Text
-    length: Length
+    length: Annotated[int, pydantic.Field(gt=0, le=PACK_LENGTH_MAX)]
     split: bool = True
     overlap: Count = 0
     max_segments: Length | None = None
@@ -245,7 +256,7 @@ class Job(Table):
     sources: Annotated[dict[str, Source], pydantic.Field(min_length=1, max_length=10_000)]
     mix: Mix = Mix.model_construct()
     batch: Batch
-    prepare: list[Function] = []
+    prepare: list[Prepare] = []
     transform: list[Transform] = []
     concat: Concat | None = None
     chunk: Chunk | None = None

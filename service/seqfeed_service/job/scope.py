@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from seqfeed_service.job.schema import Chunk, Concat, Field, Function, Job, Pack, Transform
+from seqfeed_service.job.schema import Chunk, Concat, Field, Job, Pack, Prepare, Transform
 
 
 class BuiltIn(NamedTuple):
@@ -67,7 +67,7 @@ class Scope:
         return {name: each.stride for name, each in self.fields.items() if each.follows == leader}
 
     @cached_property
-    def prepare(self) -> list[tuple[int, Function]]:
+    def prepare(self) -> list[tuple[int, Prepare]]:
         """Each function with its place in the job, which seeds its random draws."""
         return [entry for entry in enumerate(self.job.prepare) if entry[1].covers(self.name)]
 

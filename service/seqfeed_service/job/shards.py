@@ -7,10 +7,12 @@ from collections import Counter
 from typing import NamedTuple
 
 from seqfeed.errors import JobError
-from seqfeed_service.job.companions import without_companions
-from seqfeed_service.job.files import File, expand
+from seqfeed_service.job.companions import is_marker, without_companions
+from seqfeed_service.job.files import File
+from seqfeed_service.job.globs import expand
 from seqfeed_service.job.messages import hint
 from seqfeed_service.job.parallel import matched_sets
+from seqfeed_service.job.remote import without_query
 from seqfeed_service.job.schema import Files
 
 
@@ -58,14 +60,16 @@ class Shard(NamedTuple):
 
 
 def compression_of(path: str) -> str | None:
-    return COMPRESSIONS.get(posixpath.splitext(path)[1].lower())
+    return COMPRESSIONS.get(posixpath.splitext(without_query(path))[1].lower())
 
 
 def find_shards(spec: Files) -> list[Shard]:
     if isinstance(spec.files, dict):
         shards = _parallel_shards(spec, spec.files)
     else:
-        shards = [Shard(_format_of(spec, file.path), [file]) for file in _expand_all(spec.files)]
+        files = _expand_all(spec.files)
+        files = files if spec.format else [each for each in files if not is_marker(each)] or files
+        shards = [Shard(_format_of(spec, file.path), [file]) for file in files]
     for name in {shard.format for shard in shards}:
         if unused := [key for key in spec.given(*READING_KEYS) if key not in FORMATS[name].keys]:
             raise JobError(f"{unused[0]} does not apply to {name} files")
@@ -104,7 +108,7 @@ def _format_of(spec: Files, path: str) -> str:
         if spec.format.lower() not in FORMATS:
             raise JobError(f"format {spec.format!r} is unknown; {hint(spec.format, FORMATS)}")
         return spec.format.lower()
-    name = posixpath.basename(path).lower()
+    name = posixpath.basename(without_query(path)).lower()
     stem, suffix = posixpath.splitext(name)
     name = stem if suffix in COMPRESSIONS and suffix != ".tgz" else name
     # TFX writes data_tfrecord-00000-of-00012.gz.

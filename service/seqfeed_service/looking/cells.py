@@ -1,5 +1,6 @@
 """One row's value of one field, as text."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,15 @@ def decoded(tokens: Array, coder: Coder) -> tuple[bool, str, bool]:
     ids = ids[:-1] if has_eos else ids
     has_bos = coder.field.bos is not False and ids[:1] == coder.front[:1]
     return has_bos, coder.tokenizer.decode(ids[has_bos:]), has_eos
+
+
+@cache
+def hidden_in_front(coder: Coder) -> int:
+    """How many of the field's bos and prefix tokens `decoded` writes nothing for."""
+    if not coder.tokenizer:
+        return 0
+    has_bos = coder.field.bos is not False
+    return has_bos + sum(not coder.tokenizer.decode([id_]) for id_ in coder.front[has_bos:])
 
 
 def numbers(items: Array, coder: Coder) -> str:

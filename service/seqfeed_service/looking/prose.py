@@ -31,6 +31,10 @@ def _source_lines(source: dict[str, Any]) -> Iterator[str]:
         yield f"dropped  {count:,}: {reason}"
     for field, count in source["cropped"].items():
         yield f"cropped  {count:,}: {field} is too long"
+    for reason, count in source["in_windows"]["dropped"].items():
+        yield f"dropped  {count:,} in the measured windows: {reason}"
+    for field, count in source["in_windows"]["cropped"].items():
+        yield f"cropped  {count:,} in the measured windows: {field} is too long after transforms"
     if source["unknown"]:
         yield f"unknown  {_shares(source['unknown'])} of tokens"
     for warning in source["warnings"]:

@@ -1,5 +1,6 @@
 """`seqfeed inspect`: what a job gives, as plain data."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ def _source(view: View, sample: Sample, number: int, drawn: list[int]) -> dict[s
         "dropped": facts.dropped,
         "cropped": facts.cropped,
         "bad_records": facts.skipped,
+        "in_windows": _window_losses(view, name),
         "unknown": {each.subject: each.share for each in facts.findings if each.wording == UNKNOWN},
         "warnings": [each.warning for each in facts.findings if each.warning],
         "tokens": facts.tokens,
@@ -63,3 +65,12 @@ def _source(view: View, sample: Sample, number: int, drawn: list[int]) -> dict[s
             **shuffle_figures(sample.ids[name], np.sort(ids)),
         },
     }
+
+
+def _window_losses(view: View, name: str) -> dict[str, Counter[str]]:
+    found = {"dropped": Counter[str](), "cropped": Counter[str]()}
+    for losses in view.losses.values():
+        for source, kind, why, count in losses:
+            if source == name:
+                found[kind][why] += count
+    return found

@@ -7,9 +7,10 @@ import numpy as np
 
 from seqfeed.batch import Batch
 from seqfeed.errors import Error
+from seqfeed_service.basics.arrays import Array
 from seqfeed_service.fields.coder import Coder
 from seqfeed_service.job.messages import hint
-from seqfeed_service.looking.cells import decoded, is_tokens, numbers
+from seqfeed_service.looking.cells import decoded, hidden_in_front, is_tokens, numbers
 from seqfeed_service.looking.output import one_line
 from seqfeed_service.looking.view import View
 
@@ -42,12 +43,26 @@ class TsvWriter:
         if values is None:
             raise Error(f"field {field!r} is not one value a row; name the others with --field")
         coder, sources = self._view.coder, batch.sources
+        for row in rows if not self._ids else ():
+            if coder(source := sources[row] or "", field).field.type == "word_alignment":
+                values[row] = self._as_written(values[row], batch, row, source)
         try:
             return [self._cell(values[row], coder(sources[row] or "", field)) for row in rows]
         except UnicodeDecodeError:
             raise Error(
                 f"field {field!r} holds bytes that are not text; name the others with --field"
             ) from None
+
+    def _as_written(self, pairs: Array, batch: Batch, row: int, source: str) -> Array:
+        """The pairs count the tokens that the text shows, and no bos, eos or silent prefix."""
+        pairs = pairs.astype(np.int64)
+        for side, coder in enumerate(self._view.linked_coders(source)):
+            if coder.tokenizer and coder.name in batch.lengths:
+                length = int(batch.lengths[coder.name][row])
+                pairs = pairs[pairs[:, side] < length - len(coder.back)]
+            pairs[:, side] -= hidden_in_front(coder)
+            pairs = pairs[pairs[:, side] >= 0]
+        return pairs
 
     def _cell(self, value: Any, coder: Coder) -> str:
         if is_tokens(value, coder) and not self._ids:

@@ -4,22 +4,40 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from seqfeed import codec
 from seqfeed.batch import Batch
 from seqfeed.loader import Loader
-from seqfeed.protocol import Seat
+from seqfeed.protocol import Delivery, Seat
+from seqfeed_service.fields.alignment import linked_fields
 from seqfeed_service.fields.coder import Coder
 from seqfeed_service.launch.in_process import InProcessFeed
 from seqfeed_service.looking.output import one_line
 
 
+class _WatchedFeed(InProcessFeed):
+    """Notes what the first epoch's windows drop and crop, also those that give no batch."""
+
+    @cached_property
+    def losses(self) -> dict[bytes, list[Any]]:
+        return {}
+
+    def next(self, after: Delivery | None) -> Delivery:
+        delivery = super().next(after)
+        if delivery.epoch == 0:
+            self.losses[delivery.window] = codec.decode(delivery.payload)["losses"]
+        return delivery
+
+
 class View:
-    def __init__(self, feed: InProcessFeed, loader: Loader, order: str | None) -> None:
+    def __init__(self, feed: _WatchedFeed, loader: Loader, order: str | None) -> None:
         self.loader = loader
+        self.losses = feed.losses
         self.site = feed.workshop.site
         self.stream = feed.workshop.builder(order, feed.per_step).stream
         self._fields = {source.scope.name: source.fields for source in self.site.sources}
@@ -29,6 +47,10 @@ class View:
         if (source, field) not in self._coders:
             self._coders[source, field] = self._fields[source].coder(field)
         return self._coders[source, field]
+
+    def linked_coders(self, source: str) -> list[Coder]:
+        """Of the two fields that a word alignment links."""
+        return [self.coder(source, name) for name in linked_fields(self._fields[source].coders)]
 
     def is_padded(self, batch: Batch, field: str) -> bool:
         """Whether `batch.lengths` describes the field. A collate function makes what it likes."""
@@ -52,7 +74,7 @@ def open_view(
     """Meanwhile, warnings and what the user's functions print go to standard error."""
     with redirect_stdout(sys.stderr), warnings.catch_warnings():
         warnings.showwarning = _show_warning
-        feed = InProcessFeed(job, cache, Seat(None, 0, 1, per_step, order))
+        feed = _WatchedFeed(job, cache, Seat(None, 0, 1, per_step, order))
         with Loader(feed, 0, 1) as loader:
             loader._warn_of_job()
             yield View(feed, loader, order)

@@ -13,6 +13,8 @@ from seqfeed_service.plan.sizing import example_bytes, part_count, whole_step, w
 from seqfeed_service.plan.windows import Divider
 from seqfeed_service.store.catalog import Catalog
 
+_ARRANGED_MAX = 1_000_000_000
+
 
 class Stream:
     def __init__(self, job: Job, catalog: Catalog, settings: Settings) -> None:
@@ -121,6 +123,13 @@ class Stream:
         return part_count(self.scopes, examples, self.size_bytes(window))
 
     def _check_order(self) -> None:
+        is_by_window = self.settings.order == "laplace" and self._divider.reshapes
+        if self._arrangement and not is_by_window and self.mix.longest_epoch > _ARRANGED_MAX:
+            raise JobError(
+                f"order {self.settings.order!r} arranges a whole epoch in each worker's memory, "
+                f"so it may have {_ARRANGED_MAX:,} examples, not {self.mix.longest_epoch:,}; set a "
+                'smaller epoch_size or a partition_epoch, or use order = "shuffle"'
+            )
         if not self.settings.order.startswith("sorted"):
             return
         for scope in self.scopes:

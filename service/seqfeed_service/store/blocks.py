@@ -33,12 +33,14 @@ class Summary:
     records: int
     numbers: Array  # Of the examples that it holds, among its records.
     lengths: dict[str, Array]
+    split_hashes: Array  # Empty without `split_by`.
     shapes: dict[str, Shape]
     other_bytes: int  # In all that is no sequence.
     dropped: dict[str, int]
     bad_count: int
     bad_named: list[str]
     findings: list[Finding]
+    uses_folders: bool  # Whether a column came from the name of a folder.
 
     @staticmethod
     def of(entry: Entry) -> "Summary":
@@ -47,7 +49,8 @@ class Summary:
         numbers = entry.arrays.get("numbers", np.arange(entry.meta["records"]))
         findings = [Finding(*each) for each in entry.meta["findings"]]
         restored = {"numbers": numbers, "lengths": lengths, "shapes": shapes, "findings": findings}
-        return Summary(**entry.meta | restored)
+        split_hashes = entry.arrays.get("split_hashes", np.zeros(0, np.uint32))
+        return Summary(**entry.meta | restored, split_hashes=split_hashes)
 
 
 def merge_shapes(shapes: dict[str, Shape], more: dict[str, Shape], where: str) -> dict[str, Shape]:
@@ -103,6 +106,8 @@ def make_block(pieces: Iterable[Located], intake: Intake, job: Job) -> tuple[Con
             arrays[f"offsets/{name}"] = narrowed(offsets)
         if not (isinstance(column, Ragged) or name in parts[0].clips):
             other_bytes += arrays[f"items/{name}"].nbytes
+    if parts and intake.scope.source.split_columns:
+        summary_arrays["split_hashes"] = np.concatenate([part.split_hashes for part in parts])
     if len(kept := np.concatenate(numbers)) < records:
         summary_arrays["numbers"] = narrowed(kept)
     fingerprint = key_of(
@@ -117,6 +122,7 @@ def make_block(pieces: Iterable[Located], intake: Intake, job: Job) -> tuple[Con
         "bad_count": errors.count,
         "bad_named": errors.named,
         "findings": added_up(findings),
+        "uses_folders": any(part.uses_folders for part in parts),
     }
     return ({"kinds": kinds, "rows": len(kept), "fingerprint": fingerprint}, arrays), (
         summary,
@@ -138,6 +144,7 @@ class Block:
     """A mapped block."""
 
     def __init__(self, entry: Entry) -> None:
+        self.entry = entry
         self.rows: int = entry.meta["rows"]
         self.kinds: dict[str, str] = entry.meta["kinds"]
         self.items = {name: entry.arrays[f"items/{name}"] for name in self.kinds}

@@ -39,7 +39,11 @@ class Cache:
         return self.path(kind, key).exists()
 
     def read(self, kind: Kind, key: str) -> Entry | None:
-        entry = read_entry(self.path(kind, key), verify=self._verified_bytes < _VERIFIED_BYTES_MAX)
+        """Blocks and indexes are mapped. The other kinds are small, and are read into memory."""
+        path = self.path(kind, key)
+        if kind in ("summaries", "hashes"):
+            return read_entry(path, verify=True, mapped=False)
+        entry = read_entry(path, verify=self._verified_bytes < _VERIFIED_BYTES_MAX)
         self._verified_bytes += entry.size_bytes if entry else 0
         return entry
 
@@ -58,26 +62,29 @@ class Cache:
         return size_limit(self.root.parent)
 
     def touch(self, key: str) -> None:
-        """Mark a block as used. Reading it through a map does not, and its other time must stay."""
+        """Mark a block as used. Its summary bears the mark, so that the block's times stay."""
         with suppress(OSError):  # It may be gone, or another user's.
-            path = self.path("blocks", key)
-            os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+            os.utime(self.path("summaries", key))
 
     @contextmanager
     def claim(self, key: str) -> Iterator[bool]:
         """Whether no other worker is on `key`. A hint: two builders of one entry do no harm."""
         path = self._folder("claims") / key
         lock = filelock.FileLock(path, blocking=False, thread_local=False)
+        is_mine = True
         try:
             lock.acquire()
         except filelock.Timeout:
-            yield False
-            return
+            is_mine = False
+        except (OSError, NotImplementedError):
+            pass  # Some network file systems have no locks, and there each worker does it all.
         try:
-            yield True
+            yield is_mine
         finally:
-            path.unlink(missing_ok=True)
-            lock.release()
+            if is_mine:
+                with suppress(OSError):
+                    path.unlink()
+                lock.release()
 
     def sweep(self) -> None:
         """Remove what killed writers left in scratch."""

@@ -25,6 +25,7 @@ class SourceFacts(BaseModel):
     data: bytes  # A digest of its files' content.
     selection: bytes  # Of which examples are kept.
     recipe: bytes  # Of how its fields are made.
+    dependencies: bytes  # Of the files that its functions depend on.
     pads: dict[str, int | float]
 
     def warnings(self) -> Iterator[tuple[object, str]]:
@@ -65,6 +66,8 @@ class Catalog(BaseModel):
             theirs = other.sources[name]
             if own.data != theirs.data:
                 return f"the files of source {name!r}"
+            if own.dependencies != theirs.dependencies:
+                return f"the files in depends_on for source {name!r}"
             # As text, since a pad may be NaN, which equals nothing.
             if (own.recipe, repr(own.pads)) != (theirs.recipe, repr(theirs.pads)):
                 return f"the tokenizer of source {name!r}"

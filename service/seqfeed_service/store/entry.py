@@ -2,6 +2,9 @@
 
 Layout: the arrays, each aligned; a msgpack footer; then the footer's size, the time of writing
 and a checksum. The file's own time is set to the one inside, so any later write shows.
+
+A map shows what is written to its file later. So whoever reads from one checks the entry before
+and after, and trusts nothing that was read until the second check has passed.
 """
 
 import logging
@@ -12,25 +15,61 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgpack
 import numpy as np
 import pyarrow as pa
 import xxhash
 
+from seqfeed.errors import DataError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.arrays import Array
 
 log = logging.getLogger(__name__)
 _TRAILER = struct.Struct("<QQQ")
 _ALIGNMENT = 64
+_MALFORMED = (struct.error, ValueError, TypeError)
+_Stamp = tuple[int, int, int]
 
 
-class Entry(NamedTuple):
-    meta: Any
-    arrays: dict[str, Array]
-    size_bytes: int
+class Damaged(DataError):
+    """An entry changed while it was mapped. All that was made from it must be made again."""
+
+
+class Entry:
+    def __init__(self, path: Path, content: memoryview, status: os.stat_result) -> None:
+        """Raises one of `_MALFORMED` if `content` is not this entry's."""
+        footer_bytes = _TRAILER.unpack(content[-_TRAILER.size :])[0]
+        body = content[: -_TRAILER.size]
+        name, self.meta, places = msgpack.unpackb(body[-footer_bytes:])
+        if name != path.name:
+            raise ValueError("another entry was copied over it")
+        self.arrays: dict[str, Array] = {
+            key: np.ndarray(shape, dtype, body, start)
+            for key, (dtype, shape, start) in places.items()
+        }
+        self.size_bytes = len(content)
+        self._path = str(path)
+        self._content = content
+        self._inode = status.st_ino
+        self._stamp: _Stamp | None = _stamp_of(status)
+
+    def check(self) -> None:
+        """Raises Damaged unless the map holds what was written. Mostly it costs one `stat`."""
+        try:
+            status = os.stat(self._path)
+        except FileNotFoundError:
+            status = None
+        # An entry may be evicted or replaced at any time, but that does not change what is mapped.
+        stamp = _stamp_of(status) if status and status.st_ino == self._inode else None
+        if stamp == self._stamp:
+            return
+        if not (_is_backed(self._content) and _has_right_checksum(self._content)):
+            if stamp:
+                _discard(self._path)
+            raise Damaged(f"the cache entry {self._path} keeps changing; check what writes to it")
+        self._stamp = stamp
 
 
 def write_entry(
@@ -55,7 +94,7 @@ def write_entry(
                     write(np.ascontiguousarray(last).reshape(-1).view(np.uint8))
                     count += len(last)
                 places[key] = [last.dtype.str, [count, *last.shape[1:]], start]
-            write(footer := msgpack.packb([meta, places]))
+            write(footer := msgpack.packb([path.name, meta, places]))
             written_s = int(time.time()) - 2  # In the past, so that a write in this second shows.
             file.write(_TRAILER.pack(len(footer), written_s, checksum.intdigest()))
             file.flush()
@@ -71,26 +110,46 @@ def write_entry(
         raise
 
 
-def read_entry(path: Path, *, verify: bool) -> Entry | None:
+def read_entry(path: Path, *, verify: bool, mapped: bool = True) -> Entry | None:
     """None if it is missing or damaged. One that was written to is verified in any case."""
     try:
-        modified_s = path.stat().st_mtime
-        with pa.memory_map(str(path)) as file:  # The buffer keeps the map, and no descriptor.
-            content = memoryview(file.read_buffer()).cast("B")
+        status = path.stat()
+        with (pa.memory_map if mapped else pa.OSFile)(str(path)) as file:
+            content = memoryview(file.read_buffer()).cast("B")  # It keeps a map, and no descriptor.
     except FileNotFoundError:
         return None
-    body = content[: -_TRAILER.size]
+    with suppress(*_MALFORMED):
+        written_s = _TRAILER.unpack(content[-_TRAILER.size :])[1]
+        if (not verify and status.st_mtime == written_s) or _has_right_checksum(content):
+            return Entry(path, content, status)
+    _discard(str(path))
+    return None
+
+
+def _stamp_of(status: os.stat_result) -> _Stamp:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _has_right_checksum(content: memoryview) -> bool:
+    checksum: int = _TRAILER.unpack(content[-_TRAILER.size :])[2]
+    return xxhash.xxh3_64_intdigest(content[: -_TRAILER.size]) == checksum
+
+
+def _is_backed(content: memoryview) -> bool:
+    """Whether a map's file still reaches its end.
+
+    Reading past that would kill this process, whereas the kernel, asked to copy it, only refuses.
+    """
+    reading, writing = os.pipe()
     try:
-        footer_bytes, written_s, checksum = _TRAILER.unpack(content[-_TRAILER.size :])
-        if (verify or modified_s != written_s) and xxhash.xxh3_64_intdigest(body) != checksum:
-            raise ValueError("wrong checksum")
-        meta, places = msgpack.unpackb(body[-footer_bytes:])
-        arrays = {
-            key: np.ndarray(shape, dtype, body, start)
-            for key, (dtype, shape, start) in places.items()
-        }
-    except (struct.error, ValueError, TypeError):
-        log.warning("the cache entry %s is damaged, and will be built again", path)
-        path.unlink(missing_ok=True)
-        return None
-    return Entry(meta, arrays, len(content))
+        return os.write(writing, content[-1:]) == 1
+    except OSError:
+        return False
+    finally:
+        os.close(reading)
+        os.close(writing)
+
+
+def _discard(path: str) -> None:
+    log.warning("the cache entry %s is damaged, and will be built again", path)
+    Path(path).unlink(missing_ok=True)

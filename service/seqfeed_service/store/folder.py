@@ -4,6 +4,7 @@ Apart from `cache`, so that a launcher can use it without loading Arrow.
 """
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from seqfeed.errors import Error
 
 LAYOUT = "v2"
 _LIMIT_FILE = "size-limit"
+_URL = re.compile(r"[a-zA-Z][\w+.:-]+:/")  # A Path has made one slash of the two.
 
 
 class StoredBlock(NamedTuple):
@@ -28,6 +30,11 @@ def cache_folder(given: str | os.PathLike[str] | None, size_bytes: int | None = 
     `size_bytes` limits its blocks. The limit is kept in the folder, so all that share it obey it.
     """
     chosen = given or os.environ.get("SEQFEED_CACHE") or platformdirs.user_cache_dir("seqfeed")
+    if _URL.match(os.fspath(chosen)):
+        raise Error(
+            f"cannot use {chosen} as the cache: its files are mapped into memory, so it must be a "
+            "folder on a disk, and no URL"
+        )
     folder = Path(chosen).expanduser().absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -59,8 +66,9 @@ def stored_blocks(folder: Path) -> list[StoredBlock]:
     blocks = []
     for path in folder.glob("v*/blocks/*"):  # Those of earlier layouts take room too.
         with suppress(FileNotFoundError):
-            status = path.stat()
-            blocks.append(StoredBlock(status.st_atime_ns, status.st_size, path))
+            status, summary = path.stat(), path.parent.parent / "summaries" / path.name
+            used_ns = (summary.stat() if summary.exists() else status).st_mtime_ns
+            blocks.append(StoredBlock(used_ns, status.st_size, path))
     return sorted(blocks)
 
 

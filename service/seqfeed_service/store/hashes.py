@@ -17,7 +17,7 @@ _READ_BYTES = 4 << 20
 class FileSet:
     """Files that are hashed together, once; the result is remembered by path, size and time."""
 
-    def __init__(self, cache: Cache, named: Sequence[File]) -> None:
+    def __init__(self, cache: Cache, named: Sequence[File], run: str) -> None:
         self._cache = cache
         # Times differ between machines that hold copies, so each worker looks for itself.
         self.files = [file if is_url(file.path) else look_up(file.path) for file in named]
@@ -28,8 +28,8 @@ class FileSet:
                     f"{file.path} has {file.size} bytes here, but had {there.size} when the job "
                     "started; give every worker the same files, or start the job again"
                 )
-        self.key = digest(self.files).hex()
-        self._digests: list[bytes] | None = None
+        self.key = digest(self.files, run * any(each.has_weak_stamp for each in named)).hex()
+        self._digests: list[bytes] | None = None if named else []
 
     def is_hashed(self) -> bool:
         return self._digests is not None or self._cache.has("hashes", self.key)
@@ -58,6 +58,15 @@ class FileSet:
             if now.size != self.files[number].size or _hash(path) != self.digests()[number]:
                 raise _changed(path)
             self.files[number] = now
+
+
+def digest_as_found(cache: Cache, file: File) -> bytes:
+    """Of a local file that may change under the job, as a function's own log does."""
+    key = digest(file).hex()
+    if entry := cache.read("hashes", key):
+        return bytes(entry.meta)
+    cache.write("hashes", key, found := _hash(file.path))
+    return found
 
 
 def _hash(path: str) -> bytes:

@@ -23,7 +23,6 @@ from seqfeed.errors import DataError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.arrays import Array, Ints, Mask, offsets_of, ranges, sums
 from seqfeed_service.basics.findings import Finding, added_up
-from seqfeed_service.basics.keyed import key_of, permute
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.columns import KEY, Shape
 from seqfeed_service.fields.edits import inner_parts, plan_edits
@@ -31,6 +30,7 @@ from seqfeed_service.fields.limits import cropped_lengths, out_of_limits
 from seqfeed_service.fields.source import SourceFields
 from seqfeed_service.store.blocks import merge_shapes
 from seqfeed_service.store.keys import read_listing
+from seqfeed_service.store.split import OTHER_SIDE, outside_by_hash, outside_by_position
 from seqfeed_service.store.units import Unit
 
 Arrays = dict[str, Array | Iterable[Array]]
@@ -51,6 +51,7 @@ class IndexBuilder:
         self._dropped = Counter[str]()
         self._cropped = Counter[str]()
         self._findings: list[Finding] = []
+        self._uses_folders = False
         self._tokens = Counter[str]()
         self._selection = xxhash.xxh3_64()
         self._kept = 0
@@ -62,6 +63,7 @@ class IndexBuilder:
             self._shapes = merge_shapes(self._shapes, summary.shapes, unit.shards[0].files[0].path)
             self._dropped.update(summary.dropped)
             self._findings = added_up(self._findings + summary.findings)
+            self._uses_folders |= summary.uses_folders
             self._other_bytes += summary.other_bytes
             self._fingerprints.append(summary.fingerprint)
             records.append(summary.records)
@@ -89,6 +91,7 @@ class IndexBuilder:
             "cropped": dict(+self._cropped),
             "skipped": self._errors.named,
             "findings": self._findings,
+            "uses_folders": self._uses_folders,
             "tokens": {name: self._tokens[name] for name in self._sequences},
             "size_bytes": 4 * items + self._other_bytes * self._kept // max(self._records, 1),
             "selection": self._selection.digest(),
@@ -111,9 +114,9 @@ class IndexBuilder:
             def name_row(row: int, unit: Unit = unit, number: int = number) -> str:
                 return unit.locate(number, int(unit.summary(number).numbers[row]))
 
-            keep = self._filter(
-                ids, summary.lengths, {k: v[rows] for k, v in by_key.items()}, name_row
-            )
+            reasons = self._other_side(ids, summary.split_hashes)
+            reasons |= {reason: mask[rows] for reason, mask in by_key.items()}
+            keep = self._filter(ids, summary.lengths, reasons, name_row)
             masks.append(slice(None) if keep.all() else keep)
 
         def pieces(what: str) -> Iterator[Array]:
@@ -144,6 +147,23 @@ class IndexBuilder:
         wide = self._first_ids[-1] >= 1 << 32
         return np.asarray(own.astype(np.int64) + first, np.int64 if wide else np.uint32)
 
+    def _other_side(self, ids: Ints, split_hashes: Array) -> dict[str, Mask]:
+        source = self._scope.source
+        if not source.split:
+            return {}
+        if source.split_columns:
+            return {OTHER_SIDE: outside_by_hash(source.split, split_hashes)}
+        return {OTHER_SIDE: outside_by_position(source.split, ids, self._records)}
+
+    def _groups_on_other_side(self, lines: Ints, members: Ints, offsets: Ints) -> dict[str, Mask]:
+        """Under `split_by`, a group with members on both sides would leak, so neither keeps it."""
+        source = self._scope.source
+        if not (source.split and source.split_columns):
+            return self._other_side(lines, np.zeros(0))
+        hashes = np.concatenate([unit.summary(n).split_hashes for unit, n in self._blocks()])
+        outside = sums(outside_by_hash(source.split, hashes[members]).astype(np.int64), offsets)
+        return {OTHER_SIDE: outside == np.diff(offsets), "on both sides of the split": outside > 0}
+
     def _filter(
         self,
         ids: Array,
@@ -152,10 +172,6 @@ class IndexBuilder:
         name_row: Callable[[int], str],
     ) -> Mask:
         """Which of these examples are kept. It counts them, and the others under their reason."""
-        if split := self._scope.source.split:
-            low, high = (round(fraction * self._records) for fraction in split)
-            lots = permute(ids, self._records, key_of("split"))
-            reasons = {"in another split": (lots < low) | (lots >= high)} | reasons
         keep = np.ones(len(ids), bool)
         for reason, rows in reasons.items():
             self._dropped[reason] += int((keep & rows).sum())
@@ -177,6 +193,7 @@ class IndexBuilder:
             block = unit.block(number)
             if block.rows:
                 keys += block.take(KEY, np.arange(block.rows)).tolist()  # type: ignore[union-attr]
+            block.entry.check()
         return keys
 
     def _filter_keys(self) -> dict[str, Mask]:
@@ -207,7 +224,8 @@ class IndexBuilder:
         lengths = lengths_in(whole["spans"][members], self._sequences)
         edits = plan_edits(lengths, inner_parts(offsets), concat, self._fields)
         joined = {name: sums(edit.total, offsets) for name, edit in edits.items()}
-        keep = self._filter(lines, joined, {}, partial(_name_line, concat.groups, lines))
+        reasons = self._groups_on_other_side(lines, members, offsets)
+        keep = self._filter(lines, joined, reasons, partial(_name_line, concat.groups, lines))
         members = members[ranges(offsets[:-1][keep], counts[keep])]
         self._selection.update(members.astype("<i8").data)
         groups = {"rows": members, "groups": offsets_of(counts[keep]), "lines": lines[keep]}

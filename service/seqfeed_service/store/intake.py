@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from seqfeed_service.fields.functions import Example, Raised, Subjects, UserFunc
 from seqfeed_service.fields.source import Convert, SourceFields
 from seqfeed_service.fields.token_checks import token_findings
 from seqfeed_service.fields.values import as_arrow, as_text, pick_values
+from seqfeed_service.formats.partitions import partition_values, with_partitions
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.formats.records import (
     Piece,
@@ -27,11 +28,13 @@ from seqfeed_service.formats.records import (
     no_column,
     place,
 )
+from seqfeed_service.job.files import files_named_in
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.store.audio import Cell, ClipMaker
 from seqfeed_service.store.joins import JoinTable
 from seqfeed_service.store.keys import as_keys
+from seqfeed_service.store.split import column_hashes, example_hashes
 
 _RUN_RECORDS = 1024
 
@@ -43,6 +46,11 @@ class Located:
     shard_digest: bytes
     first_in_shard: int
     first_in_unit: int
+    first_id_of_unit: int | None = None  # It is counted only for functions that ask for an id.
+
+
+class IdNeeded(BaseException):
+    """A function asked for an example's id. It is no Exception, so that it passes through."""
 
 
 @dataclass
@@ -57,6 +65,8 @@ class Taken:
     dropped: Counter[str] = field(default_factory=Counter)
     bad: dict[int, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    split_hashes: Array = field(default_factory=lambda: np.zeros(0, np.uint32))
+    uses_folders: bool = False
 
     def leave_out(self, bad: dict[int, str]) -> None:
         self.bad |= bad
@@ -65,18 +75,29 @@ class Taken:
 
 class Intake:
     def __init__(self, resolved: Resolved, fields: SourceFields) -> None:
-        self._fields = fields
-        self._scope = scope = fields.scope
+        self.fields = fields
+        self.scope = scope = fields.scope
         self._join_shards = resolved.joins[scope.name]
+        all_args = [each.args for _, each in scope.prepare]
+        self.files_in_args = list(files_named_in(all_args, resolved.folders))
+        inputs = self.files_in_args + [
+            f for n, _ in scope.prepare for f in resolved.dependencies[n]
+        ]
+        version = (
+            [inputs, resolved.run * any(file.has_weak_stamp for file in inputs)] if inputs else None
+        )
         self.functions = [
-            (number, UserFunction(each.call, resolved.folders, each.args))
+            (number, UserFunction(each.call, resolved.folders, each.args, version=version))
             for number, each in scope.prepare
         ]
         wanted = [coder.column for coder in fields.coders.values()]
         wanted += [scope.source.key] if scope.source.key else []
+        wanted += scope.source.split_columns
+        self._asked = wanted
         # A column that some other field takes too must be read after all.
         others = [coder.column for name, coder in fields.coders.items() if name not in scope.audio]
         self._audio = [fields.coders[name].column for name in scope.audio]
+        others += scope.source.split_columns
         by_range = [column for column in self._audio if not find_column(column, others)]
         self.reading = Reading(
             scope.source, wanted if scope.fields and not scope.prepare else None, by_range
@@ -89,8 +110,9 @@ class Intake:
         records = located.piece.load()
         taken = Taken(np.arange(located.piece.records), findings=list(records.findings))
         taken.leave_out(records.bad)
-        if self._scope.source.join and len(taken.rows):
+        if self.scope.source.join and len(taken.rows):
             records = self._join(located, records, taken)
+        records = self._add_folder_columns(located, records, taken, self._asked)
         if self.functions:
             records = self._call_functions(located, records, taken, errors.room)
         if len(taken.rows):
@@ -101,19 +123,32 @@ class Intake:
         )
         return taken
 
+    def folder_columns(self, shard: Shard) -> dict[str, str | None]:
+        """What the folders above a shard say of the columns that the job asks for."""
+        return partition_values(shard.files[0].path, self._asked)
+
     def release(self) -> None:
         """Free the joined tables."""
         self.__dict__.pop("_joins", None)
 
     @cached_property
     def _joins(self) -> list[JoinTable]:
-        joins = zip(self._scope.source.join, self._join_shards, strict=True)
+        joins = zip(self.scope.source.join, self._join_shards, strict=True)
         return [JoinTable(join, shards, self.reading) for join, shards in joins]
 
+    def _add_folder_columns(
+        self, located: Located, records: Records, taken: Taken, wanted: Sequence[str]
+    ) -> Records:
+        more = with_partitions(records, partition_values(located.shard.files[0].path, wanted))
+        # A function may supply such a column itself, and then its saved states must stay valid.
+        taken.uses_folders |= len(more.names) > len(records.names) and not self.functions
+        return more
+
     def _join(self, located: Located, records: Records, taken: Taken) -> Records:
-        assert self._scope.source.key
-        values = {KEY: (self._values(self._scope.source.key, located, records), as_keys)}
-        made = self._fields.make(values, taken.rows, len(taken.rows) + 1, raw=False)
+        assert self.scope.source.key
+        records = self._add_folder_columns(located, records, taken, [self.scope.source.key])
+        values = {KEY: (self._values(self.scope.source.key, located, records), as_keys)}
+        made = self.fields.make(values, taken.rows, len(taken.rows) + 1, raw=False)
         taken.leave_out(made.bad)
         keys = np.full(located.piece.records, None, object)
         keys[made.rows] = made.columns.get(KEY, [])
@@ -179,43 +214,58 @@ class Intake:
         records: Records,
         taken: Taken,
     ) -> Sequence[Example | None]:
-        ids, lines = [located.first_in_unit + row for row in rows], records.numbers[rows].tolist()
-        subjects = Subjects(place(located.shard, ""), lines)
+        subjects = Subjects(place(located.shard, ""), records.numbers[rows].tolist())
+        lacked_id = False
+
+        def id_of(row: int) -> int:
+            nonlocal lacked_id
+            if located.first_id_of_unit is None:
+                lacked_id = True
+                raise IdNeeded
+            return located.first_id_of_unit + located.first_in_unit + row
 
         def blame(at: int, fault: Raised) -> None:
-            taken.bad[rows[at]] = f"source {self._scope.name!r}, example {ids[at]}: {fault}"
+            taken.bad[rows[at]] = f"source {self.scope.name!r}, example {id_of(rows[at])}: {fault}"
 
         for number, function in self.functions:
             seeds = ((located.shard_digest, located.first_in_shard + row, number) for row in rows)
-            own = contexts(self._fields, ids, [0] * len(rows), seeds)
+            own = contexts(
+                self.fields, (partial(id_of, row) for row in rows), [0] * len(rows), seeds
+            )
             examples = function.on_each(examples, own, subjects, blame)
+            if lacked_id:  # A bare `except` in the function has caught it.
+                raise IdNeeded
         return examples
 
     def _make_fields(self, located: Located, records: Records, taken: Taken, limit: int) -> None:
         values: dict[str, tuple[Values, Convert]] = {}
         for name in self._field_names(records):
-            coder = self._fields.coder(name)
+            coder = self.fields.coder(name)
             if find_column(coder.column, records.names) or not self._late_allowed:
                 values[name] = self._values(coder.column, located, records), coder.encode
                 if name in self._clip_makers:
                     values[name] = self._make_clips(name, located, records, taken, limit), objects
         if not values:
             raise JobError(
-                no_column(
-                    next(iter(self._scope.fields)), located.shard, records, self._scope.source
-                )
+                no_column(next(iter(self.scope.fields)), located.shard, records, self.scope.source)
             )
-        if key := self._scope.source.key:
+        if key := self.scope.source.key:
             values[KEY] = self._values(key, located, records), as_keys
-        made = self._fields.make(values, taken.rows, limit, raw=True)
+        # Like the key, these get names that no field can have.
+        split_by = {f"\0split_by column {c!r}": c for c in self.scope.source.split_columns}
+        for name, column_name in split_by.items():
+            values[name] = self._values(column_name, located, records), column_hashes
+        made = self.fields.make(values, taken.rows, limit, raw=True)
+        if split_by and made.columns:
+            taken.split_hashes = example_hashes([np.asarray(made.columns.pop(n)) for n in split_by])
         taken.bad |= made.bad
         taken.rows, taken.columns = made.rows, made.columns
         for name, column in made.columns.items():
             if name in self._clip_makers:
                 taken.clips[name] = np.asarray(column)
             if name != KEY:
-                taken.findings += token_findings(self._fields.coder(name), column)
-            if name != KEY and self._fields.coder(name).field.online:
+                taken.findings += token_findings(self.fields.coder(name), column)
+            if name != KEY and self.fields.coder(name).field.online:
                 try:
                     text = as_text(as_arrow(pick_values(values[name][0], made.rows)))
                 except Unfit as fault:
@@ -225,7 +275,7 @@ class Intake:
     def _make_clips(
         self, name: str, located: Located, records: Records, taken: Taken, limit: int
     ) -> list[bytes | None]:
-        column = self._fields.coder(name).column
+        column = self.fields.coder(name).column
         values = self._values(column, located, records)
         values = values if isinstance(values, list) else values.to_pylist()
         column = find_column(column, records.names) or column
@@ -248,11 +298,11 @@ class Intake:
         return shard.files[0].path
 
     def _field_names(self, records: Records) -> Sequence[str]:
-        return list(self._scope.fields) or records.names
+        return list(self.scope.fields) or records.names
 
     def _values(self, column: str, located: Located, records: Records) -> Values:
         if found := find_column(column, records.names):
             return records.columns[found]
         if located.first_in_shard == 0:
-            raise JobError(no_column(column, located.shard, records, self._scope.source))
+            raise JobError(no_column(column, located.shard, records, self.scope.source))
         return [None] * located.piece.records  # Earlier records had it, so these are bad ones.

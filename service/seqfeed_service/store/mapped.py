@@ -11,6 +11,7 @@ from seqfeed_service.basics.activity import activity
 from seqfeed_service.store.blocks import Block
 from seqfeed_service.store.cache import Cache
 from seqfeed_service.store.chores import Chore, share
+from seqfeed_service.store.guard import Guard
 from seqfeed_service.store.units import Unit
 
 log = logging.getLogger(__name__)
@@ -28,27 +29,33 @@ class _Mapped:
 
 
 class MappedBlocks:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, guard: Guard) -> None:
         self._cache = cache
+        self._guard = guard
         self._mapped: dict[Place, _Mapped] = {}
         self._refreshed_at_s = time.monotonic()
         self._has_warned = False
 
     def get(self, places: Sequence[Place]) -> list[Block]:
         """Missing blocks are built again, by this worker and any other that needs them too."""
-        missing = []
+        held = {}
         for place in places:
             if mapped := self._mapped.get(place):
-                mapped.used = True
-            else:
-                missing.append(place)
-        if missing or time.monotonic() - self._refreshed_at_s > _REFRESH_S:
-            held = {place: self._mapped[place].block for place in places if place in self._mapped}
+                mapped.used, held[place] = True, mapped.block
+        missing = [place for place in places if place not in held]
+        # Building a block may evict others, so the cache must first know which are in use.
+        may_evict = missing and not all(unit.is_stored(number) for unit, number in missing)
+        if may_evict or time.monotonic() - self._refreshed_at_s > _REFRESH_S:
             self._refresh()
+        if missing:
             held |= self._map(missing)
             self._warn_if_thrashing(list(held.values()))
-            return [held[place] for place in places]
-        return [self._mapped[place].block for place in places]
+        for block in held.values():
+            self._guard.use(block.entry)
+        return [held[place] for place in places]
+
+    def forget(self) -> None:
+        self._mapped.clear()
 
     def _map(self, places: list[Place]) -> dict[Place, Block]:
         blocks: dict[Place, Block] = {}
@@ -59,7 +66,7 @@ class MappedBlocks:
             activity.tick()
 
         def take_if_there(unit: Unit, number: int) -> bool:
-            if (unit, number) not in blocks and self._cache.has("blocks", unit.block_name(number)):
+            if (unit, number) not in blocks and unit.is_stored(number):
                 take(unit, number)
             return (unit, number) in blocks
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -14,17 +13,19 @@ from seqfeed_service.fields.columns import Columns, Shape, concat
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.source import SourceFields
 from seqfeed_service.job.resolve import Resolved
-from seqfeed_service.job.schema import Files
 from seqfeed_service.job.scope import Scope
-from seqfeed_service.job.shards import LINE_FORMATS, READING_KEYS, Shard
+from seqfeed_service.job.shards import Shard
 from seqfeed_service.store.blocks import Block
 from seqfeed_service.store.cache import Cache
 from seqfeed_service.store.catalog import SourceFacts
 from seqfeed_service.store.entry import Entry
+from seqfeed_service.store.guard import Guard
 from seqfeed_service.store.hashes import FileSet
 from seqfeed_service.store.index import IndexBuilder
 from seqfeed_service.store.intake import Intake
 from seqfeed_service.store.mapped import MappedBlocks
+from seqfeed_service.store.recipe import Recipe
+from seqfeed_service.store.selection import selection_findings
 from seqfeed_service.store.units import Unit, group_shards
 
 _TABLE_BITS = 10
@@ -33,50 +34,34 @@ _FILTER_KEYS = {"split", "unique_keys", "max_length_ratio"}
 
 class StoredSource:
     def __init__(
-        self,
-        cache: Cache,
-        resolved: Resolved,
-        scope: Scope,
-        mapped: MappedBlocks,
+        self, cache: Cache, resolved: Resolved, scope: Scope, mapped: MappedBlocks, guard: Guard
     ) -> None:
         self.scope = scope
         self.fields = SourceFields(scope)
         self.intake = Intake(resolved, self.fields)
         self._cache = cache
         self._mapped = mapped
-        source, concat_table = scope.source, scope.concat
-        joined = [file for each in resolved.joins[scope.name] for s in each for file in s.files]
-        listings = [source.keep_keys, concat_table.groups if concat_table else None]
-        self._joined = FileSet(cache, joined)
-        self._listings = FileSet(cache, [resolved.side_files[path] for path in listings if path])
-        # What a resume compares: it leaves out the functions' code, whose results show anyway.
-        self._recipe = [
-            [_reading_recipe(each) for each in (source, *source.join)],
-            [source.key, [(join.key, join.missing) for join in source.join]],
-            [coder.recipe() for coder in self.fields.coders.values()],
-            [(number, each.call, each.args) for number, each in scope.prepare],
-        ]
-        code = [(scope.name, function.code_digest) for _, function in self.intake.functions]
-        recipe = digest(self._recipe, code, self._joined.digests() if joined else [])
+        self._guard = guard
+        self._recipe = Recipe(cache, resolved, self.intake)
+        listings = [scope.source.keep_keys, scope.concat.groups if scope.concat else None]
+        listed = [resolved.side_files[path] for path in listings if path]
+        self._listings = FileSet(cache, listed, resolved.run)
+
         shards = resolved.shards[scope.name]
-        # A prepare function is told each example's id, which only one read from the start gives.
-        runs = [shards] if scope.prepare else group_shards(shards)
-        recipes = [recipe] * len(runs)
-        if scope.audio:
-            join_shards = [shard for each in resolved.joins[scope.name] for shard in each]
-            self._holders = [join_shards + run for run in runs]
-            recipes = [_audio_recipe(recipe, scope, each) for each in self._holders]
-            for each in self._holders:
-                self.intake.holder_numbers |= {s.files[0].path: n for n, s in enumerate(each)}
-        label = f"source {scope.name} of {resolved.name}, from {shards[0].files[0].path}"
-        self.units = [
-            Unit(cache, resolved.job, self.intake, run, own, label)
-            for run, own in zip(runs, recipes, strict=True)
-        ]
+        # Under `shuffle_span` the stream depends on where blocks end, which must stay as released.
+        runs = [shards] if scope.prepare and scope.source.shuffle_span else group_shards(shards)
+        join_shards = [shard for each in resolved.joins[scope.name] for shard in each]
+        self._holders = [join_shards + run for run in runs] if scope.audio else []
+        for each in self._holders:
+            self.intake.holder_numbers |= {s.files[0].path: n for n, s in enumerate(each)}
+        self.units: list[Unit] = []
+        for run in runs:
+            before = self.units[-1] if self.units else None
+            self.units.append(Unit(cache, resolved, self.intake, run, self._recipe, before))
 
     @property
     def file_sets(self) -> list[FileSet]:
-        sets = [self._joined, self._listings, *(unit.files for unit in self.units)]
+        sets = [*self._recipe.file_sets, self._listings, *(unit.files for unit in self.units)]
         return [each for each in sets if each.files]
 
     @cached_property
@@ -111,28 +96,45 @@ class StoredSource:
     def shapes(self) -> dict[str, Shape]:
         return {name: Shape(*each) for name, each in self._index.meta["shapes"].items()}
 
+    def forget_index(self) -> None:
+        for name in ("_index", "kept_edges"):
+            self.__dict__.pop(name, None)
+
+    @property
+    def _arrays(self) -> dict[str, Array]:
+        self._guard.use(self._index)
+        return self._index.arrays
+
     def facts(self) -> SourceFacts:
         meta = self._index.meta
-        content = [each for unit in self.units for each in unit.files.digests()]
-        content += self._joined.digests() if self._joined.files else []
+        content: list[object] = [each for unit in self.units for each in unit.files.digests()]
+        content += self._recipe.joined_digests()
+        if meta["uses_folders"]:
+            content += [self.intake.folder_columns(s) for unit in self.units for s in unit.shards]
         found = {key: meta[key] for key in SourceFacts.model_fields if key in meta}
         if span := self.scope.source.shuffle_span:
             found["selection"] = digest(found["selection"], span, self.kept_edges.tolist())
-        pads = {name: coder.pad for name, coder in self.fields.coders.items()}
-        return SourceFacts(**found, data=digest(content), recipe=digest(self._recipe), pads=pads)
+        found["findings"] = [*meta["findings"], *selection_findings(self.scope, meta)]
+        return SourceFacts(
+            **found,
+            data=digest(content),
+            recipe=self._recipe.stated,
+            dependencies=self._recipe.dependencies,
+            pads={name: coder.pad for name, coder in self.fields.coders.items()},
+        )
 
     @cached_property
     def kept_edges(self) -> Ints:
         """Where each block starts among the kept examples, then their number."""
-        rows = self._index.arrays.get("rows")
+        rows = self._arrays.get("rows")
         if rows is None:
             return self._first_rows
         return np.searchsorted(rows, self._first_rows.astype(rows.dtype))
 
     def groups(self, kept: Ints) -> tuple[Ints, Ints, Ints]:
         """Under `concat.groups`: each kept example's id, first member, and number of members."""
-        offsets = self._index.arrays["groups"]
-        return self._index.arrays["lines"][kept], offsets[kept], offsets[kept + 1] - offsets[kept]
+        offsets = self._arrays["groups"]
+        return self._arrays["lines"][kept], offsets[kept], offsets[kept + 1] - offsets[kept]
 
     def ids(self, kept: Ints) -> Ints:
         return self._look_up("ids", kept)
@@ -142,7 +144,7 @@ class StoredSource:
         return [name for name, shape in self.shapes.items() if shape.kind == "sequence"]
 
     def spans(self, kept: Ints) -> Array:
-        return self._index.arrays["spans"].take(kept, axis=0)
+        return self._arrays["spans"].take(kept, axis=0)
 
     def gather(self, kept: Ints, spans: Array, names: Sequence[str]) -> Columns:
         """`spans` are those that `self.spans` gave for `kept`."""
@@ -206,16 +208,5 @@ class StoredSource:
         return np.array(self._index.meta["first_rows"])
 
     def _look_up(self, key: str, kept: Ints) -> Ints:
-        array = self._index.arrays.get(key)
+        array = self._arrays.get(key)
         return kept if array is None else array.take(kept).astype(np.int64)
-
-
-def _audio_recipe(recipe: bytes, scope: Scope, holders: Sequence[Shard]) -> bytes:
-    """A manifest's content does not vouch for its clips, so its place and time count too."""
-    manifests = [shard.files for shard in holders if shard.format in LINE_FORMATS]
-    return digest(recipe, manifests, scope.job.on_error)
-
-
-def _reading_recipe(spec: Files) -> list[Any]:
-    parallel = list(spec.files) if isinstance(spec.files, dict) else None
-    return [parallel, *(getattr(spec, key) for key in READING_KEYS)]

@@ -16,6 +16,7 @@ from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.scope import scopes
 from seqfeed_service.store.cache import Cache
 from seqfeed_service.store.chores import Chore, attempt, share
+from seqfeed_service.store.guard import Guard
 from seqfeed_service.store.mapped import MappedBlocks
 from seqfeed_service.store.source import StoredSource
 from seqfeed_service.store.units import Unit
@@ -33,8 +34,12 @@ class Store:
     def __init__(self, cache: Cache, resolved: Resolved) -> None:
         self._cache = cache
         forget_tokenizers()
-        mapped = MappedBlocks(cache)
-        self.sources = [StoredSource(cache, resolved, s, mapped) for s in scopes(resolved.job)]
+        self.guard = Guard()
+        self._mapped = MappedBlocks(cache, self.guard)
+        self.sources = [
+            StoredSource(cache, resolved, scope, self._mapped, self.guard)
+            for scope in scopes(resolved.job)
+        ]
         self._units = [unit for source in self.sources for unit in source.units]
         self._file_sets = [each for source in self.sources for each in source.file_sets]
         # Remote files are checked only when read, so a job in the cache outlives an outage.
@@ -71,6 +76,12 @@ class Store:
                 if time.monotonic() > deadline_s:
                     break
             self._checked_at_s = time.monotonic()
+
+    def forget_entries(self) -> None:
+        """Let go of all that is mapped, so that it is read or built again."""
+        self._mapped.forget()
+        for source in self.sources:
+            source.forget_index()
 
     def close(self) -> None:
         """Let go of open files. The store stays usable."""

@@ -2,25 +2,33 @@
 
 Its blocks depend on its content and the recipe alone, so any worker may build any of them. To
 reach one, a worker reads through those before it without parsing them.
+
+The exception is a block whose `[[prepare]]` function asks for `context.id`, which depends on the
+units before. A marker in the cache says so, and that block's name then holds its unit's first id.
 """
 
+import sys
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
-from seqfeed.errors import DataError
+from seqfeed.errors import DataError, readable
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.keyed import digest
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.formats.records import place, read_shard
 from seqfeed_service.formats.streams import bytes_read
-from seqfeed_service.job.schema import Job
+from seqfeed_service.job.remote import without_query
+from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.shards import Shard, compression_of
 from seqfeed_service.store.blocks import Block, Summary, make_block
 from seqfeed_service.store.cache import Cache, Kind
 from seqfeed_service.store.entry import Entry
 from seqfeed_service.store.hashes import FileSet
-from seqfeed_service.store.intake import Intake, Located
+from seqfeed_service.store.intake import IdNeeded, Intake, Located
+from seqfeed_service.store.recipe import Recipe
 
 _BUILDS_MAX = 5
 GLANCED_BYTES_MIN = 256 << 20
@@ -44,25 +52,38 @@ def group_shards(shards: Sequence[Shard]) -> list[list[Shard]]:
 
 class Unit:
     def __init__(
-        self, cache: Cache, job: Job, intake: Intake, shards: list[Shard], recipe: bytes, label: str
+        self,
+        cache: Cache,
+        resolved: Resolved,
+        intake: Intake,
+        shards: list[Shard],
+        recipe: Recipe,
+        before: "Unit | None",
     ) -> None:
         self.shards = shards
         self.size_bytes = sum(shard.size for shard in shards)
         self.read_bytes = 0
-        self.files = FileSet(cache, [file for shard in shards for file in shard.files])
+        self.files = FileSet(
+            cache, [file for shard in shards for file in shard.files], resolved.run
+        )
         self._cache = cache
-        self._job = job
+        self._job = resolved.job
         self._intake = intake
         self._recipe = recipe
-        self._label = label  # For `seqfeed cache`.
+        self._before = before
+        first_file = without_query(resolved.shards[intake.scope.name][0].files[0].path)
+        self._label = readable(f"source {intake.scope.name} of {resolved.name}, from {first_file}")
         self._count: int | None = None
+        self._first_id: int | None = None if before else 0
         self._reader: Generator[tuple[list[Located], bool]] | None = None
         self._next = 0
 
     @cached_property
     def key(self) -> str:
         forms = [(s.format, [compression_of(file.path) for file in s.files]) for s in self.shards]
-        return digest(self._recipe, forms, self.files.digests(), BLOCK_BYTES).hex()
+        return digest(
+            self._recipe.of_unit(self.shards), forms, self.files.digests(), BLOCK_BYTES
+        ).hex()
 
     def count(self) -> int | None:
         """Its blocks, once some worker has read to the end."""
@@ -71,7 +92,20 @@ class Unit:
         return self._count
 
     def block_name(self, number: int) -> str:
-        return f"{self.key}.{number}"
+        return self._name(number, with_ids=self._needs_ids(number))
+
+    def is_stored(self, number: int) -> bool:
+        return self._cache.has("blocks", self.block_name(number))
+
+    def first_id(self) -> int:
+        """The records in all units before it. It reads those that no worker has read to the end."""
+        units = [self]
+        while units[-1]._first_id is None and units[-1]._before:
+            units.append(units[-1]._before)
+        first_id = units[-1]._first_id or 0
+        for earlier, later in pairwise(reversed(units)):
+            first_id = later._first_id = first_id + earlier._records()
+        return first_id
 
     def has(self, number: int) -> bool:
         """Whether there is nothing to prepare at `number`. A limited cache need not keep blocks."""
@@ -93,12 +127,21 @@ class Unit:
 
     def build(self, number: int) -> None:
         pieces = self._read_to(number)
-        if pieces is not None:
+        if pieces is None:
+            return
+        try:
             block, summary = make_block(pieces, self._intake, self._job)
-            for path in {file.path for piece in pieces for file in piece.shard.files}:
-                self.files.check_unchanged(path)
-            self._cache.write("blocks", self.block_name(number), *block)
-            self._cache.write("summaries", self.block_name(number), *summary)
+            name = self._name(number, with_ids=False)
+        except IdNeeded:
+            self._cache.write("summaries", self._ids_marker(number), None)
+            pieces = [replace(each, first_id_of_unit=self.first_id()) for each in pieces]
+            block, summary = make_block(pieces, self._intake, self._job)
+            name = self._name(number, with_ids=True)
+        for path in {file.path for piece in pieces for file in piece.shard.files}:
+            self.files.check_unchanged(path)
+        self._recipe.check_unchanged()
+        self._cache.write("blocks", name, *block)
+        self._cache.write("summaries", name, *summary)
 
     def block(self, number: int) -> Block:
         return Block(self._entry("blocks", number))
@@ -119,10 +162,26 @@ class Unit:
         if reader:
             reader.close()
 
+    def _name(self, number: int, *, with_ids: bool) -> str:
+        return f"{self.key}.{number}.{self.first_id()}" if with_ids else f"{self.key}.{number}"
+
+    def _needs_ids(self, number: int) -> bool:
+        return bool(self._intake.functions) and self._cache.has(
+            "summaries", self._ids_marker(number)
+        )
+
+    def _ids_marker(self, number: int) -> str:
+        return f"{self.key}.{number}.ids"
+
+    def _records(self) -> int:
+        while not (entry := self._cache.read("summaries", self.key)):
+            self._count = None
+            self._read_to(sys.maxsize)
+        return int(entry.meta["records"])
+
     def _entry(self, kind: Kind, number: int) -> Entry:
-        name = self.block_name(number)
         for _ in range(_BUILDS_MAX):  # Another worker may evict it between writing and reading.
-            if entry := self._cache.read(kind, name):
+            if entry := self._cache.read(kind, name := self.block_name(number)):
                 return entry
             self.build(number)
         raise DataError(
@@ -140,19 +199,22 @@ class Unit:
                 pieces, is_last = next(self._reader)
                 found, self._next = self._next == number, self._next + 1
                 if is_last:
-                    self._record_end()
+                    self._record_end(pieces)
                 if found or is_last:
                     return pieces if found else None
         except BaseException:
             self.close()
             raise
 
-    def _record_end(self) -> None:
+    def _record_end(self, last_pieces: list[Located]) -> None:
         if self.count() is None:
             for path in self.files.paths:
                 self.files.check_unchanged(path)
             self._count = self._next
-            self._cache.write("summaries", self.key, {"blocks": self._count, "label": self._label})
+            records = sum(last.first_in_unit + last.piece.records for last in last_pieces[-1:])
+            # `seqfeed cache` shows the label.
+            summary = {"blocks": self._count, "records": records, "label": self._label}
+            self._cache.write("summaries", self.key, summary)
         self.close()
 
     def _read_blocks(self) -> Generator[tuple[list[Located], bool]]:

@@ -6,7 +6,6 @@ import numpy as np
 import xxhash
 
 from seqfeed_service.basics.arrays import Array, Ints, narrowed
-from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.job.settings import Settings
 from seqfeed_service.plan.position import Arrangement, Lane, Window
@@ -14,6 +13,7 @@ from seqfeed_service.window.chunk import chunked
 from seqfeed_service.window.concat import concatenated, join
 from seqfeed_service.window.crop import cropped, limited
 from seqfeed_service.window.draw import Visits, by_source, cached, draw, group_offsets, merged
+from seqfeed_service.window.losses import Losses
 from seqfeed_service.window.pack import packed, scattered
 from seqfeed_service.window.rows import Rows, interleaved, no_rows, stacked
 from seqfeed_service.window.site import Site
@@ -26,7 +26,7 @@ class Assembled:
     rows: Rows  # Lane after lane.
     lane_sizes: list[int]
     digest: bytes  # Empty unless the user's functions shaped the rows.
-    warnings: list[str]
+    losses: Losses
 
 
 class Assembler:
@@ -39,29 +39,26 @@ class Assembler:
         self._arranged: dict[int, tuple[object, tuple[Array, Array, Array]]] = {}
 
     def assemble(self, window: Window) -> Assembled:
-        errors = BadRecords(self._site.job)
-        lanes = [self._lane(lane, window.arrangement, errors) for lane in window.lanes if lane.size]
+        losses = Losses(self._site.job)
+        lanes = [self._lane(lane, window.arrangement, losses) for lane in window.lanes if lane.size]
         rows = stacked(lanes)
         digest = self._digest(rows) if self._through_python else b""
-        warnings = [f"skipped {each}" for each in errors.named]
-        return Assembled(rows, [len(each) for each in lanes if len(each)], digest, warnings)
+        return Assembled(rows, [len(each) for each in lanes if len(each)], digest, losses)
 
-    def _lane(self, lane: Lane, arrangement: Arrangement | None, errors: BadRecords) -> Rows:
+    def _lane(self, lane: Lane, arrangement: Arrangement | None, losses: Losses) -> Rows:
         site = self._site
         if lane.span is None or arrangement is None:
-            rows = self._rows(draw(site, self._settings, lane), errors)
+            rows = self._rows(draw(site, self._settings, lane), losses)
             return (
                 rows.take(arrange(site, rows, arrangement)) if arrangement and len(rows) else rows
             )
         whole = self._arrangement(lane, arrangement)
         start, stop = lane.span
-        rows = self._rows(by_source(*(each[start:stop] for each in whole)), errors)
+        rows = self._rows(by_source(*(each[start:stop] for each in whole)), losses)
         if self._through_python and len(rows) and not rows.room:
             # The last example of the window before shows whether the order holds between them.
             last = by_source(*(each[max(start - 1, 0) : start] for each in whole))
-            check_arranged(
-                site, stacked([self._rows(last, BadRecords(site.job)), rows]), arrangement
-            )
+            check_arranged(site, stacked([self._rows(last, Losses(site.job)), rows]), arrangement)
         return rows
 
     def _arrangement(self, lane: Lane, arrangement: Arrangement) -> tuple[Array, Array, Array]:
@@ -87,45 +84,52 @@ class Assembler:
         if concat and concat.groups:
             offsets, lines = group_offsets(self._site, visits, rows)
             plain = concat.model_copy(update={"merge": None})
-            rows = join(self._site, source.fields, rows, offsets, plain, BadRecords(self._site.job))
+            rows = join(self._site, source.fields, rows, offsets, plain, Losses(self._site.job))
             rows = replace(rows, ids=lines)
         return cropped(source.fields, rows)
 
-    def _rows(self, drawn: list[Visits], errors: BadRecords) -> Rows:
+    def _rows(self, drawn: list[Visits], losses: Losses) -> Rows:
         scopes = [self._site.sources[visits.source].scope for visits in drawn]
-        each = [(scope, self._of_source(v, errors)) for scope, v in zip(scopes, drawn, strict=True)]
+        each = [(scope, self._of_source(v, losses)) for scope, v in zip(scopes, drawn, strict=True)]
         finished = [rows for scope, rows in each if not scope.pack]
         documents = interleaved([rows for scope, rows in each if scope.pack])
         if len(documents):
             scope = self._site.sources[documents.sources[0]].scope
             assert scope.pack
             rows = packed(scope, documents, scope.pack)
+            if rows.serials is not None:
+                rows = replace(rows, serials=np.arange(len(rows)))
             draws = {self._settings.draw(scope.job, each.name) for each in scopes if each.pack}
             finished.append(scattered(scope, rows) if draws == {"shuffle"} else rows)
         return interleaved(finished)
 
-    def _of_source(self, visits: Visits, errors: BadRecords) -> Rows:
+    def _of_source(self, visits: Visits, losses: Losses) -> Rows:
         site, source = self._site, self._site.sources[visits.source]
         scope, fields = source.scope, source.fields
         rows = cached(site, visits) if scope.grouped else cropped(fields, cached(site, visits))
         calls = scope.transforms("example") or any(each.online for each in scope.fields.values())
         if calls:
-            rows = transformed(site, fields, rows, errors)
+            rows = transformed(site, fields, rows, losses)
         if scope.concat and scope.grouped and len(rows):
-            rows = self._groups(visits, rows, errors)
+            rows = self._groups(visits, rows, losses)
         if (calls or scope.grouped) and len(rows):
-            rows = limited(site, fields, rows)
+            rows = limited(site, fields, rows, losses)
         if scope.concat and not scope.grouped and len(rows):
-            rows = concatenated(site, fields, rows, scope.concat, errors)
+            rows = concatenated(site, fields, rows, scope.concat, losses)
         if scope.chunk and len(rows):
-            rows = chunked(scope, rows, scope.chunk)
+            rows = chunked(scope, rows, scope.chunk, losses)
+        if scope.pack and scope.pack.field in rows.lengths:
+            empty = len(rows) - np.count_nonzero(rows.lengths[scope.pack.field])
+            losses.drop(scope.name, "no tokens to pack", int(empty))
+        if scope.concat:  # Several rows may start with one example, or be chunks of one joined row.
+            rows = replace(rows, serials=np.arange(len(rows)))
         return rows if len(rows) else no_rows()
 
-    def _groups(self, visits: Visits, members: Rows, errors: BadRecords) -> Rows:
+    def _groups(self, visits: Visits, members: Rows, losses: Losses) -> Rows:
         source = self._site.sources[visits.source]
         assert source.scope.concat
         offsets, lines = group_offsets(self._site, visits, members)
-        rows = join(self._site, source.fields, members, offsets, source.scope.concat, errors)
+        rows = join(self._site, source.fields, members, offsets, source.scope.concat, losses)
         ids: Ints = lines[np.searchsorted(members.places[offsets[:-1]], rows.places)]
         return replace(rows, ids=ids)
 

@@ -18,8 +18,9 @@ from seqfeed_service.plan.route import steps_of_part
 from seqfeed_service.plan.slips import Built, Packed
 from seqfeed_service.plan.stream import Stream
 from seqfeed_service.window.assemble import Assembler
+from seqfeed_service.window.labels import label_fields
 from seqfeed_service.window.layout import lay_out
-from seqfeed_service.window.pad import pad_batches
+from seqfeed_service.window.pad import count_stored_labels, pad_batches
 from seqfeed_service.window.parcels import Packer, empty_parcel
 from seqfeed_service.window.site import Site
 
@@ -34,7 +35,14 @@ class CutWindow:
         assembled = assembler.assemble(position.window)
         self.rows, self.digest = assembled.rows, assembled.digest
         self.layout, self._consumed = lay_out(site, assembled, position)
-        self.warnings = assembled.warnings + self.layout.warnings
+        self.labels = label_fields(site, self.rows)
+        losses = assembled.losses
+        # Every parcel of the window carries these.
+        self.reports = {
+            "warnings": [f"skipped {each}" for each in losses.bad.named] + self.layout.warnings,
+            "counted_warnings": losses.evaluation_warnings() if site.job.evaluate else [],
+            "losses": losses.listed(),
+        }
         self.steps = len(self.layout) // self.rules.per_step
         self.step_tokens = {
             name: self._by_step(self.layout.totals(lengths))
@@ -86,19 +94,34 @@ class Builder:
             step * cut.rules.per_step // world_size for step in (steps.start, steps.stop)
         )
         if first == stop:
-            nothing = [Packed(first, stop, empty_parcel(cut.warnings))]
+            nothing = [Packed(first, stop, empty_parcel(cut.reports))]
             return Built(len(cut.layout), cut.digest, dict.fromkeys(ranks, nothing))
 
-        batches = (np.array(ranks)[:, None] + np.arange(first, stop) * world_size).reshape(-1)
-        padded = pad_batches(site, cut.rows, cut.layout.batches(batches), cut.rules.pad_multiple)
+        def batches_of(some: Sequence[int]) -> Ints:
+            return np.add.outer(some, np.arange(first, stop) * world_size).reshape(-1)
+
+        # A step's labels are counted over all ranks, and a row transform may be what makes them.
+        late_labels = cut.labels if site.has_own_row_stage else []
+        built_ranks = list(range(world_size) if late_labels else ranks)
+        batches, rules = batches_of(built_ranks), cut.rules
+        own = cut.layout.batches(batches)
+        padded = pad_batches(site, cut.rows, own, rules.pad_multiple, late_labels)
+        label_counts, everyones = padded.label_counts, batches_of(range(world_size))
+        if cut.labels and not late_labels:
+            label_counts = count_stored_labels(cut.rows, cut.layout.batches(everyones), cut.labels)
+        totals = cut.totals(batches, world_size)
+        totals["step_labels"] = {
+            name: _step_totals(counts, everyones // rules.per_step, batches // rules.per_step)
+            for name, counts in label_counts.items()
+        }
         common = {
             "fields": list(filter(site.is_output, site.catalog.fields)),
             "source_names": list(site.job.sources),
-            "warnings": cut.warnings,
+            "uncounted": [name for name in padded.ignoring if name not in label_counts],
         }
-        packer, parcels = Packer(padded, cut.totals(batches, world_size), common), {}
-        for number, rank in enumerate(ranks):
-            base = number * (stop - first)
+        packer, parcels = Packer(padded, totals, common | cut.reports), {}
+        for rank in ranks:
+            base = built_ranks.index(rank) * (stop - first)
             edges = packer.divide(base, base + stop - first)
             shift = first - base
             parcels[rank] = [
@@ -131,3 +154,7 @@ class Builder:
 
     def _cut_anew(self, window: bytes) -> CutWindow:
         return CutWindow(self._site, self._assembler, Position.unpack(window))
+
+
+def _step_totals(counts: Ints, their_steps: Ints, wanted_steps: Ints) -> Ints:
+    return np.bincount(their_steps, counts).astype(np.int64).take(wanted_steps)

@@ -6,15 +6,19 @@ from math import lcm
 import numpy as np
 
 from seqfeed.errors import JobError
-from seqfeed_service.basics.arrays import ranges
+from seqfeed_service.basics.arrays import Ints, ranges
 from seqfeed_service.basics.keyed import key_of, uniform
 from seqfeed_service.job.schema import Chunk
 from seqfeed_service.job.scope import Scope
+from seqfeed_service.window.losses import Losses
 from seqfeed_service.window.rows import Rows
 from seqfeed_service.window.splice import sliced
 
+# Overlapping rows may make a window so many times larger, or else so large, but not both.
+_REPEATS_MAX, _ITEMS_MAX = 64, 1 << 30
 
-def chunked(scope: Scope, rows: Rows, chunk: Chunk) -> Rows:
+
+def chunked(scope: Scope, rows: Rows, chunk: Chunk, losses: Losses) -> Rows:
     strides = cut_together(scope, rows, "chunk", chunk.field, chunk.whole)
     lengths = rows.lengths[chunk.field]
     spare = np.maximum(lengths - chunk.length, 0)
@@ -26,10 +30,21 @@ def chunked(scope: Scope, rows: Rows, chunk: Chunk) -> Rows:
     else:
         hop = chunk.hop or chunk.length
         counts = 1 - (-spare // hop)  # The first chunk that reaches the end is the last.
+        check_repeats(lengths, counts, chunk.length, "chunk.hop")
         which, starts = np.repeat(np.arange(len(rows)), counts), ranges(0, counts) * hop
     sizes = np.minimum(lengths[which] - starts, chunk.length)
     kept = sizes >= chunk.min_length
+    losses.drop(scope.name, "chunks under chunk.min_length", int((~kept).sum()))
     return sliced(rows, which[kept], starts[kept], sizes[kept], strides)
+
+
+def check_repeats(lengths: Ints, row_counts: Ints, row_length: int, key: str) -> None:
+    given, made = int(lengths.sum()), int((row_counts - 1).sum()) * row_length
+    if made > max(_REPEATS_MAX * given, _ITEMS_MAX):
+        raise JobError(
+            f"{key} repeats each item {made // given:,} times, which makes {made:,} items of one "
+            "window; let the rows overlap less, or set a smaller batch.window"
+        )
 
 
 def cut_together(

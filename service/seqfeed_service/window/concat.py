@@ -20,7 +20,6 @@ from seqfeed_service.basics.arrays import (
 )
 from seqfeed_service.basics.keyed import key_of, shuffled, uniform
 from seqfeed_service.fields.alignment import sequence
-from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.columns import KEY, Columns, as_dicts
 from seqfeed_service.fields.context import contexts
 from seqfeed_service.fields.edits import Edit, inner_parts, plan_edits
@@ -30,6 +29,7 @@ from seqfeed_service.fields.limits import measured
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.source import SourceFields
 from seqfeed_service.job.schema import Concat, ConcatField
+from seqfeed_service.window.losses import Losses
 from seqfeed_service.window.rows import Rows
 from seqfeed_service.window.site import Site
 from seqfeed_service.window.splice import joined
@@ -37,27 +37,29 @@ from seqfeed_service.window.transform import blame, call_on_many, collect
 
 
 def concatenated(
-    site: Site, fields: SourceFields, rows: Rows, concat: Concat, errors: BadRecords
+    site: Site, fields: SourceFields, rows: Rows, concat: Concat, losses: Losses
 ) -> Rows:
     """By a random choice or the user's, which differs from window to window."""
     key = key_of("concat", site.job.seed, fields.scope.name, int(rows.passes[0]), int(rows.ids[0]))
     choose = _users_choice if concat.choose else _random_choice
     members, counts = choose(site, fields, rows, concat, key)
+    if concat.choose:
+        losses.drop(fields.scope.name, "not chosen", len(rows) - len(np.unique(members)))
     offsets = offsets_of(counts)
     drawn = order_by(members[offsets[:-1]])  # A row stands where its first part was drawn.
     members = members[ranges(offsets[drawn], counts[drawn])]
-    return join(site, fields, rows.take(members), offsets_of(counts[drawn]), concat, errors)
+    return join(site, fields, rows.take(members), offsets_of(counts[drawn]), concat, losses)
 
 
 def join(
-    site: Site, fields: SourceFields, parts: Rows, offsets: Ints, concat: Concat, errors: BadRecords
+    site: Site, fields: SourceFields, parts: Rows, offsets: Ints, concat: Concat, losses: Losses
 ) -> Rows:
     """Each run of parts as one row. With `merge`, a row that the function drops is left out."""
     rules = dict(concat.fields)
     if concat.groups:
         rules[KEY] = ConcatField(separator=concat.delimiter)
     if concat.merge:
-        return _merged(site, fields, parts, joined(parts, offsets, rules), concat.merge, errors)
+        return _merged(site, fields, parts, joined(parts, offsets, rules), concat.merge, losses)
     if concat.fields:
         parts = _edited(site, fields, parts, inner_parts(offsets), concat)
     return joined(parts, offsets, rules)
@@ -178,7 +180,7 @@ def _separator(values: list[int], column: Ragged) -> Array:
 
 
 def _merged(
-    site: Site, fields: SourceFields, parts: Rows, rows: Rows, call: str, errors: BadRecords
+    site: Site, fields: SourceFields, parts: Rows, rows: Rows, call: str, losses: Losses
 ) -> Rows:
     segments = rows.spelled_out()
     examples, edges = _examples(site, parts), segments.offsets.tolist()
@@ -188,11 +190,12 @@ def _merged(
         [examples[start:stop] for start, stop in pairwise(edges)],
         contexts(fields, ids, passes, seeds),
         site.subjects(name, ids),
-        partial(blame, site, rows, errors),
+        partial(blame, site, rows, losses.bad),
     )
     harvest = Harvest(site.catalog.fields)
     harvest.add(results)
-    kept, content = collect(site, fields, rows, harvest, errors)
+    kept, content = collect(site, fields, rows, harvest, losses.bad)
+    losses.drop(name, "rows that concat.merge gave up", len(rows) - len(kept))
     if KEY in rows.names and len(kept):
         content |= rows.fetch(kept, [KEY])
     made = rows.take(kept).holding(content)

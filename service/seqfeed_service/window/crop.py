@@ -11,20 +11,29 @@ from seqfeed_service.fields.columns import Columns
 from seqfeed_service.fields.limits import cropped_lengths, out_of_limits
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.source import SourceFields
+from seqfeed_service.window.losses import Losses
 from seqfeed_service.window.rows import Rows, Segments
 from seqfeed_service.window.site import Site
 
 
-def limited(site: Site, fields: SourceFields, rows: Rows) -> Rows:
+def limited(site: Site, fields: SourceFields, rows: Rows, losses: Losses) -> Rows:
     """For rows whose lengths have changed since the index filtered them."""
 
     def name_row(row: int) -> str:
         return site.subject(rows.sources[row], rows.ids[row])
 
-    reasons = out_of_limits(fields.scope, rows.lengths, np.ones(len(rows), bool), name_row)
+    scope = fields.scope
+    reasons = out_of_limits(scope, rows.lengths, np.ones(len(rows), bool), name_row)
+    for reason, dropped in reasons.items():
+        losses.drop(scope.name, f"{reason} after transforms", int(dropped.sum()))
     if reasons:
         rows = rows.take(np.flatnonzero(~np.any(list(reasons.values()), axis=0)))
-    return cropped(fields, rows)
+    result = cropped(fields, rows)
+    # The index has counted the crops of groups, which come here uncut.
+    for name in cropped_lengths(scope, rows.lengths) if scope.per_example else ():
+        if scope.field(name).too_long == "crop":
+            losses.crop(scope.name, name, int((result.lengths[name] < rows.lengths[name]).sum()))
+    return result
 
 
 def cropped(fields: SourceFields, rows: Rows) -> Rows:

@@ -6,11 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqfeed_service.basics.arrays import Ints, groups, offsets_of, order_by, ranges, run_offsets
+from seqfeed_service.basics.arrays import (
+    Ints,
+    groups,
+    offsets_of,
+    order_by,
+    ranges,
+    run_offsets,
+    sums,
+)
 from seqfeed_service.basics.keyed import key_of, shuffled
 from seqfeed_service.job.schema import Pack
 from seqfeed_service.job.scope import Scope
-from seqfeed_service.window.chunk import cut_together
+from seqfeed_service.window.chunk import check_repeats, cut_together
 from seqfeed_service.window.rows import Rows
 from seqfeed_service.window.splice import joined, sliced
 
@@ -26,6 +34,9 @@ def packed(scope: Scope, documents: Rows, pack: Pack) -> Rows:
     plan = _run_on if pack.split else _best_fit
     which, starts, counts, offsets = plan(documents.lengths[pack.field], pack)
     rows = joined(sliced(documents, which, starts, counts, strides), offsets, {})
+    if pack.overlap and scope.job.evaluate:
+        repeated = _repeated(documents.lengths[pack.field], (which, starts, counts, offsets))
+        rows = replace(rows, repeated={name: repeated // s for name, s in strides.items()})
     return replace(rows, room={n: np.full(len(rows), pack.length // s) for n, s in strides.items()})
 
 
@@ -50,8 +61,18 @@ def _run_on(lengths: Ints, pack: Pack) -> _Plan:
     return which, starts, counts, offsets_of(met)
 
 
+def _repeated(lengths: Ints, plan: _Plan) -> Ints:
+    """How many of each row's first items the row before it holds too."""
+    which, starts, counts, offsets = plan
+    lows = (offsets_of(lengths)[which] + starts)[offsets[:-1]]
+    highs = lows + sums(counts, offsets)
+    return np.append(0, np.maximum(highs[:-1] - lows[1:], 0))
+
+
 def _spans(edges: Ints, pack: Pack) -> tuple[Ints, Ints]:
     total = int(edges[-1])
+    rows = max(total - pack.overlap, 1) // (pack.length - pack.overlap)
+    check_repeats(edges[-1:], np.array([rows]), pack.length, "pack.overlap")
     if pack.max_segments is None:
         lows = np.arange(0, max(total - pack.overlap, 1), pack.length - pack.overlap)
         return lows, np.minimum(lows + pack.length, total)

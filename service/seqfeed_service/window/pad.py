@@ -1,22 +1,36 @@
 """Fetches some of a window's batches, and pads or collates them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from seqfeed import codec
-from seqfeed.errors import DataError
-from seqfeed_service.basics.arrays import Array, Ints, groups, inverse, offsets_of, ranges, round_up
+from seqfeed.errors import DataError, JobError
+from seqfeed_service.basics.arrays import (
+    Array,
+    Ints,
+    groups,
+    inverse,
+    offsets_of,
+    ranges,
+    round_up,
+    sums,
+)
 from seqfeed_service.fields import columns
 from seqfeed_service.fields.audio.fbank import frame_count
 from seqfeed_service.fields.columns import KEY, Column, Columns, shape_of
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.store.survey import check_dtype, default_dtype
+from seqfeed_service.window.labels import count_labels, holds_ignored
 from seqfeed_service.window.layout import Layout
 from seqfeed_service.window.rows import Rows, Segments
 from seqfeed_service.window.site import Site
 from seqfeed_service.window.transform import call_on_many, row_transformed
+
+# What one task pads may be so large, or else so many times its real items, but not both.
+_PADDED_ITEMS_MAX, _PADDED_RATIO_MAX = 1 << 31, 16
 
 
 @dataclass(frozen=True)
@@ -32,10 +46,16 @@ class Padded:
     keys: Array | None
     segments: Segments | None
     collated: list[dict[str, Any] | None] | None
+    repeated: dict[str, Ints]
+    serials: Ints | None
+    label_counts: dict[str, Ints]  # For each batch.
+    ignoring: list[str]  # The fields that hold -100 after the user's row transforms.
 
 
-def pad_batches(site: Site, window_rows: Rows, layout: Layout, multiple: int) -> Padded:
-    """`layout` has one batch at least."""
+def pad_batches(
+    site: Site, window_rows: Rows, layout: Layout, multiple: int, labels: Sequence[str]
+) -> Padded:
+    """`layout` has one batch at least. The fields in `labels` have their labels counted."""
     rows = window_rows.take(layout.rows())
     edges = offsets_of(layout.sizes)
     content, keys = _fetch(site, rows)
@@ -47,15 +67,22 @@ def pad_batches(site: Site, window_rows: Rows, layout: Layout, multiple: int) ->
         else rows.ids
     )
     sources, heights = rows.sources, layout.sizes
-    segments = _segments(rows, content, ids)
+    rows = _with_made_fields(site, rows, content)
+    segments, repeated, serials = _segments(rows, content, ids), rows.repeated, rows.serials
+    counts_by_batch = _count_labels(layout, {n: content[n] for n in labels}, segments, repeated)
+
+    ignoring = [n for n, own in content.items() if site.has_own_row_stage and holds_ignored(own)]
 
     if layout.shapes is not None:
         heights = layout.shapes[:, 0]
+        _check_padding(heights, layout.shapes[:, 1], rows.lengths.values())
         slots = np.full(heights.sum(), len(rows))
         slots[ranges(offsets_of(heights)[:-1], layout.sizes)] = np.arange(len(rows))
         content = {name: _with_empty_row(column).take(slots) for name, column in content.items()}
         keys = None if keys is None else np.append(keys, None)[slots]  # type: ignore[call-overload]
         ids, sources = np.append(ids, -1)[slots], np.append(sources, -1)[slots]
+        repeated = {name: np.append(own, 0)[slots] for name, own in repeated.items()}
+        serials = None if serials is None else np.append(serials, 0)[slots]
         if segments:
             counts = np.append(np.diff(segments.offsets), 0)[slots]
             segments = segments.picked(np.arange(len(segments.ids)), offsets_of(counts))
@@ -72,6 +99,7 @@ def pad_batches(site: Site, window_rows: Rows, layout: Layout, multiple: int) ->
             if name in rows.room:
                 wanted = np.maximum(wanted, _after_fbank(site, name, rows.room[name]))
             widths = round_up(np.maximum.reduceat(wanted, edges[:-1]), multiple)
+            _check_padding(heights, widths, [column.lengths])
         else:
             widths = _after_fbank(site, name, layout.shapes[:, 1])
             if (column.lengths > widths.repeat(heights)).any():
@@ -82,12 +110,73 @@ def pad_batches(site: Site, window_rows: Rows, layout: Layout, multiple: int) ->
             column = column.astype(np.dtype(dtype))
         sequences[name] = _pad(site, name, column, heights, widths, owners), widths, dtype
     lengths = columns.lengths_of(content)
-    return Padded(heights, ids, sources, lengths, sequences, values, keys, segments, collated)
+    return Padded(
+        heights,
+        ids,
+        sources,
+        lengths,
+        sequences,
+        values,
+        keys,
+        segments,
+        collated,
+        repeated,
+        serials,
+        counts_by_batch,
+        ignoring,
+    )
+
+
+def count_stored_labels(
+    window_rows: Rows, layout: Layout, labels: Sequence[str]
+) -> dict[str, Ints]:
+    """For each batch, where no row transform changes the labels. It fetches no other field."""
+    rows = window_rows.take(layout.rows())
+    content = rows.fetch(np.arange(len(rows)), [name for name in labels if name in rows.names])
+    return _count_labels(layout, content, rows.segments, rows.repeated)
+
+
+def _count_labels(
+    layout: Layout, content: Columns, segments: Segments | None, repeated: dict[str, Ints]
+) -> dict[str, Ints]:
+    by_row = {n: count_labels(n, own, segments, repeated.get(n)) for n, own in content.items()}
+    edges = offsets_of(layout.sizes)
+    return {n: sums(own, edges) * ~layout.filler for n, own in by_row.items() if own is not None}
+
+
+def _check_padding(heights: Ints, widths: Ints, real_lengths: Iterable[Ints]) -> None:
+    padded, real = heights.astype(float) @ widths, sum(int(own.sum()) for own in real_lengths)
+    if padded > max(_PADDED_ITEMS_MAX, _PADDED_RATIO_MAX * real):
+        raise JobError(
+            f"padding would make {padded:,.0f} items of {real:,}; lower pack.length, "
+            "batch.pad_multiple, batch.shapes or the rows of a batch, or set a smaller batch.window"
+        )
+
+
+def _with_made_fields(site: Site, rows: Rows, content: Columns) -> Rows:
+    """A field that a row transform made has its parts where the field that it follows has."""
+    if rows.segments is None:
+        return rows
+    lengths, extents = dict(rows.lengths), dict(rows.segments.lengths)
+    repeated, room = dict(rows.repeated), dict(rows.room)
+    regrouping = site.job.pack or site.job.chunk
+    usual = regrouping.field if regrouping else next(iter(lengths)) if len(lengths) == 1 else None
+    for name, made_lengths in columns.lengths_of(content).items():
+        field = site.sources[0].scope.field(name)
+        if name in rows.lengths or (leader := field.follows or usual) not in rows.lengths:
+            continue
+        lengths[name] = lengths[leader] // field.stride
+        extents[name] = extents[leader] // field.stride
+        for table in (repeated, room):
+            if leader in table:  # A row of another length is no copy of the one that it follows.
+                table[name] = table[leader] // field.stride * (made_lengths == lengths[name])
+    segments = replace(rows.segments, lengths=extents)
+    return replace(rows, lengths=lengths, segments=segments, repeated=repeated, room=room)
 
 
 def _fetch(site: Site, rows: Rows) -> tuple[Columns, Array | None]:
     """The output fields, and the example keys if there are any."""
-    has_row_stage = any(source.scope.transforms("row") for source in site.sources)
+    has_row_stage = site.has_row_stage
     names = [name for name in rows.names if has_row_stage or name == KEY or site.is_output(name)]
     content = rows.fetch(np.arange(len(rows)), names)
     keys = content.pop(KEY, None)

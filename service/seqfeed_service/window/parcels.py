@@ -33,6 +33,8 @@ class Packer:
             "lengths": {name: narrowed(own) for name, own in padded.lengths.items()},
             "values": padded.values,
             "keys": padded.keys,
+            "repeated": padded.repeated,
+            "serials": padded.serials,
         }
         self._bytes = self._running_bytes()
 
@@ -83,9 +85,9 @@ class Packer:
         return running
 
 
-def empty_parcel(warnings: list[str]) -> list[Frame]:
+def empty_parcel(of_window: dict[str, Any]) -> list[Frame]:
     content = {"rows": np.zeros(0, np.int64), "sequences": {}, "values": {}, "fields": []}
-    return codec.encode(content | {"collated": None, "warnings": warnings})
+    return codec.encode(content | {"collated": None} | of_window)
 
 
 def _sizes(values: Array) -> Array:

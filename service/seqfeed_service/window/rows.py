@@ -61,6 +61,9 @@ class Rows:
     fetch: Fetch
     segments: Segments | None = None  # None: each row is one whole example.
     room: dict[str, Ints] = field(default_factory=dict)  # Pad a field to this at least.
+    # Under `evaluate`, how many of a row's first items were scored in the row before.
+    repeated: dict[str, Ints] = field(default_factory=dict)
+    serials: Ints | None = None  # They order the rows that start with the same example.
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -77,6 +80,8 @@ class Rows:
             lambda wanted, names: fetch(rows.take(wanted), names),
             self.segments and self.segments.take(rows),
             {name: own[rows] for name, own in self.room.items()},
+            {name: own[rows] for name, own in self.repeated.items()},
+            None if self.serials is None else self.serials[rows],
         )
 
     def holding(self, content: Columns) -> "Rows":
@@ -138,6 +143,13 @@ def stacked(several: Sequence[Rows]) -> Rows:
             {name: np.concatenate([each.lengths[name] for each in spelled]) for name in common},
         )
     roomy = [name for name in common if any(name in each.room for each in several)]
+    repeating = {name for each in several for name in each.repeated}
+    has_serials = any(each.serials is not None for each in several)
+
+    def or_zeros(by_part: list[Ints | None]) -> Ints:
+        parts = zip(by_part, sizes, strict=True)
+        return np.concatenate([np.zeros(n, np.int64) if own is None else own for own, n in parts])
+
     return Rows(
         np.concatenate([each.sources for each in several]),
         np.concatenate([each.ids for each in several]),
@@ -148,6 +160,8 @@ def stacked(several: Sequence[Rows]) -> Rows:
         fetch,
         segments,
         {n: np.concatenate([e.room.get(n, e.lengths[n]) for e in several]) for n in roomy},
+        {name: or_zeros([each.repeated.get(name) for each in several]) for name in repeating},
+        or_zeros([each.serials for each in several]) if has_serials else None,
     )
 
 

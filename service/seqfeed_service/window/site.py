@@ -5,6 +5,7 @@ from collections.abc import Generator, Sequence
 from seqfeed_service.fields.functions import Subjects, UserFunction
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.schema import Transform
+from seqfeed_service.job.scope import BUILT_INS
 from seqfeed_service.store.cache import Cache
 from seqfeed_service.store.catalog import Catalog
 from seqfeed_service.store.store import Progress, Store
@@ -20,6 +21,9 @@ class Site:
         self.job = job = resolved.job
         self.store = Store(cache, resolved)
         self.sources = self.store.sources
+        row_calls = [t.call for source in self.sources for _, t in source.scope.transforms("row")]
+        self.has_row_stage = bool(row_calls)
+        self.has_own_row_stage = any(call not in BUILT_INS for call in row_calls)
         folders = resolved.folders
         self._transforms = [UserFunction(each.call, folders, each.args) for each in job.transform]
         joiners = [job.concat.choose, job.concat.merge] if job.concat else []

@@ -20,14 +20,16 @@ from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.source import Convert, SourceFields
 from seqfeed_service.fields.values import as_column
 from seqfeed_service.job.messages import listing
+from seqfeed_service.window.losses import Losses
 from seqfeed_service.window.rows import Rows
 from seqfeed_service.window.site import Site
 
 _EXAMPLES_AT_ONCE = 2048  # The objects of so many stay in the processor's cache.
 
 
-def transformed(site: Site, fields: SourceFields, rows: Rows, errors: BadRecords) -> Rows:
+def transformed(site: Site, fields: SourceFields, rows: Rows, losses: Losses) -> Rows:
     """One source's examples after its example transforms, with online fields tokenized."""
+    errors, bad_before = losses.bad, losses.bad.count
     content = rows.fetch_all()
     keys = content.pop(KEY, None)
     visits = np.stack([rows.ids, rows.passes])
@@ -38,6 +40,9 @@ def transformed(site: Site, fields: SourceFields, rows: Rows, errors: BadRecords
         on_fault = partial(blame, site, rows, errors, first=first)
         harvest.add(_call(site, fields, "example", some, own, on_fault))
     made_rows, content = collect(site, fields, rows, harvest, errors)
+    bad = errors.count - bad_before
+    losses.drop(fields.scope.name, "bad after a transform", bad)
+    losses.drop(fields.scope.name, "by a transform", len(rows) - len(made_rows) - bad)
     if keys is not None and len(made_rows):
         content[KEY] = keys.take(made_rows)
     return rows.take(made_rows).holding(content)

@@ -1,8 +1,8 @@
 """All that a worker does for one job. The in-process route calls the same methods."""
 
-from collections.abc import Generator, Sequence
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Generator, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 from seqfeed.cursor import Cursor
 from seqfeed.protocol import Seat
@@ -16,6 +16,8 @@ from seqfeed_service.store.store import Progress
 from seqfeed_service.window.builder import Builder
 from seqfeed_service.window.site import Site
 
+ResultT = TypeVar("ResultT")
+
 
 class Workshop:
     def __init__(self, resolved: Resolved, cache: Cache) -> None:
@@ -26,7 +28,7 @@ class Workshop:
 
     def prepare_some(self) -> Progress | Catalog:
         """Do the next few seconds' worth of preparing."""
-        if not self.is_prepared and (progress := with_retries(self._advance)):
+        if not self.is_prepared and (progress := self._surely(self._advance)):
             return progress
         self.is_prepared = True
         return self.site.catalog
@@ -34,17 +36,25 @@ class Workshop:
     def build(
         self, seat: Seat, window: bytes, part: int, parts: int, ranks: Sequence[int]
     ) -> Built:
-        builder = self.builder(seat.order, seat.per_step)
-        return with_retries(lambda: builder.build(window, part, parts, seat.world_size, ranks))
+        builder = partial(self.builder, seat.order, seat.per_step)
+        return self._surely(lambda: builder().build(window, part, parts, seat.world_size, ranks))
 
     def answer(self, seat: Seat, question: str, cursor: Cursor) -> dict[str, Any]:
-        builder = self.builder(seat.order, seat.per_step)
-        return with_retries(lambda: builder.answer(question, cursor))
+        builder = partial(self.builder, seat.order, seat.per_step)
+        return self._surely(lambda: builder().answer(question, cursor))
 
     def close(self) -> None:
         if self._preparing:
             self._preparing.close()
         self.site.store.close()
+
+    def _surely(self, work: Callable[[], ResultT]) -> ResultT:
+        """Tries again if storage fails, or if an entry that the work read from was damaged."""
+        return with_retries(lambda: self.site.store.guard.run(work, self._forget))
+
+    def _forget(self) -> None:
+        self.builder.cache_clear()  # Builders remember windows and arrangements.
+        self.site.store.forget_entries()
 
     def _advance(self) -> Progress | None:
         # A generator that raised is over. A new one passes quickly over what is in the cache.
