@@ -72,3 +72,22 @@ def assert_same(found, expected, atol=0):
     assert [len(each) for each in found] == [len(each) for each in expected]
     for own, other in zip(found, expected, strict=True):
         np.testing.assert_allclose(own, other, rtol=0, atol=atol)
+
+
+def ogg_pages(content):
+    pages = []
+    while content:
+        size = 27 + content[26] + sum(content[27 : 27 + content[26]])
+        pages.append(content[:size])
+        content = content[size:]
+    return pages
+
+
+def ogg_page(page):
+    """With its checksum made right, as RFC 3533 defines it."""
+    checksum = 0
+    for byte in page[:22] + bytes(4) + page[26:]:
+        checksum ^= byte << 24
+        for _ in range(8):
+            checksum = checksum << 1 ^ (0x1_04C1_1DB7 if checksum >> 31 else 0)
+    return page[:22] + checksum.to_bytes(4, "little") + page[26:]

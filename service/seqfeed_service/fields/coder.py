@@ -62,7 +62,9 @@ class Coder:
         alignment = [field.follows, field.stride, field.max_mismatch, fill]
         tokens = [tokenizer, self.front, self.back, field.online]
         kind = [field.type, field.sample_rate] if field.sample_rate else field.type
-        return [self.name, self.column, kind, parsed_as, tokens, alignment]
+        # Stored states hold a digest of this list, so it grows only for a job that uses the keys.
+        times = [each or None for each in (field.offset, field.duration, field.end)]
+        return [self.name, self.column, kind, parsed_as, tokens, alignment, *times * any(times)]
 
     def cache_recipe(self) -> list[object]:
         """What else decides it, but was not in the recipe that saved states hold."""

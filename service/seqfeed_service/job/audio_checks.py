@@ -68,11 +68,13 @@ def _check_args(where: str, table: type[Table], args: dict[str, object]) -> None
 
 def _check_field(where: str, field: Field) -> None:
     if field.type != "audio":
-        if keys := field.given("sample_rate", "speeds"):
+        if keys := field.given("sample_rate", "speeds", "offset", "duration", "end"):
             raise JobError(f'{where}{keys[0]} needs type = "audio"')
     elif keys := field.given("bos", "eos", "prefix"):
         raise JobError(f"{where}{keys[0]} does not go with audio")
     elif field.dtype and not field.dtype.startswith("float"):
         raise JobError(f"{where}dtype must be a float, since samples lie in [-1, 1]")
+    elif field.duration and field.end:
+        raise JobError(f"{where}duration and end both say where a clip ends; set one to false")
     elif field.speeds and field.follows:
         raise JobError(f"{where}speeds belongs on {field.follows!r}, which this field follows")

@@ -22,11 +22,6 @@ class File(NamedTuple):
     size: int
     stamp: str  # Changes whenever the content may have, unless it is weak.
 
-    @property
-    def has_weak_stamp(self) -> bool:
-        """Whether an edit that keeps the size could go unseen."""
-        return self.stamp.startswith(_WEAK)
-
 
 class Listing(NamedTuple):
     """What a folder holds, by name."""
@@ -54,6 +49,11 @@ def look_up(path: str) -> File:
     if not stat.S_ISREG(status.st_mode):
         raise JobError(f"{path} is a pipe or device; save its content to a file, and name that")
     return File(path, status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}")
+
+
+def stamps_of(files: Sequence[File], run: str) -> list[object]:
+    """What changes whenever the files may have. A weak stamp vouches only within one run."""
+    return [*files, run * any(file.stamp.startswith(_WEAK) for file in files)]
 
 
 def files_named_in(value: object, folders: Sequence[str]) -> Iterator[File]:

@@ -28,6 +28,18 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _not_true(value: Any) -> Any:
+    """`Literal[False]` would take 0 for false."""
+    if value is True:
+        raise ValueError
+    return value
+
+
+def int_if_whole(value: Any) -> Any:
+    """Many tools write 16000 as 16000.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 Count = Annotated[int, pydantic.Field(ge=0, lt=1 << 48)]
 Positive = Annotated[int, pydantic.Field(gt=0, lt=1 << 48)]
 Length = Annotated[int, pydantic.Field(gt=0, lt=1 << 31)]
@@ -52,6 +64,14 @@ Speeds = Annotated[
     list[Annotated[float, pydantic.Field(ge=0.25, le=4)]],
     pydantic.Field(min_length=1),
     _expects("a list of factors from 0.25 to 4, such as [0.9, 1.0, 1.1]"),
+]
+SampleRate = Annotated[
+    int, pydantic.BeforeValidator(int_if_whole), pydantic.Field(ge=1000, le=SAMPLE_RATE_MAX)
+]
+TimeColumn = Annotated[
+    Text | bool,
+    pydantic.AfterValidator(_not_true),
+    _expects("the name of a column of seconds, or false"),
 ]
 Order = Literal["shuffle", "stored", "reverse", "sorted", "sorted_reverse", "laplace"]
 Mode = Literal["mix", "polling", "sequential"]
@@ -84,13 +104,16 @@ class FieldOverride(Table):
     sampling: AboveZero | None = None
     max_mismatch: Count = 0
     speeds: Speeds | None = None
+    offset: TimeColumn | None = None
+    duration: TimeColumn | None = None
+    end: TimeColumn | None = None
 
 
 class Field(FieldOverride):
     dtype: Dtype | None = None
     online: bool = False
     type: Literal["ints", "floats", "word_alignment", "audio"] | None = None
-    sample_rate: Annotated[int, pydantic.Field(ge=1000, le=SAMPLE_RATE_MAX)] | None = None
+    sample_rate: SampleRate | None = None
     follows: Text | None = None
     stride: Length = 1
     output: bool = True

@@ -49,6 +49,9 @@ class Scope:
             self.job.fields[name].model_dump(exclude_unset=True) if name in self.job.fields else {}
         )
         if override := self.source.fields.get(name):
+            # The source's own way to end a clip, or its not cutting at all, replaces the job's.
+            if override.duration or override.end or override.offset is False:
+                keys = {key: each for key, each in keys.items() if key not in ("duration", "end")}
             keys |= override.model_dump(exclude_unset=True)
         if self.job.evaluate:
             keys.pop("sampling", None)

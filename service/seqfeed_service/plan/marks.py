@@ -18,6 +18,8 @@ from seqfeed_service.store.catalog import Catalog
 
 _MARK_BYTES = 6
 _OUTPUT_KEYS = {"pad", "dtype"}
+# The catalog's recipe stands for these, so neither a path nor `offset = false` changes a mark.
+_RECIPE_KEYS = {"tokenizer", "offset", "duration", "end"}
 
 
 def make_marks(job: Job, scopes: Sequence[Scope], catalog: Catalog, settings: Settings) -> Marks:
@@ -26,7 +28,7 @@ def make_marks(job: Job, scopes: Sequence[Scope], catalog: Catalog, settings: Se
         facts = catalog.sources[scope.name]
         draw = settings.draw(job, scope.name)
         series = _mark(facts.selection, draw, job.seed if draw == "shuffle" else None)
-        fields = [_set(f, exclude={"tokenizer", *_OUTPUT_KEYS}) for f in scope.fields.values()]
+        fields = [_set(f, exclude=_RECIPE_KEYS | _OUTPUT_KEYS) for f in scope.fields.values()]
         stages = [
             _set(t, exclude={"sources", "groups"}) for t in (scope.concat, scope.chunk, scope.pack)
         ]

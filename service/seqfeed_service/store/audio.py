@@ -3,7 +3,7 @@
 import errno
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import closing
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -12,14 +12,27 @@ import numpy as np
 
 from seqfeed.errors import printable
 from seqfeed_service.basics.activity import activity
+from seqfeed_service.basics.findings import Finding
 from seqfeed_service.fields.audio import sound
 from seqfeed_service.fields.audio.clips import Clip
 from seqfeed_service.fields.audio.spans import Missing, Span, in_turn, whole_file
+from seqfeed_service.fields.audio.times import Times, frames_of
 from seqfeed_service.fields.columns import Unfit
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.job.remote import is_url
-from seqfeed_service.job.schema import SAMPLE_RATE_MAX
+from seqfeed_service.job.schema import SAMPLE_RATE_MAX, int_if_whole
 from seqfeed_service.job.scope import Scope
+
+_KNOWN_MAX = 100_000
+_TOO_LOUD = (
+    "{found:,} clips of field {subject!r} have samples far outside [-1, 1], with a peak of "
+    "{largest:.7g}, and are clipped to that range; write them again at a scale where 1.0 is the "
+    "loudest (from 16-bit scale, divide by 32768)"
+)
+_LATE = (
+    "{found:,} clips of field {subject!r} are in Vorbis files that were cut without encoding them "
+    "again, so they are heard late and the files' ends are lost; encode them again"
+)
 
 
 class Cell(NamedTuple):
@@ -29,6 +42,19 @@ class Cell(NamedTuple):
     holder: str  # The file that it was read from.
     holder_number: int
     subject: str  # The record, for a message.
+    times: Times | None  # Where the clip lies in its recording, unless it is all of it.
+
+
+class Clips(NamedTuple):
+    packed: dict[int, bytes]  # By row.
+    bad: dict[int, str]  # Why a row has none.
+    findings: list[Finding]
+
+
+class _Recording(NamedTuple):
+    name: str  # For a message.
+    header: sound.Header
+    where: tuple[int, int, bool, bytes]  # The last four members of a Clip.
 
 
 class ClipMaker:
@@ -38,30 +64,66 @@ class ClipMaker:
         self._rate = scope.fields[name].sample_rate
         # Once a window is cut, a clip cannot be skipped; so all damage must be found now.
         self._thorough = scope.job.on_error == "skip"
+        # A recording with many clips is probed once. A string says why it is bad.
+        self._known: dict[Hashable, _Recording | str] = {}
 
-    def make(
-        self, cells: Mapping[int, Cell], limit: int
-    ) -> tuple[dict[int, bytes], dict[int, str]]:
-        """By row: the packed Clips, and why there is none. It stops after `limit` bad rows."""
+    def make(self, cells: Mapping[int, Cell], limit: int) -> Clips:
+        """It stops after `limit` bad rows."""
+        headers: list[sound.Header] = []
         clips: dict[int, bytes] = {}
         bad: dict[int, str] = {}
         remote = any(is_url(cell.holder) or _names_url(cell.value) for cell in cells.values())
-        with closing(in_turn(self._make, cells.values(), ahead=remote)) as results:
-            for (row, cell), result in zip(cells.items(), results, strict=True):
+        if len(self._known) > _KNOWN_MAX:
+            self._known.clear()
+        keys = {row: _shared_recording(cell) for row, cell in cells.items()}
+        firsts = {key: row for row, key in reversed(keys.items()) if key not in self._known}
+        probed = {row: cells[row] for row, key in keys.items() if not key or firsts.get(key) == row}
+        with closing(in_turn(self._probe, probed.values(), ahead=remote)) as results:
+            for row, cell in cells.items():
                 near = " or one of the next few" * remote
                 activity.doing(f"the audio decoder on {cell.subject}{near}")
                 try:
-                    clips[row] = result()
+                    recording = next(results)() if row in probed else self._known[keys[row]]
+                    if keys[row]:
+                        self._known[keys[row]] = recording
+                    if isinstance(recording, str):
+                        raise Unfit(recording)
+                    clips[row] = self._clip(cell, recording).pack()
+                    headers.append(recording.header)
                 except Unfit as fault:
                     bad[row] = f"field {self._name!r}: {fault}"
                 finally:
                     activity.doing("")
                 if len(bad) >= limit:
                     break
-        return clips, bad
+        return Clips(clips, bad, list(self._findings(headers)))
 
-    def _make(self, cell: Cell) -> bytes:
-        value, holder, holder_number = self._plain(cell.value), cell.holder, cell.holder_number
+    def _findings(self, headers: list[sound.Header]) -> Iterator[Finding]:
+        if loud := [each.peak for each in headers if each.peak > sound.PEAK_MAX]:
+            yield Finding(_TOO_LOUD, self._name, len(loud), largest=max(loud))
+        if late := sum(each.is_late for each in headers):
+            yield Finding(_LATE, self._name, late)
+
+    def _clip(self, cell: Cell, recording: _Recording) -> Clip:
+        name, (frames, rate, seek_max, *_), where = recording
+        part = frames_of(cell.times, frames, rate, name) if cell.times else range(frames)
+        length = sound.resampled_length(len(part), Fraction(self._rate or rate, rate))
+        if length > sound.SAMPLES_MAX:
+            raise Unfit(
+                f"{name} would have {length} samples, over the limit of {sound.SAMPLES_MAX}"
+            )
+        return Clip(
+            length, frames, rate, seek_max, part.start, part.stop, cell.holder_number, *where
+        )
+
+    def _probe(self, cell: Cell) -> _Recording | str:
+        try:
+            return self._recording(cell)
+        except Unfit as fault:
+            return str(fault)
+
+    def _recording(self, cell: Cell) -> _Recording:
+        value, holder = self._plain(cell.value), cell.holder
         name = printable(beside(holder, value)) if isinstance(value, str) else "its audio"
         try:
             content: Span | bytes = value
@@ -69,7 +131,7 @@ class ClipMaker:
                 content = whole_file(beside(holder, value))
             elif isinstance(value, Payload):
                 content = Span(holder, *value)
-            frames, rate = sound.probe(content, thorough=self._thorough)
+            header = sound.probe(content, thorough=self._thorough)
         except Missing as fault:
             why = "a path counts from the folder of the file that holds it"
             raise Unfit(f"{name} {fault}; {why}") from None
@@ -79,26 +141,18 @@ class ClipMaker:
             if fault.errno == errno.ENAMETOOLONG:
                 raise Unfit("it holds text that is too long to be a path") from None
             raise
-        length = sound.resampled_length(frames, Fraction(self._rate or rate, rate))
-        if length > sound.SAMPLES_MAX:
-            raise Unfit(
-                f"{name} would have {length} samples, over the limit of {sound.SAMPLES_MAX}"
-            )
         if isinstance(content, bytes):
-            return Clip(length, frames, rate, holder_number, 0, 0, False, content).pack()
+            return _Recording(name, header, (0, 0, False, content))
         path = os.fsencode(value) if isinstance(value, str) else b""
-        return Clip(length, frames, rate, holder_number, *content[1:], bool(path), path).pack()
+        return _Recording(name, header, (*content[1:], bool(path), path))
 
     def _plain(self, value: Any) -> Any:
         """A path, bytes or a Payload."""
         if isinstance(value, dict) and value.get("array") is not None:
             return _encoded(value["array"], value.get("sampling_rate") or self._rate)
-        if isinstance(value, dict) and value.keys() & {"bytes", "path"}:  # Hugging Face's.
-            value = value.get("path") if value.get("bytes") is None else value["bytes"]
+        value = _unwrapped(value)
         if isinstance(value, list | np.ndarray):
             return _encoded(value, self._rate)
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
         if value is None or value == "":
             raise Unfit("it has no value")
         if not isinstance(value, str | bytes | Payload):
@@ -116,6 +170,23 @@ def beside(holder: str, path: str) -> str:
     return f"{scheme}://{posixpath.normpath(posixpath.join(posixpath.dirname(inner), path))}"
 
 
+def is_path(value: Any) -> bool:
+    return isinstance(_unwrapped(value), str)
+
+
+def _unwrapped(value: Any) -> Any:
+    """Hugging Face's tables hold samples, or else bytes, or else a path."""
+    if isinstance(value, dict) and value.get("array") is None and value.keys() & {"bytes", "path"}:
+        value = value.get("path") if value.get("bytes") is None else value["bytes"]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _shared_recording(cell: Cell) -> Hashable:
+    """What all clips of the cell's recording have in common, or None if it is not shared."""
+    value = cell.times and _unwrapped(cell.value)
+    return (cell.holder, value) if isinstance(value, str | Payload) else None
+
+
 def _names_url(value: object) -> bool:
     return isinstance(value, str) and is_url(value)
 
@@ -127,8 +198,14 @@ def _encoded(values: object, rate: object) -> bytes:
         raise Unfit("it holds a list that is not one channel of samples") from None
     if samples.ndim != 1 or samples.dtype.kind not in "fi" or not len(samples):
         raise Unfit("it holds a list that is not one channel of samples")
-    if not (isinstance(rate, int) and 0 < rate <= SAMPLE_RATE_MAX):
+    if rate is None:
         raise Unfit("it holds bare samples, so sample_rate must say at what rate they are")
-    if not np.abs(samples.astype(np.float64)).max() <= 2:  # Lossy decoders overshoot a little.
+    rate = int_if_whole(rate.item() if isinstance(rate, np.generic) else rate)
+    if not (type(rate) is int and 0 < rate <= SAMPLE_RATE_MAX):
+        raise Unfit(
+            f"its sampling_rate is {rate!r:.40}, where a whole number from 1 to {SAMPLE_RATE_MAX} "
+            "is needed"
+        )
+    if not np.abs(samples.astype(np.float64)).max() <= sound.PEAK_MAX:
         raise Unfit("it holds samples outside [-1, 1]; scale them in a [[prepare]] function")
     return sound.as_wav(samples.astype(np.float32), rate)

@@ -7,7 +7,7 @@ from seqfeed.errors import DataError, JobError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.keyed import digest
 from seqfeed_service.formats.streams import open_raw
-from seqfeed_service.job.files import File, look_up
+from seqfeed_service.job.files import File, look_up, stamps_of
 from seqfeed_service.job.remote import is_url
 from seqfeed_service.store.cache import Cache
 
@@ -28,7 +28,7 @@ class FileSet:
                     f"{file.path} has {file.size} bytes here, but had {there.size} when the job "
                     "started; give every worker the same files, or start the job again"
                 )
-        self.key = digest(self.files, run * any(each.has_weak_stamp for each in named)).hex()
+        self.key = digest(stamps_of(self.files, run)).hex()
         self._digests: list[bytes] | None = None if named else []
 
     def is_hashed(self) -> bool:

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from seqfeed.errors import JobError
 from seqfeed_service.basics.arrays import Array, Ints
 from seqfeed_service.basics.findings import Finding
+from seqfeed_service.fields.audio.times import Times, time_columns, unused_offsets
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.columns import KEY, Columns, Unfit, objects
 from seqfeed_service.fields.context import contexts
@@ -25,13 +27,14 @@ from seqfeed_service.formats.records import (
     Records,
     Values,
     find_column,
+    is_among,
     no_column,
     place,
 )
-from seqfeed_service.job.files import files_named_in
+from seqfeed_service.job.files import files_named_in, stamps_of
 from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.shards import Shard
-from seqfeed_service.store.audio import Cell, ClipMaker
+from seqfeed_service.store.audio import Cell, ClipMaker, is_path
 from seqfeed_service.store.joins import JoinTable
 from seqfeed_service.store.keys import as_keys
 from seqfeed_service.store.split import column_hashes, example_hashes
@@ -78,22 +81,17 @@ class Intake:
         self.fields = fields
         self.scope = scope = fields.scope
         self._join_shards = resolved.joins[scope.name]
-        all_args = [each.args for _, each in scope.prepare]
-        self.files_in_args = list(files_named_in(all_args, resolved.folders))
-        inputs = self.files_in_args + [
-            f for n, _ in scope.prepare for f in resolved.dependencies[n]
-        ]
-        version = (
-            [inputs, resolved.run * any(file.has_weak_stamp for file in inputs)] if inputs else None
+        self.files_in_args = list(
+            files_named_in([f.args for _, f in scope.prepare], resolved.folders)
         )
+        inputs = [file for number, _ in scope.prepare for file in resolved.dependencies[number]]
+        inputs += self.files_in_args
+        version = stamps_of(inputs, resolved.run) if inputs else None
         self.functions = [
             (number, UserFunction(each.call, resolved.folders, each.args, version=version))
             for number, each in scope.prepare
         ]
-        wanted = [coder.column for coder in fields.coders.values()]
-        wanted += [scope.source.key] if scope.source.key else []
-        wanted += scope.source.split_columns
-        self._asked = wanted
+        self._asked = wanted = self._wanted(None)
         # A column that some other field takes too must be read after all.
         others = [coder.column for name, coder in fields.coders.items() if name not in scope.audio]
         self._audio = [fields.coders[name].column for name in scope.audio]
@@ -163,12 +161,24 @@ class Intake:
                 why = f'is not in {table.path}; add it, or set missing = "drop" on the join'
                 taken.leave_out({row: f"its key {keys[row]!r} {why}" for row in lacking.tolist()})
             joined = table.columns(found)
-            if both := [name for name in joined if name in columns]:
+            # NeMo's `duration` is read in any case, but needed only beside an `offset`.
+            needed = self._wanted([*names, *table.names]) if self.reading.wanted else list(joined)
+            if both := [name for name in joined if name in columns and is_among(name, needed)]:
                 raise JobError(f"the column {both[0]!r} is in {table.path} and in what it joins")
             for name in self._audio_columns(list(joined)):
                 taken.joined[name] = table.shards(found)
             columns, names = columns | joined, names + table.names
         return records._replace(columns=columns, names=names)
+
+    def _wanted(self, names: Sequence[str] | None) -> list[str]:
+        """The columns to take from files that have `names`, or that may have any."""
+        scope, coders = self.scope, self.fields.coders
+        wanted = [coder.column for coder in coders.values()]
+        for name in scope.audio:
+            wanted += time_columns(coders[name].column, scope.fields[name], names).values()
+        return (
+            wanted + scope.source.split_columns + ([scope.source.key] if scope.source.key else [])
+        )
 
     def _call_functions(
         self, located: Located, records: Records, taken: Taken, limit: int
@@ -276,16 +286,25 @@ class Intake:
         self, name: str, located: Located, records: Records, taken: Taken, limit: int
     ) -> list[bytes | None]:
         column = self.fields.coder(name).column
-        values = self._values(column, located, records)
-        values = values if isinstance(values, list) else values.to_pylist()
+        values = _listed(self._values(column, located, records))
+        field = self.scope.fields[name]
+        cuts = time_columns(column, field, records.names)
+        times = {key: _listed(self._values(own, located, records)) for key, own in cuts.items()}
         column = find_column(column, records.names) or column
         cells = {}
         for row in taken.rows.tolist():
             path = self._holder(column, row, located, taken)
             subject = place(located.shard, int(records.numbers[row]))
-            cells[row] = Cell(values[row], path, self.holder_numbers[path], subject)
-        clips, bad = self._clip_makers[name].make(cells, limit)
+            own = Times(**{key: each[row] for key, each in times.items()}) if times else None
+            cells[row] = Cell(values[row], path, self.holder_numbers[path], subject, own)
+        clips, bad, findings = self._clip_makers[name].make(cells, limit)
         taken.bad |= bad
+        taken.findings += findings
+        if field.offset is None and "offset" not in cuts:
+            paths = sum(is_path(values[row]) for row in clips)
+            taken.findings += unused_offsets(
+                name, records.names, self._wanted(records.names), paths
+            )
         taken.rows = np.array(list(clips), np.int64)
         return [clips.get(row) for row in range(len(values))]
 
@@ -306,3 +325,7 @@ class Intake:
         if located.first_in_shard == 0:
             raise JobError(no_column(column, located.shard, records, self.scope.source))
         return [None] * located.piece.records  # Earlier records had it, so these are bad ones.
+
+
+def _listed(values: Values) -> list[Any]:
+    return values if isinstance(values, list) else list(values.to_pylist())

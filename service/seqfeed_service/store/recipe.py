@@ -64,6 +64,7 @@ class Recipe:
             # A manifest's content does not vouch for its clips, so its place and time count too.
             holders = [*self._join_shards, *shards]
             parts += [[s.files for s in holders if s.format in LINE_FORMATS], scope.job.on_error]
+            parts += [(each.offset, each.duration, each.end) for each in scope.fields.values()]
         return digest(parts)
 
 

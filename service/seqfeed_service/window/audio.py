@@ -122,7 +122,8 @@ class _Decoding(SlicingFetch):
         remote = any(is_url(each.path) for each in recordings)
         with closing(in_turn(_Recording.load, recordings, ahead=remote)) as loads:
             for (row, own), recording, load in zip(groups(wanted), recordings, loads, strict=True):
-                header = sound.Header(recording.clip.frames, recording.clip.rate)
+                clip = recording.clip
+                header = sound.Header(clip.frames, clip.rate, clip.seek_max)
                 ratio = Fraction(self._scope.fields[name].sample_rate or header.rate, header.rate)
                 if name in self._stretches:
                     ratio *= Fraction(*(int(each[row]) for each in self._stretches[name]))
@@ -130,7 +131,7 @@ class _Decoding(SlicingFetch):
                 subject = self._site.subject(self._rows.sources[row], self._rows.ids[row])
                 activity.doing(f"the audio decoder on {subject}")
                 try:
-                    sound.decode(load(), header, ratio, slices)
+                    sound.decode(load(), header, ratio, slices, range(clip.start, clip.stop))
                 except Unfit as fault:
                     raise DataError(f"{subject}: {recording.explain(fault)}") from None
                 finally:

@@ -8,15 +8,18 @@ import numpy as np
 from seqfeed_service.basics.arrays import Array, Ints
 from seqfeed_service.fields.columns import Shape, objects
 
-_NUMBERS = struct.Struct("<IIIIQQ?")
+_NUMBERS = struct.Struct("<IIIIIIIQQ?")
 
 
 class Clip(NamedTuple):
     """It names no folder, since a cache entry is found by content and the files may have moved."""
 
     length: int  # In the field's samples, and mended to fit its followers.
-    frames: int  # This and `rate` are as stored.
+    frames: int  # These three are the recording's Header.
     rate: int
+    seek_max: int
+    start: int  # The clip is the recording's frames from here up to `stop`.
+    stop: int
     holder: int  # The file that holds the value: one of the source's joined files, or its unit's.
     offset: int  # Of its bytes in the holder, if `tail` is empty.
     size: int

@@ -4,7 +4,6 @@ Bad audio raises Unfit, with a message that continues the file's name: "is cut s
 """
 
 import io
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -15,23 +14,27 @@ import numpy as np
 
 from seqfeed.errors import JobError
 from seqfeed_service.basics.arrays import Array
-from seqfeed_service.fields.audio import mp3
+from seqfeed_service.fields.audio import containers, mp3, ogg
 from seqfeed_service.fields.audio.spans import Span, open_span
 from seqfeed_service.fields.columns import Unfit
 from seqfeed_service.job.schema import SAMPLE_RATE_MAX
 
 SAMPLES_MAX = (1 << 31) - 1
+# Samples are clipped to [-1, 1]. A lossy codec or a resampler overshoots that, but not by so much.
+PEAK_MAX = 2
 _BLOCK_SAMPLES = 1 << 20
-# An MP3 frame borrows bits from those before it. So the first samples after a seek are wrong, and
-# the decoder prints a complaint, which decoding from the start avoids where that is cheap.
-_MP3_LEAD_IN_FRAMES = 1 << 16
+_FLOATS = ("FLOAT", "DOUBLE")
+_LOSSY_FLOATS = ("VORBIS", "OPUS", "MPEG")
+_TRIED_FRAMES = 4096
+# An MP3 frame borrows bits from those before it, and an Opus decoder's state takes time to settle.
+# So the first samples after a seek are wrong.
+_LEAD_IN_FRAMES = {"MPEG_LAYER_III": 1 << 16, "OPUS": 1 << 15}
+# The MP3 decoder also prints a complaint, which decoding from the start avoids where that is cheap.
 _MP3_UNSOUGHT_FRAMES = 1 << 20
-# libsndfile mends a cut file's length in silence, but for a line in its log.
-_SHORT_CHUNK = re.compile(r"^ *(?:data|SSND) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
-# Either alone is harmless: a recorder that was stopped, or a tag at the end.
-_SHORT_OGG = re.compile("lacks an end-of-stream.*Junk after the last page", re.DOTALL)
-# A program that writes to a pipe cannot go back to its header, and gives a size from here up.
-_UNKNOWN_BYTES = 0x7F00_0000
+_VORBIS_BLOCK_FRAMES_MAX = 8192
+_FULL_LOG_CHARACTERS = 2000
+# libsndfile decodes these from their start only.
+_UNSEEKABLE = ("DPCM", "DWVW", "G72", "GSM", "NMS")
 # More than soxr's filter reaches, in samples at the lower of the two rates.
 _MARGIN = 512
 
@@ -39,6 +42,9 @@ _MARGIN = 512
 class Header(NamedTuple):
     frames: int
     rate: int
+    seek_max: int  # The last frame to which a seek is exact.
+    peak: float = 0  # Of the samples that `probe` decoded.
+    is_late: bool = False  # It is decoded with a lead that it should not have, and without its end.
 
 
 @cache
@@ -53,27 +59,25 @@ def libraries() -> tuple[Any, Any]:
 
 
 def probe(content: Span | bytes, *, thorough: bool) -> Header:
-    """Reads the header, and sees that the end is there. If `thorough`, decodes all of it too."""
-    with _source(content) as file, _opened(file) as sound:
-        if not sound.frames:
-            raise Unfit("has no samples")
-        if sound.frames > SAMPLES_MAX or sound.samplerate > SAMPLE_RATE_MAX:
-            raise Unfit(
-                f"has no usable length in its header ({sound.frames} samples at "
-                f"{sound.samplerate} Hz); encode it again, to a file and not a pipe"
-            )
-        log = sound.extra_info
-        short = _SHORT_CHUNK.search(log)
-        if short and int(short[2]) + 8 < int(short[1]) < _UNKNOWN_BYTES:
-            raise Unfit(f"is cut short: it has {short[2]} of its {short[1]} bytes of samples")
-        if sound.format == "OGG" and _SHORT_OGG.search(log):
-            raise Unfit("is cut short: it lacks its last page")
-        if thorough and (sound.format == "FLAC" or not sound.subtype.startswith("PCM")):
-            for _ in _blocks(sound, 0, sound.frames):
-                pass
-        elif sound.format == "FLAC":
-            next(_blocks(sound, sound.frames - 1, sound.frames))
-        return Header(sound.frames, sound.samplerate)
+    """Reads the header, and sees that the end is there. If `thorough`, decodes all of it too.
+
+    Floats may be at any scale, so they are read in any case, and so is a lossy codec's beginning.
+    """
+    with _source(content) as file:
+        file.seek(0)
+        last_page = ogg.check_pages(file) if file.read(4) == ogg.MAGIC else 0
+        with _opened(file) as sound:
+            if not sound.frames:
+                raise Unfit("has no samples")
+            if sound.frames > SAMPLES_MAX or sound.samplerate > SAMPLE_RATE_MAX:
+                raise Unfit(
+                    f"has no usable length in its header ({sound.frames} samples at "
+                    f"{sound.samplerate} Hz); encode it again, to a file and not a pipe"
+                )
+            containers.check_size(file, sound)
+            seek_max, is_late = _seek_max(sound, last_page), _is_late(sound)
+            peak = _try_samples(sound, thorough)
+            return Header(sound.frames, sound.samplerate, seek_max, peak, is_late)
 
 
 def resampled_length(frames: int, ratio: Fraction) -> int:
@@ -82,22 +86,29 @@ def resampled_length(frames: int, ratio: Fraction) -> int:
 
 
 def decode(
-    content: Span | bytes, header: Header, ratio: Fraction, slices: list[tuple[int, Array]]
+    content: Span | bytes,
+    header: Header,
+    ratio: Fraction,
+    slices: list[tuple[int, Array]],
+    part: range | None = None,
 ) -> None:
     """Fill each array with the resampled clip from its start on. Past the end, the last repeats.
 
-    Each slice gets a new decoder, so that it never depends on which others are asked for with it.
+    The clip is the frames `part` of the recording, as if they were a file of their own. Each slice
+    gets a new decoder, so that it never depends on which others are asked for with it.
     """
+    part = part or range(header.frames)
     with _source(content) as file:
         for start, target in slices:
             with _opened(file) as sound:
-                if (found := Header(sound.frames, sound.samplerate)) != header:
+                if (sound.frames, sound.samplerate) != (header.frames, header.rate):
                     raise Changed(
-                        f"has {found.frames} samples at {found.rate} Hz, but had {header.frames} "
-                        f"at {header.rate} Hz when it was prepared"
+                        f"has {sound.frames} samples at {sound.samplerate} Hz, but had "
+                        f"{header.frames} at {header.rate} Hz when it was prepared"
                     )
-                low, high = _frames_for(start, len(target), ratio, header.frames)
-                samples = _resampled(_read(sound, low, high), ratio)
+                low, high = _frames_for(start, len(target), ratio, len(part))
+                _go_to(sound, part.start + low, header.seek_max)
+                samples = _resampled(_read(sound, high - low), ratio)
             own = samples[start - int(low * ratio) :][: len(target)]
             np.clip(own, -1, 1, out=target[: len(own)])
             target[len(own) :] = min(max(samples[-1], -1), 1)
@@ -147,32 +158,73 @@ def _frames_for(start: int, count: int, ratio: Fraction, frames: int) -> tuple[i
     return low - low % ratio.denominator, high
 
 
-def _read(sound: Any, low: int, high: int) -> Array:
-    blocks = list(_blocks(sound, low, high))
+def _try_samples(sound: Any, thorough: bool) -> float:
+    """Decodes as much as `probe` needs, and gives the peak of that."""
+    is_compressed = sound.format == "FLAC" or not sound.subtype.startswith("PCM")
+    if sound.subtype in _FLOATS or (thorough and is_compressed):
+        return _peak(sound, 0, sound.frames)
+    if sound.subtype.startswith(_LOSSY_FLOATS):
+        peak = _peak(sound, 0, min(sound.frames, _TRIED_FRAMES))
+        return peak if peak <= PEAK_MAX else _peak(sound, 0, sound.frames)
+    return _peak(sound, sound.frames - 1, sound.frames) if sound.format == "FLAC" else 0
+
+
+def _peak(sound: Any, start: int, stop: int) -> float:
+    if not sound.subtype.startswith(_UNSEEKABLE):
+        sound.seek(start)
+    return max(float(np.abs(block).max()) for block in _blocks(sound, stop - start))
+
+
+def _is_late(sound: Any) -> bool:
+    """A Vorbis stream may ask for its first samples to be dropped, which libsndfile only logs."""
+    return bool(sound.subtype == "VORBIS" and "nonsensical" in sound.extra_info)
+
+
+def _seek_max(sound: Any, last_page_frames: int) -> int:
+    if sound.subtype.startswith(_UNSEEKABLE):
+        return 0
+    if sound.subtype != "VORBIS":
+        return int(sound.frames)
+    # In a late stream, a seek and a read from the start disagree. A full log may hide that it is.
+    if _is_late(sound) or len(sound.extra_info) >= _FULL_LOG_CHARACTERS:
+        return 0
+    # libsndfile finds its place by counting back from a page's end. The last page's end is trimmed,
+    # so a seek into that page misses. It may span many seconds, which no fixed lead-in covers.
+    return int(max(sound.frames - last_page_frames - _VORBIS_BLOCK_FRAMES_MAX, 0))
+
+
+def _go_to(sound: Any, frame: int, seek_max: int) -> None:
+    """Seeks as near as is exact, and decodes the rest of the way."""
+    sought = max(min(frame - _LEAD_IN_FRAMES.get(sound.subtype, 0), seek_max), 0)
+    if sound.format == "MP3" and frame <= _MP3_UNSOUGHT_FRAMES:
+        sought = 0
+    # Without a seek, an Opus stream that was cut from a longer one keeps its encoder's delay.
+    if sought or sound.subtype == "OPUS":
+        sound.seek(sought)
+    for _ in _blocks(sound, frame - sought):
+        pass
+
+
+def _read(sound: Any, frames: int) -> Array:
+    """Mono."""
+    blocks = [each if each.ndim == 1 else each.mean(axis=1) for each in _blocks(sound, frames)]
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
-def _blocks(sound: Any, low: int, high: int) -> Iterator[Array]:
-    """Mono. In blocks, so that a header that lies about the length claims no memory."""
-    lead_in = 0
-    if sound.format == "MP3":
-        lead_in = low if low <= _MP3_UNSOUGHT_FRAMES else _MP3_LEAD_IN_FRAMES
-    if low > lead_in:
-        sound.seek(low - lead_in)
-    if lead_in:
-        sound.read(lead_in, "int16")
+def _blocks(sound: Any, frames: int) -> Iterator[Array]:
+    """The next frames. In blocks, so that a header that lies about the length claims no memory."""
     size = _BLOCK_SAMPLES // sound.channels
-    for start in range(low, high, size):
-        wanted = min(size, high - start)
+    for start in range(0, frames, size):
+        wanted = min(size, frames - start)
         if sound.subtype == "PCM_16":  # libsndfile would convert it a few KB at a time.
             block = sound.read(wanted, "int16") * np.float32(2**-15)
         else:
             block = sound.read(wanted, "float32")
         if len(block) < wanted:
             raise Unfit(f"is cut short or damaged: its header promises {sound.frames} samples")
-        if sound.subtype in ("FLOAT", "DOUBLE") and not np.isfinite(block).all():
+        if sound.subtype in _FLOATS and not np.isfinite(block).all():
             raise Unfit("has samples that are not finite")
-        yield block if block.ndim == 1 else block.mean(axis=1)
+        yield block
 
 
 def _resampled(samples: Array, ratio: Fraction) -> Array:
