@@ -80,11 +80,12 @@ def test_a_tokenizer_that_looks_across_words_gets_whole_texts(trained, always, c
     assert encoded(model, texts) == (whole(model, texts), texts)
 
 
-def test_dropout_is_drawn_for_every_occurrence(trained, always):
+def test_dropout_is_switched_off(trained, always):
     described = json.loads(trained)
     described["model"]["dropout"] = 0.5
     texts = drawn(3)
-    assert encoded(Tokenizer.from_str(json.dumps(described)), texts)[1] == texts
+    ids, _ = encoded(Tokenizer.from_str(json.dumps(described)), texts)
+    assert ids == whole(Tokenizer.from_str(trained), texts)
 
 
 def test_only_much_text_that_repeats_is_split(trained):

@@ -20,6 +20,13 @@ def forget_tokenizers() -> None:
 
 @cache
 def _load(name: str) -> Tokenizer:
+    try:
+        return _read(name)
+    except ValueError as fault:
+        raise JobError(f"{name} cannot be used as a tokenizer: {fault}") from None
+
+
+def _read(name: str) -> Tokenizer:
     from seqfeed_service.fields.tokenizers import huggingface, sentencepiece, vocabulary
 
     if name.startswith("hf:"):
@@ -27,16 +34,14 @@ def _load(name: str) -> Tokenizer:
     with open_stream(name) as file:
         content = file.read()
     suffixes = PurePosixPath(name.lower()).suffixes
-    try:
-        if ".json" in suffixes:
-            tree = json.loads(content)
-            if isinstance(tree, dict) and isinstance(tree.get("model"), dict):
-                return huggingface.from_file(name, content)
-            return vocabulary.from_mapping(tree)
-        if ".yml" in suffixes or ".yaml" in suffixes:
-            return vocabulary.from_yaml(content)
-        if ".model" in suffixes or ".spm" in suffixes:
-            return sentencepiece.SentencePiece(content)
-        return vocabulary.from_lines(content)
-    except ValueError as fault:
-        raise JobError(f"{name} cannot be used as a tokenizer: {fault}") from None
+    if ".json" in suffixes:
+        # As in Marian, a token may hold control characters, and its first entry counts.
+        tree = json.loads(content, strict=False, object_pairs_hook=lambda pairs: dict(pairs[::-1]))
+        if isinstance(tree, dict) and isinstance(tree.get("model"), dict):
+            return huggingface.from_file(name, content)
+        return vocabulary.from_mapping(tree)
+    if ".yml" in suffixes or ".yaml" in suffixes:
+        return vocabulary.from_yaml(content)
+    if ".model" in suffixes or ".spm" in suffixes:
+        return sentencepiece.SentencePiece(content)
+    return vocabulary.from_lines(content)

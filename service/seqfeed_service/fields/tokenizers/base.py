@@ -14,7 +14,10 @@ from seqfeed_service.fields.ragged import Ragged
 class Tokenizer(ABC):
     """Adds no special tokens of its own. Functions get one from `context.tokenizer(field)`."""
 
-    digest: bytes  # Of all that decides the ids.
+    digest: bytes  # Of its model and vocabulary. Users' checkpoints hold it.
+    # What else decides the ids of some texts. The cache's keys hold it, but checkpoints do not:
+    # they would be refused also where the data has no such text.
+    options: object = None
     specials: dict[str, int]  # Those of "bos", "eos" and "pad" that it has.
     size: int  # One more than its highest id.
     unknown_id: int | None = None

@@ -4,13 +4,11 @@ import json
 import posixpath
 from collections.abc import Callable, Iterable
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from seqfeed.errors import JobError
 from seqfeed_service.basics.arrays import narrowed
 from seqfeed_service.basics.keyed import digest
 from seqfeed_service.fields.ragged import Ragged
@@ -23,23 +21,27 @@ class HuggingFace(Tokenizer):
     def __init__(self, content: bytes, read_beside: Callable[[str], bytes | None]) -> None:
         import tokenizers
 
+        from seqfeed_service.fields.tokenizers.folder import apply_folder
+
         try:
-            self._model = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
+            self._model = model = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
         except Exception as fault:  # The library raises nothing narrower.
             raise ValueError(fault) from None
+        own_tokens = model.get_vocab_size()
+        self.specials = apply_folder(model, read_beside)
         # A saved tokenizer may truncate and pad; both are the job's to decide.
-        self._model.no_truncation()
-        self._model.no_padding()
-        self._keeps_words_apart = _keeps_words_apart(self._model)
+        model.no_truncation()
+        model.no_padding()
+        if getattr(model.model, "dropout", None):
+            model.model.dropout = None  # Its draws cannot be seeded.
+        self._keeps_words_apart = _keeps_words_apart(model)
+        self.size = max(model.get_vocab().values(), default=-1) + 1
+        self.unknown_id = _unknown_id(model)
+        added = sorted(model.get_added_tokens_decoder().items())
         self.digest = digest(content)
-        self.size = max(self._model.get_vocab().values(), default=-1) + 1
-        self.unknown_id = _unknown_id(self._model)
-        named, numbered = (
-            json.loads(read_beside(name) or "{}")
-            for name in ("tokenizer_config.json", "config.json")
-        )
-        found = {kind: self._special(kind, named, numbered) for kind in ("bos", "eos", "pad")}
-        self.specials = {kind: id_ for kind, id_ in found.items() if id_ is not None}
+        if model.get_vocab_size() > own_tokens:
+            self.digest = digest(content, [(id_, token.content) for id_, token in added])
+        self.options = [model.encode_special_tokens, [_flags(token) for _, token in added]]
 
     def encode_all(self, texts: pa.Array) -> Ragged:
         if self._keeps_words_apart:
@@ -63,12 +65,10 @@ class HuggingFace(Tokenizer):
         items = np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum()))
         return Ragged.of(narrowed(items), lengths)
 
-    def _special(self, kind: str, named: dict[str, Any], numbered: dict[str, Any]) -> int | None:
-        if token := named.get(f"{kind}_token"):
-            return self.token_id(token["content"] if isinstance(token, dict) else token)
-        id_ = numbered.get(f"{kind}_token_id")
-        id_ = id_[0] if isinstance(id_, list) and id_ else id_
-        return id_ if isinstance(id_, int) and id_ >= 0 else None
+
+def _flags(token: Any) -> list[object]:
+    keys = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+    return [getattr(token, key) for key in keys]
 
 
 def _unknown_id(model: Any) -> int | None:
@@ -92,7 +92,6 @@ def _keeps_words_apart(model: Any) -> bool:
         and isinstance(splitter, ByteLevel)
         and splitter.use_regex
         and not splitter.add_prefix_space
-        and not getattr(model.model, "dropout", None)
         and not any(token.rstrip or {" ", "\n"} & set(token.content) for token in added)
     )
 
@@ -109,25 +108,7 @@ def from_file(path: str, content: bytes) -> HuggingFace:
 
 
 def from_hub(name: str) -> HuggingFace:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+    from seqfeed_service.fields.tokenizers.hub import Repository
 
-    repository, _, revision = name.partition("@")
-
-    def download(file: str) -> bytes:
-        return Path(hf_hub_download(repository, file, revision=revision or None)).read_bytes()
-
-    def read_beside(file: str) -> bytes | None:
-        try:
-            return download(file)
-        except EntryNotFoundError:
-            return None
-
-    try:
-        return HuggingFace(download("tokenizer.json"), read_beside)
-    except Exception as fault:  # The hub's and its HTTP client's errors share no base.
-        cause = next((line for line in str(fault).splitlines() if line), type(fault).__name__)
-        raise JobError(
-            f"cannot get tokenizer.json for hf:{name} ({cause}); check the name, or download the "
-            "file and give its path"
-        ) from None
+    repository = Repository(name)
+    return HuggingFace(repository.tokenizer_json, repository.read)

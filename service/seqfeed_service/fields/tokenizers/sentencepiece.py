@@ -11,6 +11,7 @@ from seqfeed_service.basics.arrays import Array, narrowed
 from seqfeed_service.basics.keyed import digest
 from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.tokenizers.base import Tokenizer
+from seqfeed_service.fields.tokenizers.piece_types import user_defined
 
 # Each worker uses a few, so that the cores stay busy while the last blocks are prepared.
 _THREADS = min(os.cpu_count() or 1, 4)
@@ -61,12 +62,26 @@ class SentencePiece(Tokenizer):
             return super().sample(text, strength, draw)
         if not ways:
             return np.zeros(0, np.int32)
+        if self._is_user_defined is not None:
+            ways = self._with_symbols_whole(ways, self._is_user_defined)
         scores = np.array([self._scores[way].sum() for way in ways])
         odds = np.exp(strength * (scores - scores.max())).cumsum()
         chosen: Array = ways[
             min(int(np.searchsorted(odds, draw * odds[-1], "right")), len(ways) - 1)
         ]
         return chosen
+
+    @staticmethod
+    def _with_symbols_whole(ways: list[Array], is_symbol: Array) -> list[Array]:
+        """The library only favours a user-defined symbol, so its lesser splits spell it out."""
+        best = ways[0][is_symbol[ways[0]]].tobytes()
+        return [way for way in ways if way[is_symbol[way]].tobytes() == best] if best else ways
+
+    @cached_property
+    def _is_user_defined(self) -> Array | None:
+        """By id, or None if no piece is."""
+        found = user_defined(self._model.serialized_model_proto())
+        return found if found.any() else None
 
     @cached_property
     def _scores(self) -> Array:

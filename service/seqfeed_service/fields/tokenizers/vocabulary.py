@@ -1,6 +1,9 @@
 """Word vocabularies as Marian has them. Text is split on the space character alone."""
 
+import codecs
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,9 +17,13 @@ from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.tokenizers.base import Tokenizer
 from seqfeed_service.fields.values import split_words
 
+# Marian's YAML library takes these for text. PyYAML refuses them, or ends a line at them.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_PRIVATE_USE = range(0x100000, 0x10FFFE)
+
 
 class Vocabulary(Tokenizer):
-    def __init__(self, ids: dict[str, int]) -> None:
+    def __init__(self, ids: dict[str, int], *, is_map: bool) -> None:
         if not ids:
             raise ValueError("it has no tokens")
         # Byte-level BPE's space and line end, and WordPiece's marks.
@@ -26,12 +33,11 @@ class Vocabulary(Tokenizer):
                 'them; name its tokenizer.json, or "hf:NAME"'
             )
         self._ids = ids
-        self._tokens = {id_: token for token, id_ in ids.items()}
+        self._tokens = {id_: token for token, id_ in sorted(ids.items())}
         self.size = max(self._tokens) + 1
         self.digest = digest(sorted(ids.items()))
-        # Older maps keep the end of a sentence at 0 and the unknown word at 1, under other names.
-        self.unknown_id = ids.get("<unk>", 1 if self._tokens.get(1) == "UNK" else None)
-        eos = ids.get("</s>", 0 if self._tokens.get(0) == "eos" else None)
+        eos = self._reserved("</s>", "eos", 0, is_map=is_map)
+        self.unknown_id = self.options = self._reserved("<unk>", "UNK", 1, is_map=is_map)
         found = {"bos": ids.get("<s>"), "eos": eos, "pad": ids.get("<pad>")}
         self.specials = {kind: id_ for kind, id_ in found.items() if id_ is not None}
 
@@ -50,25 +56,55 @@ class Vocabulary(Tokenizer):
     def token_id(self, token: str) -> int | None:
         return self._ids.get(token)
 
+    def _reserved(self, token: str, old_name: str, old_id: int, *, is_map: bool) -> int | None:
+        """Nematus's maps keep this token at a fixed id, under another name or under none.
+
+        In a map, Marian takes that id even if `token` is listed too.
+        """
+        there = self._tokens.get(old_id, "")
+        if is_map and there in ("", old_name) and old_id < self.size:
+            self._tokens[old_id] = there or token
+            return old_id
+        return self._ids.get(token, old_id if there == old_name else None)
+
 
 def from_mapping(tree: Any) -> Vocabulary:
     if not isinstance(tree, dict):
         raise ValueError("a vocabulary maps each token to its id")
-    for token, id_ in tree.items():
-        if not str(id_).isdecimal():
-            raise ValueError(f"the id of {token!r} is {repr(id_)[:60]}, not a whole number")
-    return Vocabulary({token: int(id_) for token, id_ in tree.items()})
+    return Vocabulary({token: _id_of(token, id_) for token, id_ in tree.items()}, is_map=True)
+
+
+def _id_of(token: str, id_: object) -> int:
+    if str(id_).isdecimal():
+        return int(str(id_))
+    with suppress(ValueError):  # pandas writes 12 as 12.0.
+        if (number := float(str(id_))).is_integer() and 0 <= number < 2**53:
+            return int(number)
+    raise ValueError(f"the id of {token!r} is {repr(id_)[:60]}, not a whole number")
 
 
 def from_yaml(content: bytes) -> Vocabulary:
     import yaml
 
-    # The base loader gives strings only, so tokens such as no, null and 007 stay as they are.
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if is_wide else "utf-8-sig")
+    # While PyYAML parses, a character that the file does not use stands in for each control.
+    controls = map(ord, set(_CONTROLS.findall(text)))
+    unused = (code for code in _PRIVATE_USE if chr(code) not in text)
+    hidden = dict(zip(controls, unused, strict=False))
+    shown = {stand_in: control for control, stand_in in hidden.items()}
+    # Nodes hold strings only, so tokens such as no, null and 007 stay as they are.
     loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
-        return from_mapping(yaml.load(content, loader))
+        root = yaml.compose(text.translate(hidden), loader)
     except yaml.YAMLError as fault:
         raise ValueError(fault) from None
+    if not isinstance(root, yaml.MappingNode) or not all(
+        isinstance(node, yaml.ScalarNode) for pair in root.value for node in pair
+    ):
+        raise ValueError("a vocabulary maps each token to its id")
+    # Of a token that is listed twice, Marian keeps the first.
+    return from_mapping({key.value.translate(shown): id_.value for key, id_ in root.value[::-1]})
 
 
 def from_lines(content: bytes) -> Vocabulary:
@@ -85,4 +121,4 @@ def from_lines(content: bytes) -> Vocabulary:
                 "a plain vocabulary has one token on each line"
             )
         ids[token] = id_
-    return Vocabulary(ids)
+    return Vocabulary(ids, is_map=False)
