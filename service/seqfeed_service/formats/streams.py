@@ -1,16 +1,14 @@
 """Opens a file, local or remote, and undoes its compression."""
 
-import lzma
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, BinaryIO
+from contextlib import contextmanager
+from typing import BinaryIO
 from weakref import WeakValueDictionary
-
-import pyarrow as pa
 
 from seqfeed.errors import DataError
 from seqfeed_service.basics.activity import activity
+from seqfeed_service.formats.compression import Damaged, inflated
 from seqfeed_service.job.files import File, look_up
 from seqfeed_service.job.remote import is_url, open_remote
 from seqfeed_service.job.shards import compression_of
@@ -20,6 +18,7 @@ _DISGUISES = {
     b"\x28\xb5\x2f\xfd": "is zstd data; give it a name that ends in .zst",
     b"\xfd7zXZ": "is xz data; give it a name that ends in .xz",
     b"BZh91AY&": "is bzip2 data; give it a name that ends in .bz2",
+    b"\x04\x22\x4d\x18": "is lz4 data, which cannot be read; decompress it with `lz4 -d`",
     b"PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or save it as text",
     b"version https://git-lfs": "is a Git LFS pointer; run `git lfs pull`",
 }
@@ -46,16 +45,15 @@ def bytes_read(path: str) -> int:
 def open_stream(path: str) -> Iterator[BinaryIO]:
     """The content, decompressed if its suffix says so. Damage to it is a DataError."""
     compression = compression_of(path)
-    with ExitStack() as stack:
-        stream = stack.enter_context(open_raw(path))
-        if compression and stream.read(1):  # An empty file is an empty shard, whatever its name.
-            stream.seek(0)
-            stream = stack.enter_context(_inflated(stream, compression))
+    with open_raw(path) as raw:
+        if not (compression and raw.read(1)):  # An empty file is an empty shard, whatever its name.
+            yield raw
+            return
+        raw.seek(0)
         try:
-            yield stream
-        except (OSError, EOFError, lzma.LZMAError) as fault:
-            if not compression or getattr(fault, "errno", None):
-                raise
+            with inflated(raw, compression) as stream:
+                yield stream
+        except Damaged as fault:
             raise DataError(
                 f"{path} is cut short, damaged, or not {compression} data ({fault}); "
                 "fetch or write it again"
@@ -106,10 +104,3 @@ def check_not_disguised(path: str, head: bytes) -> None:
     for prefix, problem in _DISGUISES.items():
         if head.startswith(prefix):
             raise DataError(f"{path} {problem}")
-
-
-def _inflated(raw: BinaryIO, compression: str) -> Any:
-    if compression == "xz":
-        return lzma.LZMAFile(raw)
-    # Arrow's streams report a truncated zstd file; fsspec's return it short.
-    return pa.CompressedInputStream(raw, compression)
