@@ -71,7 +71,9 @@ def test_skipping_hides_no_fault_of_the_whole_file(tmp_path):
 
     for content in ('[\n{"a": 1},\n{"a": 2}\n]', '[{"a": 1},\n{"a": 2}\n]', '{\n"a": 1\n}'):
         with pytest.raises(DataError, match="one JSON value over several lines"):
-            read("a.json", content)
+            read("a.jsonl", content)
+    with pytest.raises(DataError, match="one JSON value over several lines"):
+        read("a.json", '{\n"a": 1\n}')
     with pytest.raises(DataError, match=r"keeps 0 of 2 .*a\.jsonl, line 1.*cannot be batched"):
         read("a.jsonl", '{"a": ["x"]}\n' * 2)
 

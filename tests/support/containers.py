@@ -148,6 +148,11 @@ TEXT_WRITERS = {
         "text",
         lambda path, texts: path.write_text("".join(json.dumps({"text": t}) + "\n" for t in texts)),
     ),
+    "json": (
+        ".json",
+        "text",
+        lambda path, texts: path.write_text(json.dumps([{"text": t} for t in texts], indent=1)),
+    ),
     "parquet": (".parquet", "text", lambda p, texts: pq.write_table(pa.table({"text": texts}), p)),
     "arrow": (".arrow", "text", lambda path, texts: write_arrow(path, pa.table({"text": texts}))),
     "tfrecord": (

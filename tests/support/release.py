@@ -202,7 +202,7 @@ LARGE_JOBS = {
     "blocks of a compressed file": _large("large/all.jsonl.gz"),
     "blocks under prepare": _large("large/*.tsv", prepare=[{"call": "mine:lose"}]),
 }
-FORMATS = list(TEXT_WRITERS)
+FORMATS = [name for name in TEXT_WRITERS if name != "json"]  # Those that the release read.
 # The last bits of resampled audio and of features differ between machines.
 _INEXACT = ("frame labels", "features")
 

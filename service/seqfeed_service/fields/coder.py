@@ -111,7 +111,7 @@ class Coder:
                 return self._parse(as_text(array))
         column = as_column(array)
         wants_whole = field.type in ("ints", "word_alignment") or "int" in (field.dtype or "")
-        if wants_whole and column.dtype.kind == "f":
+        if (wants_whole or self.tokenizer) and column.dtype.kind == "f":
             column = _whole(column)
         if self.tokenizer and not (isinstance(column, Ragged) and column.dtype.kind in "iu"):
             raise Unfit("it holds neither text nor a list of ids")

@@ -55,7 +55,7 @@ def as_text(array: pa.Array) -> pa.Array:
 
 
 def as_column(values: Values | Ragged) -> Column:
-    """Numbers, lists of numbers, lists of equally long lists of numbers, text or bytes."""
+    """Numbers, lists of numbers, lists of arrays that have one shape, text or bytes."""
     if isinstance(values, Ragged):
         return Ragged.of(_narrow(values.flat()), values.lengths)
     if isinstance(values, list) and values and _are_sequences(values):
@@ -67,14 +67,15 @@ def as_column(values: Values | Ragged) -> Column:
     if not _is_list(array):
         return _numbers(array, array.type)
     lengths, items = _unnested(array)
-    if not _is_list(items):
-        return Ragged.of(_narrow(_numbers(items, array.type)), lengths)
-    widths, items = _unnested(items)
-    if not len(widths):
-        return Ragged.of(np.zeros(0, np.uint16), lengths)
-    if widths.min() != widths.max() or not widths[0]:
-        raise Unfit("its inner lists are empty or differ in length, so they cannot be batched")
-    return Ragged.of(_narrow(_numbers(items, array.type)).reshape(len(widths), -1), lengths)
+    item_shape = []
+    while _is_list(items):
+        widths, items = _unnested(items)
+        if not len(widths):
+            return Ragged.of(np.zeros(0, np.uint16), lengths)
+        if widths.min() != widths.max() or not widths[0]:
+            raise Unfit("its inner lists are empty or differ in length, so they cannot be batched")
+        item_shape.append(int(widths[0]))
+    return Ragged.of(_narrow(_numbers(items, array.type)).reshape(-1, *item_shape), lengths)
 
 
 def parse_numbers(text: pa.Array, dtype: np.dtype[Any]) -> Array:

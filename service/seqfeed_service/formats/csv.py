@@ -12,6 +12,7 @@ from itertools import chain
 import numpy as np
 
 from seqfeed.errors import DataError
+from seqfeed_service.formats.delimited import Delimited, open_delimited
 from seqfeed_service.formats.header import (
     HEADER_AGAIN,
     column_names,
@@ -19,7 +20,7 @@ from seqfeed_service.formats.header import (
     unnamed_columns,
     wrong_count,
 )
-from seqfeed_service.formats.lines import NOT_UTF8, read_lines
+from seqfeed_service.formats.lines import NOT_UTF8
 from seqfeed_service.formats.records import TEXT_BYTES_MAX, Piece, Reading, Records, select
 from seqfeed_service.formats.rowwise import in_runs
 from seqfeed_service.job.schema import Files
@@ -32,9 +33,10 @@ _Row = tuple[int, list[str] | str]  # Its first line, and its cells or why it is
 
 
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
-    spec, path = reading.spec, shard.files[0].path
-    delimiter = spec.delimiter or ","
-    rows = _Parser(path, spec, delimiter).rows(spaced=not spec.columns and _is_spaced(path, spec))
+    path = shard.files[0].path
+    table = open_delimited(path, reading.spec, ",")
+    spec, delimiter = table.spec, table.delimiter
+    rows = _Parser(path, table).rows(spaced=not spec.columns and _is_spaced(path, spec))
     if not (first := next(rows, None)):
         return
     _, (line, cells) = first
@@ -42,22 +44,23 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
         raise DataError(f"{path}, line {line}: {cells}")
     names = column_names(path, [] if isinstance(cells, str) else cells, spec, delimiter)
     for run, size_bytes in in_runs(chain([first], rows) if spec.columns else rows):
-        yield Piece(len(run), size_bytes, partial(_load, run, names, delimiter, reading))
+        yield Piece(len(run), size_bytes, partial(_load, run, names, table, reading))
 
 
 def _is_spaced(path: str, spec: Files) -> bool:
     """Whether the header is typed as `a, b, c`. Then such spaces are no part of any cell."""
-    _, (_, cells) = next(_Parser(path, spec, spec.delimiter or ",").rows(), (0, (0, "")))
+    _, (_, cells) = next(_Parser(path, open_delimited(path, spec, ",")).rows(), (0, (0, "")))
     later = [cell for cell in cells[1:] if cell] if isinstance(cells, list) else []
     return bool(later) and all(cell.startswith(" ") for cell in later)
 
 
 class _Parser:
-    def __init__(self, path: str, spec: Files, delimiter: str) -> None:
+    def __init__(self, path: str, table: Delimited) -> None:
         self._path = path
-        self._spec = spec
-        self._delimiter = delimiter
-        self._start_record(spec.skip_rows + 1)
+        self._spec = table.spec
+        self._delimiter = table.delimiter
+        self._runs = table.lines
+        self._start_record(table.spec.skip_rows + 1)
 
     def rows(self, *, spaced: bool = False) -> Iterator[tuple[int, _Row]]:
         """Those that are not blank, each with its size."""
@@ -92,7 +95,7 @@ class _Parser:
         self._is_undecodable = self._hides_cr = False
 
     def _lines(self) -> Iterator[str]:
-        for lines in read_lines(self._path, self._spec):
+        for lines in self._runs:
             has_cr = (lines.content[lines.stops] == ord("\r")).tolist()
             for raw, ends_with_cr in zip(lines.raw().to_pylist(), has_cr, strict=True):
                 self._size_bytes += len(raw) + 1
@@ -110,7 +113,8 @@ class _Parser:
                 yield line + ("\r\n" if ends_with_cr else "\n")
 
 
-def _load(run: list[_Row], names: list[str], delimiter: str, reading: Reading) -> Records:
+def _load(run: list[_Row], names: list[str], table: Delimited, reading: Reading) -> Records:
+    delimiter = table.delimiter
     bad: dict[int, str] = {}
     unnamed = unnamed_columns(names)
     for index, (_, cells) in enumerate(run):
@@ -118,7 +122,7 @@ def _load(run: list[_Row], names: list[str], delimiter: str, reading: Reading) -
             bad[index] = cells
         elif len(cells) != len(names):
             bad[index] = wrong_count(len(cells), names, delimiter.join(cells), delimiter)
-        elif len(names) > 1 and cells == names:
+        elif table.has_header and len(names) > 1 and cells == names:
             bad[index] = HEADER_AGAIN
         elif unnamed and (stray := [place for place in unnamed if cells[place].strip()]):
             bad[index] = stray_value(stray[0])

@@ -12,6 +12,10 @@ from seqfeed_service.formats.rowwise import BadRecord
 _ALL_BUT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++', re.DOTALL)
 
 
+class NotJson(BadRecord):
+    """Its syntax is broken."""
+
+
 def parse_json(text: str, advice: str = "") -> Any:
     if text.count("[") + text.count("{") > NESTING_MAX and _depth(text) > NESTING_MAX:
         raise BadRecord(f"its JSON is nested more than {NESTING_MAX} deep, which is the limit")
@@ -19,7 +23,7 @@ def parse_json(text: str, advice: str = "") -> Any:
         return json.loads(text)
     except json.JSONDecodeError as fault:
         where = f"{fault.msg}, at character {fault.pos + 1}"
-        raise BadRecord(f"it is not JSON ({where}){advice}") from None
+        raise NotJson(f"it is not JSON ({where}){advice}") from None
     except ValueError:
         raise BadRecord("its JSON holds a number with thousands of digits") from None
 

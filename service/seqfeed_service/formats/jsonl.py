@@ -18,8 +18,13 @@ _ADVICE = "; JSONL has one whole object on each line"
 
 
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
-    path, has_begun = shard.files[0].path, False
-    for every_line in read_lines(path, reading.spec):
+    path = shard.files[0].path
+    return pieces_of_lines(path, read_lines(path, reading.spec), reading)
+
+
+def pieces_of_lines(path: str, runs: Iterator[Lines], reading: Reading) -> Iterator[Piece]:
+    has_begun = False
+    for every_line in runs:
         lines = every_line.without_blanks()
         if lines.total and not has_begun:
             has_begun = True
@@ -29,8 +34,13 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
 
 def _check_is_lines(path: str, first_line: bytes) -> None:
     """Skipping the bad lines of a JSON array would leave its last object, and no error."""
-    if first_line == b"{" or (first_line.startswith(b"[") and not first_line.endswith(b"]")):
-        raise DataError(f"{path} is one JSON value over several lines{_ADVICE}")
+    if first_line == b"{":
+        raise DataError(
+            f"{path} is one JSON value over several lines{_ADVICE}. If it holds the records "
+            "under a key, take them out, as with `jq -c '.data[]'`"
+        )
+    if first_line.startswith(b"[") and not first_line.endswith(b"]"):
+        raise DataError(f'{path} is one JSON value over several lines; set format = "json"')
 
 
 def _load(path: str, lines: Lines, reading: Reading) -> Records:
@@ -42,5 +52,6 @@ def _parse(line: str | None) -> Row:
         raise BadRecord(NOT_UTF8)
     value = parse_json(line, _ADVICE)
     if not isinstance(value, dict):
-        raise BadRecord(f"it holds a JSON {type(value).__name__}{_ADVICE}")
+        other = '; for one array of objects, set format = "json"' * isinstance(value, list)
+        raise BadRecord(f"it holds a JSON {type(value).__name__}{_ADVICE}{other}")
     return value

@@ -50,6 +50,9 @@ class Lines(NamedTuple):
     def only(self, which: slice | NDArray[np.bool_]) -> "Lines":
         return Lines(self.content, self.starts[which], self.stops[which], self.numbers[which])
 
+    def after(self, number: int) -> "Lines":
+        return self.only(slice(int(np.searchsorted(self.numbers, number, "right")), None))
+
     def raw(self) -> pa.Array:
         """The lines as an array of bytes."""
         # The spans and the gaps between them make one valid array, of which every other is taken.
@@ -83,9 +86,13 @@ class Lines(NamedTuple):
 
 def read_lines(path: str, spec: Files) -> Iterator[Lines]:
     """The lines after `skip_rows`, about PIECE_BYTES at a time."""
+    return split_lines(path, read_utf8(path, spec.encoding), spec.skip_rows)
+
+
+def split_lines(path: str, chunks: Iterator[bytes], skip_rows: int) -> Iterator[Lines]:
     pending: list[bytes] = []
     count = pending_bytes = 0
-    for data in _ending_in_lf(path, _read_utf8(path, spec.encoding)):
+    for data in _ending_in_lf(path, chunks):
         end = data.rfind(b"\n") + 1
         if pending_bytes + (data.find(b"\n") if end else len(data)) > TEXT_BYTES_MAX:
             raise DataError(
@@ -94,7 +101,7 @@ def read_lines(path: str, spec: Files) -> Iterator[Lines]:
             )
         if end:
             lines = _split(b"".join([*pending, memoryview(data)[:end]]), count)
-            yield lines.only(slice(max(spec.skip_rows - count, 0), None))
+            yield lines.after(skip_rows)
             count, pending, pending_bytes = count + lines.total, [], 0
         pending.append(data[end:])
         pending_bytes += len(data) - end
@@ -116,7 +123,8 @@ def _ending_in_lf(path: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield data if is_ended else data + b"\n"
 
 
-def _read_utf8(path: str, encoding: str) -> Iterator[bytes]:
+def read_utf8(path: str, encoding: str) -> Iterator[bytes]:
+    """The file's text, about PIECE_BYTES at a time."""
     with open_stream(path) as stream:
         chunks: Iterator[bytes] = iter(lambda: stream.read(PIECE_BYTES), b"")
         head, codec = next(chunks, b""), codecs.lookup(encoding).name.removesuffix("-sig")

@@ -1,7 +1,7 @@
 """What every format's `read(shard, reading)` yields, and how columns are found by name."""
 
 import importlib
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqfeed.errors import DataError
+from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.findings import Finding
 from seqfeed_service.formats.header import other_delimiter
 from seqfeed_service.formats.streams import is_empty
@@ -24,6 +25,11 @@ TEXT_BYTES_MAX = 64 << 20  # Parsing and tokenizing need many times the size of 
 NESTING_MAX = 64
 
 Values = Any  # An Arrow array, or a list of Python values; null or None where there is none.
+
+# The `.json` files that were found to hold an array, whose records are not numbered by line.
+json_arrays: set[str] = set()
+# A damaged file can crash the C libraries that read these.
+_LIBRARIES = {"parquet": "Parquet", "arrow": "Arrow", "hdf": "HDF", "lmdb": "LMDB"}
 
 
 class Reading(NamedTuple):
@@ -56,12 +62,32 @@ def read_shard(shard: Shard, reading: Reading) -> Generator[Piece]:
     if all(map(is_empty, shard.files)):
         return
     module = importlib.import_module(f"seqfeed_service.formats.{shard.format}")
-    yield from (piece for piece in module.read(shard, reading) if piece.records)
+    pieces = module.read(shard, reading)
+    if shard.format in _LIBRARIES:
+        path = without_query(shard.files[0].path)
+        pieces = _noting(f"the {_LIBRARIES[shard.format]} reader on {path}", pieces)
+    yield from (piece for piece in pieces if piece.records)
+
+
+def _noting(what: str, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """While each piece is read, leave a note that outlives a crash."""
+    done = 0
+    while True:
+        activity.doing(f"{what}, at record {done + 1} or later")
+        try:
+            piece = next(pieces, None)
+        finally:
+            activity.doing("")
+        if piece is None:
+            return
+        yield piece
+        done += piece.records
 
 
 def place(shard: Shard, number: int | str) -> str:
     """Where a record is, for a message. It ends with the number."""
-    unit = "line" if shard.format in LINE_FORMATS else "record"
+    is_array = shard.format == "json" and shard.files[0].path in json_arrays
+    unit = "line" if shard.format in LINE_FORMATS and not is_array else "record"
     return f"{' and '.join(without_query(file.path) for file in shard.files)}, {unit} {number}"
 
 

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeed.errors import DataError
+from seqfeed_service.basics.arrays import Ints
+from seqfeed_service.formats.arrow_layouts import plain
 from seqfeed_service.formats.records import (
     PIECE_BYTES,
     RECORD_BYTES_MAX,
@@ -48,11 +50,15 @@ def batch_pieces(path: str, batches: Iterable[pa.RecordBatch], names: list[str])
         row_bytes = max(size_bytes // max(len(batch), 1), _ROW_BYTES_MIN)
         for start in range(0, len(batch), rows):
             part = batch.slice(start, rows)
-            columns = dict(zip(part.schema.names, part.columns, strict=True))
             numbers = np.arange(done + 1, done + len(part) + 1)
-            load = partial(Records, columns, names, numbers, {})
+            load = partial(_load, part, names, numbers)
             yield Piece(len(part), len(part) * row_bytes, load)
             done += len(part)
+
+
+def _load(batch: pa.RecordBatch, names: list[str], numbers: Ints) -> Records:
+    columns = dict(zip(batch.schema.names, map(plain, batch.columns), strict=True))
+    return Records(columns, names, numbers, {})
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Tab-separated text. Nothing is quoted or escaped, and every cell is text."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqfeed.errors import DataError
+from seqfeed_service.formats.delimited import Delimited, open_delimited
 from seqfeed_service.formats.header import (
     HEADER_AGAIN,
     column_names,
@@ -16,16 +16,17 @@ from seqfeed_service.formats.header import (
     unnamed_columns,
     wrong_count,
 )
-from seqfeed_service.formats.lines import Lines, read_lines
+from seqfeed_service.formats.lines import Lines
+from seqfeed_service.formats.quoting import csv_advice, quoting_findings
 from seqfeed_service.formats.records import Piece, Reading, Records, place, select
 from seqfeed_service.job.shards import Shard
 
 
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
-    spec, path = reading.spec, shard.files[0].path
-    delimiter = spec.delimiter or "\t"
-    names = None
-    for every_line in read_lines(path, spec):
+    path = shard.files[0].path
+    table = open_delimited(path, reading.spec, "\t")
+    spec, delimiter, names = table.spec, table.delimiter, None
+    for every_line in table.lines:
         lines = every_line.without_blanks(delimiter)
         if names is None and lines.total:
             first, bad = lines.only(slice(1)).text()
@@ -35,16 +36,17 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
             if all(name[:1] == name[-1:] == '"' for name in names if name):
                 raise DataError(
                     f"{path} has its cells in quotes, which TSV takes for text; "
-                    f'set format = "csv" and delimiter = {json.dumps(delimiter)}'
+                    + csv_advice(delimiter)
                 )
             lines = lines if spec.columns else lines.only(slice(1, None))
         if names:
             yield Piece(
-                lines.total, every_line.size_bytes, partial(_load, lines, names, delimiter, reading)
+                lines.total, every_line.size_bytes, partial(_load, lines, names, table, reading)
             )
 
 
-def _load(lines: Lines, names: list[str], delimiter: str, reading: Reading) -> Records:
+def _load(lines: Lines, names: list[str], table: Delimited, reading: Reading) -> Records:
+    delimiter = table.delimiter
     text, bad = lines.text()
     rows = pc.split_pattern(text, delimiter)
     offsets = rows.offsets.to_numpy()
@@ -52,12 +54,15 @@ def _load(lines: Lines, names: list[str], delimiter: str, reading: Reading) -> R
     wrong = counts != len(names)
     for index in np.flatnonzero(wrong).tolist():
         if index not in bad:
-            bad[index] = wrong_count(int(counts[index]), names, text[index].as_py(), delimiter)
+            line = text[index].as_py()
+            bad[index] = wrong_count(int(counts[index]), names, line, delimiter)
+            if any(cell[:1] == '"' and cell.count('"') % 2 for cell in line.split(delimiter)):
+                bad[index] += f"; if its cells are quoted, {csv_advice(delimiter)}"
 
     def cells(place: int) -> pa.Array:
         return rows.values.take(pa.array(offsets[:-1] + place, mask=wrong))
 
-    if len(names) > 1:
+    if table.has_header and len(names) > 1:
         again = pc.indices_nonzero(pc.equal(text, delimiter.join(names)))
         bad |= dict.fromkeys(again.to_pylist(), HEADER_AGAIN)
     for unnamed in unnamed_columns(names):
@@ -65,4 +70,9 @@ def _load(lines: Lines, names: list[str], delimiter: str, reading: Reading) -> R
         bad = dict.fromkeys(pc.indices_nonzero(filled).to_pylist(), stray_value(unnamed)) | bad
     named = [name for name in names if name]
     columns = {name: cells(names.index(name)) for name in select(named, reading)}
-    return Records(columns, named, lines.numbers, bad)
+    findings = [
+        finding
+        for name, column in columns.items()
+        for finding in quoting_findings(name, column, delimiter)
+    ]
+    return Records(columns, named, lines.numbers, bad, findings)

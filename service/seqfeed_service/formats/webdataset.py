@@ -120,6 +120,17 @@ def _text(content: bytes) -> str:
     return content.decode("utf-8-sig")
 
 
+def _integer(content: bytes) -> int:
+    """NumPy and pandas write the class 3 as 3.0."""
+    text = _text(content)
+    try:
+        return int(text)
+    except ValueError:
+        if not ((number := float(text)).is_integer() and abs(number) < 2**53):
+            raise
+        return int(number)
+
+
 def _array(content: bytes) -> Any:
     """`np.load` would allocate whatever the header claims."""
     file, npy = io.BytesIO(content), np.lib.format
@@ -140,7 +151,7 @@ def _array(content: bytes) -> Any:
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(("txt", "text", "transcript"), _text),
-    **dict.fromkeys(("cls", "cls2", "index", "inx"), lambda content: int(_text(content))),
+    **dict.fromkeys(("cls", "cls2", "index", "inx"), _integer),
     **dict.fromkeys(("json", "jsn"), lambda content: parse_json(_text(content))),
     **dict.fromkeys(("mp", "msg", "msgpack"), msgpack.unpackb),
     "npy": _array,

@@ -28,7 +28,8 @@ FORMATS = {
     "text": Format((".txt", ".text"), ("columns", "skip_rows", "encoding")),
     "tsv": Format((".tsv", ".tab"), READING_KEYS),
     "csv": Format((".csv",), READING_KEYS),
-    "jsonl": Format((".jsonl", ".ndjson", ".json"), ("skip_rows", "encoding")),
+    "jsonl": Format((".jsonl", ".ndjson"), ("skip_rows", "encoding")),
+    "json": Format((".json",), ("skip_rows", "encoding")),
     "parquet": Format((".parquet", ".pq")),
     "arrow": Format((".arrow", ".arrows", ".feather", ".ipc")),
     "tfrecord": Format((".tfrecord", ".tfrecords", ".tfrec")),
@@ -38,7 +39,7 @@ FORMATS = {
     "lmdb": Format((".mdb", ".lmdb")),
     "recordio": Format((".rec", ".recordio")),
 }
-LINE_FORMATS = ("text", "tsv", "csv", "jsonl")
+LINE_FORMATS = ("text", "tsv", "csv", "jsonl", "json")
 COMPRESSIONS = {
     ".gz": "gzip",
     ".tgz": "gzip",

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from seqfeed.errors import DataError
 from seqfeed_service.basics.arrays import Array
-from seqfeed_service.fields.values import as_arrow, as_text
+from seqfeed_service.fields.values import as_arrow, as_text, whole_numbers
 from seqfeed_service.formats.lines import read_lines
 from seqfeed_service.formats.records import Values
 from seqfeed_service.job.schema import Files
@@ -15,6 +15,8 @@ from seqfeed_service.job.schema import Files
 def as_keys(values: Values) -> Array:
     """Keys are text, so that 7 in a Parquet file meets "7" in a TSV."""
     array = as_arrow(values)
+    if pa.types.is_floating(array.type):  # pandas turns a column of integers with a gap to floats.
+        array = pa.array(whole_numbers(array.to_numpy().astype("float64")))
     text = array.cast(pa.large_string()) if pa.types.is_integer(array.type) else as_text(array)
     keys: Array = text.to_numpy(zero_copy_only=False)
     return keys
