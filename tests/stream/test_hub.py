@@ -29,6 +29,12 @@ try:
 except seqfeed.Error as fault:
     print(f"{type(fault).__name__}: {fault}")
 """
+MEND_AT_OUR_FIRST_WAIT = """
+import os, urllib.request
+from seqfeed_service.basics.faults import RETRY_WAITS_S
+mend = os.environ["HF_ENDPOINT"] + "/api/mend"
+time.sleep = lambda seconds: seconds == RETRY_WAITS_S[0] and urllib.request.urlopen(mend).close()
+"""
 RIGHT = "{'eos': 1}"
 
 
@@ -36,7 +42,9 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         name, status, headers = self.path.partition("?")[0].rpartition("/")[2], 200, {}
         content = FILES.get(name, "").encode()
-        if "/tree/" in self.path:
+        if self.path == "/api/mend":
+            self.server.failures.clear()
+        elif "/tree/" in self.path:
             listed = [
                 {"type": "file", "path": n, "size": len(t), "oid": n} for n, t in FILES.items()
             ]
@@ -82,10 +90,9 @@ def hub(tmp_path):
         server.shutdown()
 
 
-def test_an_outage_that_passes_changes_nothing(hub):
-    hub.failures[CONFIG] = [503] * 4
-    hub.failures["special_tokens_map.json"] = [503]
-    assert hub.load() == RIGHT
+def test_an_outage_that_outlasts_the_librarys_own_retries_changes_nothing(hub):
+    hub.failures[CONFIG] = [503] * 1000
+    assert hub.load(MEND_AT_OUR_FIRST_WAIT) == RIGHT
 
 
 @pytest.mark.parametrize(
