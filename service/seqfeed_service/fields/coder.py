@@ -68,7 +68,7 @@ class Coder:
 
     def cache_recipe(self) -> list[object]:
         """What else decides it, but was not in the recipe that saved states hold."""
-        return [self.special_fill]
+        return [self.special_fill, self.tokenizer and self.tokenizer.options]
 
     def ids(self, key: str, tokens: object) -> list[int]:
         """The ids of a token, an id, or a list of them, as the job file gives under `key`."""
