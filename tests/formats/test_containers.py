@@ -204,7 +204,10 @@ def test_indexes_beside_the_shards_are_passed_over(tmp_path):
 def test_one_lmdb_serves_two_sources(tmp_path):
     entries = [(b"%03d" % number, b"v%d" % number) for number in range(100)]
     write_lmdb(tmp_path / "db", reversed(entries), subdir=True)
-    sources = {n: {"files": "db", "split": s} for n, s in [("a", [0, 0.5]), ("b", [0.5, 1])]}
+    sources = {
+        n: {"files": "db", "split": s, "split_by": "position"}
+        for n, s in [("a", [0, 0.5]), ("b", [0.5, 1])]
+    }
     [batch] = read_epoch(write_job(tmp_path, sources=sources, batch={"max_rows": 100}))
     assert sorted(zip(batch["key"], batch["value"], strict=True)) == entries
 

@@ -7,6 +7,7 @@ import pytest
 
 from seqfeed import DataError
 from support.containers import read_fields, saved
+from support.jobs import read_epoch, write_job
 
 PAIRS = {"src": ["yes", "no, sir"], "trg": ["ja", "nein"]}
 TABLE = "src;trg\r\nyes;ja\r\nno, sir;nein\r\n"
@@ -79,3 +80,12 @@ def test_speech_in_quotes_is_clean_data(tmp_path):
 def test_a_quoted_tab_is_a_bad_record_that_names_the_key(tmp_path):
     with pytest.raises(DataError, match=r'line 2: it has 3 fields.*set format = "csv"'):
         read_fields(tmp_path, saved(tmp_path, "a.tsv", 'src\ttrg\n"a\tb"\tc\n'))
+
+
+def test_a_quoted_tsv_that_is_joined_warns_once(tmp_path):
+    (tmp_path / "more.tsv").write_text('id\ttext\n1\t"say ""a"""\n2\t"say ""b"""\n')
+    for number in (1, 2):
+        (tmp_path / f"{number}.jsonl").write_text(f'{{"id": {number}}}\n')
+    source = {"files": "*.jsonl", "key": "id", "join": [{"files": "more.tsv", "key": "id"}]}
+    with pytest.warns(UserWarning, match="'text' looks quoted, in 2 of 2"):
+        read_epoch(write_job(tmp_path, sources={"s": source}, batch={"max_rows": 9}))

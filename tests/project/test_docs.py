@@ -21,7 +21,7 @@ SECTIONS = {
     "`[mix]`": schema.Mix,
     "`[[mix.schedule]]`": schema.Phase,
     "`[batch]`": schema.Batch,
-    "`[[prepare]]`": schema.Function,
+    "`[[prepare]]`": schema.Prepare,
     "`[[transform]]`": schema.Transform,
     "`[concat]`": schema.Concat,
     "`[concat.fields.NAME]`": schema.ConcatField,

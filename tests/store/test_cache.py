@@ -256,3 +256,15 @@ def test_the_cache_command_lists_and_prunes_the_least_recently_used(tmp_path, ro
     ).stdout
     assert ("of new" in pruned, "of old" in pruned, "no limit" in pruned) == (True, False, True)
     assert stream(old) == expected[1]
+
+
+def test_the_looks_at_the_cache_grow_in_step_with_the_sources(tmp_path, monkeypatch):
+    looks, stat = Counter(), os.stat
+    for count in (30, 120):
+        (folder := tmp_path / str(count)).mkdir()
+        job = pairs_job(folder, {f"s{n}": 2 for n in range(count)}, {"max_rows": 999})
+        read_epoch(job)
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "stat", lambda *a, n=count, **k: looks.update([n]) or stat(*a, **k))
+            read_epoch(job)
+    assert 120 < looks[120] < 4.5 * looks[30]

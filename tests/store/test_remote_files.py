@@ -121,3 +121,10 @@ def test_s3_never_leaves_out_a_folder_and_reads_one_object_without_listing(tmp_p
         assert "s3://corpus/d/b" in refused.stderr
         server.refuse = lambda request: 403 if "list-type" in request else None
         assert cat("s3://corpus/d/b/x.txt").stdout == "two\n"
+
+
+def test_a_tokenizer_at_a_signed_url_is_known_by_its_name(tmp_path):
+    (tmp_path / "a.txt").write_text("b a\n")
+    with web_server({"vocab.json": b'{"</s>":0,"a":5,"b":7}'}) as server:
+        fields = {"text": {"tokenizer": f"{server.url}/vocab.json{SIGNATURE}"}}
+        assert rows(read_epoch(job_for(tmp_path, "a.txt", fields=fields)), "text") == [[7, 5, 0]]

@@ -163,8 +163,9 @@ def test_a_long_filtered_stretch_does_not_end_the_epoch(tmp_path):
 
 
 def test_splits_never_overlap_whatever_the_seed_or_name(tmp_path):
-    train = ids(read_epoch(pairs_job(tmp_path, {"a": (500, {"split": [0, 0.9]})}, seed=1)))
-    valid = ids(read_epoch(pairs_job(tmp_path, {"b": (500, {"split": [0.9, 1]})}, seed=2)))
+    most, rest = ({"split": each, "split_by": "position"} for each in ([0, 0.9], [0.9, 1]))
+    train = ids(read_epoch(pairs_job(tmp_path, {"a": (500, most)}, seed=1)))
+    valid = ids(read_epoch(pairs_job(tmp_path, {"b": (500, rest)}, seed=2)))
     assert (len(valid), sorted(train + valid)) == (50, list(range(500)))
     assert min(valid) < 100 < 400 < max(valid)
 

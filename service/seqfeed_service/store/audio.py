@@ -19,7 +19,7 @@ from seqfeed_service.fields.audio.spans import Missing, Span, in_turn, whole_fil
 from seqfeed_service.fields.audio.times import Times, frames_of
 from seqfeed_service.fields.columns import Unfit
 from seqfeed_service.formats.payload import Payload
-from seqfeed_service.job.remote import is_url
+from seqfeed_service.job.remote import is_url, without_query
 from seqfeed_service.job.schema import SAMPLE_RATE_MAX, int_if_whole
 from seqfeed_service.job.scope import Scope
 
@@ -166,7 +166,7 @@ def beside(holder: str, path: str) -> str:
         return path
     if not is_url(holder):
         return os.path.join(os.path.dirname(holder), path)
-    scheme, _, inner = holder.rpartition("://")  # An object store knows no "..".
+    scheme, _, inner = without_query(holder).rpartition("://")  # An object store knows no "..".
     return f"{scheme}://{posixpath.normpath(posixpath.join(posixpath.dirname(inner), path))}"
 
 

@@ -80,6 +80,7 @@ class Intake:
     def __init__(self, resolved: Resolved, fields: SourceFields) -> None:
         self.fields = fields
         self.scope = scope = fields.scope
+        self.first_shard = next((s for s in resolved.shards[scope.name] if s.size), None)
         self._join_shards = resolved.joins[scope.name]
         self.files_in_args = list(
             files_named_in([f.args for _, f in scope.prepare], resolved.folders)
@@ -152,6 +153,8 @@ class Intake:
         keys[made.rows] = made.columns.get(KEY, [])
         columns, names = dict(records.columns), list(records.names)
         for table in self._joins:
+            if located.shard == self.first_shard and located.first_in_shard == 0:
+                taken.findings += table.findings  # They are of the whole table, so they count once.
             found = table.find(keys.tolist())
             lacking = taken.rows[found[taken.rows] < 0]
             if table.join.missing == "drop":

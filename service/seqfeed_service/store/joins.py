@@ -12,6 +12,7 @@ import pyarrow as pa
 from seqfeed.errors import DataError, JobError
 from seqfeed_service.basics.activity import activity
 from seqfeed_service.basics.arrays import Ints, groups, offsets_of
+from seqfeed_service.basics.findings import Finding
 from seqfeed_service.fields.columns import Unfit
 from seqfeed_service.fields.values import find_unfit, pick_values
 from seqfeed_service.formats.records import (
@@ -33,6 +34,7 @@ class JoinTable:
         self.join = join
         self.path = shards[0].files[0].path
         self.names: list[str] = []
+        self.findings: list[Finding] = []
         self._pieces: list[tuple[Shard, Records]] = []
         self._rows: dict[str, int] = {}
         wanted = None if asked.wanted is None else [join.key, *asked.wanted]
@@ -91,6 +93,7 @@ class JoinTable:
                 )
             self._rows[key] = len(self._rows)
         self.names += [name for name in records.names if name not in (column, *self.names)]
+        self.findings += records.findings
         self._pieces.append((shard, records))
 
 

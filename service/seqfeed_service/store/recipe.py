@@ -60,6 +60,8 @@ class Recipe:
 
     def of_unit(self, shards: Sequence[Shard]) -> bytes:
         parts: list[object] = [self._whole, list(map(self._intake.folder_columns, shards))]
+        # The findings of joined tables are kept with the source's first records.
+        parts.append(bool(self._join_shards) and self._intake.first_shard in shards)
         if (scope := self._intake.scope).audio:
             # A manifest's content does not vouch for its clips, so its place and time count too.
             holders = [*self._join_shards, *shards]

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from seqfeed.errors import JobError
 from seqfeed_service.fields.tokenizers.base import Bytes, Tokenizer
 from seqfeed_service.formats.streams import open_stream
+from seqfeed_service.job.remote import without_query
 
 
 def load_tokenizer(name: str) -> Tokenizer:
@@ -33,7 +34,7 @@ def _read(name: str) -> Tokenizer:
         return huggingface.from_hub(name.removeprefix("hf:"))
     with open_stream(name) as file:
         content = file.read()
-    suffixes = PurePosixPath(name.lower()).suffixes
+    suffixes = PurePosixPath(without_query(name).lower()).suffixes
     if ".json" in suffixes:
         # As in Marian, a token may hold control characters, and its first entry counts.
         tree = json.loads(content, strict=False, object_pairs_hook=lambda pairs: dict(pairs[::-1]))

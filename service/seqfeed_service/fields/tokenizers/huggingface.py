@@ -15,6 +15,7 @@ from seqfeed_service.fields.ragged import Ragged
 from seqfeed_service.fields.tokenizers.base import Tokenizer
 from seqfeed_service.fields.tokenizers.words import encode_by_words
 from seqfeed_service.formats.streams import open_raw
+from seqfeed_service.job.remote import without_query
 
 
 class HuggingFace(Tokenizer):
@@ -99,7 +100,7 @@ def _keeps_words_apart(model: Any) -> bool:
 def from_file(path: str, content: bytes) -> HuggingFace:
     def read_beside(name: str) -> bytes | None:
         try:
-            with open_raw(posixpath.join(posixpath.dirname(path), name)) as file:
+            with open_raw(posixpath.join(posixpath.dirname(without_query(path)), name)) as file:
                 return file.read()
         except FileNotFoundError:
             return None
