@@ -87,5 +87,5 @@ def test_a_quoted_tsv_that_is_joined_warns_once(tmp_path):
     for number in (1, 2):
         (tmp_path / f"{number}.jsonl").write_text(f'{{"id": {number}}}\n')
     source = {"files": "*.jsonl", "key": "id", "join": [{"files": "more.tsv", "key": "id"}]}
-    with pytest.warns(UserWarning, match="'text' looks quoted, in 2 of 2"):
+    with pytest.warns(UserWarning, match="'text' looks quoted, in 2 of its"):
         read_epoch(write_job(tmp_path, sources={"s": source}, batch={"max_rows": 9}))
