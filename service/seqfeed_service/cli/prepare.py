@@ -31,8 +31,7 @@ def prepare(jobs: Jobs, workers: Workers = None, cache: CacheFolder = None) -> N
     ):
         while not all(job.catalog for job in daemon.core.jobs.values()):
             daemon.turn()
-            for error in daemon.errors().values():
-                raise error
+            daemon.check_preparing()
             if stop.is_set():
                 log.info("stopped; what is prepared so far is kept")
                 raise typer.Exit(_INTERRUPTED_STATUS)

@@ -1,13 +1,14 @@
 """`seqfeed serve`."""
 
 import logging
+import threading
 import time
 from typing import Annotated
 
 import typer
 
 from seqfeed.address import DEFAULT_ADDRESS, is_loopback, normalize
-from seqfeed.errors import Error
+from seqfeed.errors import Error, Unavailable
 from seqfeed.key import read_key
 from seqfeed_service.cli.options import (
     CacheFolder,
@@ -72,16 +73,24 @@ def serve(
             if metrics is not None:
                 log.info("metrics at %s", daemon.serve_metrics(metrics))
             log.info("serving %s at %s", listing(daemon.core.jobs), daemon.address)
-            failed: set[str] = set()
-            while not stop.is_set():
-                daemon.turn()
-                if len(errors := daemon.errors()) == len(jobs):
-                    _let_readers_hear(daemon)
-                    raise next(error for name, error in errors.items() if name not in failed)
-                for name in errors.keys() - failed:
-                    log.error("stream %r cannot be served: %s", name, errors[name])
-                    failed.add(name)
+            _run(daemon, stop)
     log.info("stopped")
+
+
+def _run(daemon: Daemon, stop: threading.Event) -> None:
+    """Raises once no job can ever be served."""
+    logged: dict[str, Error] = {}
+    while not stop.is_set():
+        daemon.turn()
+        errors = daemon.errors()
+        new = {name: error for name, error in errors.items() if error is not logged.get(name)}
+        if sum(not isinstance(e, Unavailable) for e in errors.values()) == len(daemon.core.jobs):
+            _let_readers_hear(daemon)
+            raise next(iter(new.values()))
+        for name, error in new.items():
+            when = " now, and is tried again" * isinstance(error, Unavailable)
+            log.error("stream %r cannot be served%s: %s", name, when, error)
+        logged = errors
 
 
 def _metrics_address(metrics: str) -> str:

@@ -99,6 +99,8 @@ def _stream(stream: Report) -> list[str]:
     name = f"stream {stream['name']}"
     if stream["error"]:
         return [f"{name}: failed: {stream['error']}"]
+    if outage := stream.get("outage"):
+        return [f"{name}: preparing failed, and is tried again: {outage}"]
     if stream["state"] != "ready":
         return [f"{name}: preparing, {stream['prepared']:.0%}"]
     lines = [f"{name}: ready, {sum(stream['examples'].values()):,} examples"]

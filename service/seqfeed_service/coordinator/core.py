@@ -125,6 +125,7 @@ class Coordinator:
             retry_refused(member, now_s)
             member.busy.hear(member.busy.total + pause_s * bool(member.tasks), now_s)
         for served in self.jobs.values():
+            served.forgive(now_s)
             served.traffic.mark(now_s)
         for peer, session in list(self.sessions.items()):
             session.traffic.mark(now_s)

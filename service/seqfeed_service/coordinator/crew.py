@@ -29,6 +29,14 @@ class Loss(NamedTuple):
     mishap: Mishap | None  # Only for the task that was running.
 
 
+@dataclass
+class Retry:
+    """Of preparing, after a failure that may pass. It lasts until the worker gets further."""
+
+    error: Error
+    reached: set[int] = field(default_factory=set)  # Each count of bytes done that it has reported.
+
+
 @dataclass(eq=False)
 class Member:
     name: str
@@ -43,6 +51,7 @@ class Member:
     ready: set[str] = field(default_factory=set)
     refused: dict[str, Error] = field(default_factory=dict)
     refused_at_s: float = 0.0
+    retries: dict[str, Retry] = field(default_factory=dict)
     offered: dict[str, Catalog] = field(default_factory=dict)  # Not yet compared with the job's.
     finished: int = 0
     is_slow: bool = False  # Its last build was overtaken, or failed where another's may not.
@@ -132,8 +141,10 @@ class Crew:
             member = self.members[beat.worker] = Member(beat.worker, peer, beat, now_s, now_s)
         if beat.ticks != member.beat.ticks:
             member.moved_at_s = now_s
-            self.ticks += bool(member.tasks)
-            for task in member.tasks.values():
+            # Failing again is no progress, or no reader's timeout would ever run out.
+            moving = [each for each in member.tasks.values() if each.stream not in member.retries]
+            self.ticks += bool(moving)
+            for task in moving:
                 task.work.ticks += 1
         member.peer, member.beat, member.heard_at_s = peer, beat, now_s
         member.cpu.hear(beat.cpu_s, now_s)

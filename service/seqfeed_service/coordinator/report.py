@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from seqfeed.version import VERSION
+from seqfeed_service.coordinator.admission import outage
 from seqfeed_service.coordinator.crew import Crew, Member
 from seqfeed_service.coordinator.meter import RECENT_S
 from seqfeed_service.coordinator.session import Session
@@ -22,6 +23,8 @@ def describe_wait(session: Session, crew: Crew, shelf: Shelf) -> tuple[int, str]
     name, members = served.name, crew.members.values()
     if not members:
         return served.ticks, "a worker to join; start some with `seqfeed worker ADDRESS`"
+    if failure := outage(crew, served):
+        return served.ticks, f"{name!r} to be prepared, which failed and is tried again: {failure}"
     if all(name in member.refused for member in members):
         reason = next(iter(members)).refused[name]
         return served.ticks, f"a worker that can serve {name!r}; the last could not: {reason}"
@@ -52,7 +55,7 @@ def status_report(
     """docs/operations.md describes the keys."""
     workers = [_worker(member) for member in crew.members.values()]
     readers = [_reader(each, now_s) for each in sessions.values() if each.cohort]
-    streams = [_stream(served, workers, readers) for served in jobs.values()]
+    streams = [_stream(served, crew, workers, readers) for served in jobs.values()]
     reading = [each for each in sessions.values() if each.cohort and not each.failed]
     worst = max(reading, key=lambda each: each.waited.per_s, default=None)
     return {
@@ -92,7 +95,7 @@ def _verdict(worst: Session | None, crew: Crew, shelf: Shelf, is_cramped: bool) 
 
 
 def _stream(
-    served: Served, workers: list[dict[str, Any]], readers: list[dict[str, Any]]
+    served: Served, crew: Crew, workers: list[dict[str, Any]], readers: list[dict[str, Any]]
 ) -> dict[str, Any]:
     sources = served.catalog.sources if served.catalog else {}
     done, total = served.progress
@@ -102,6 +105,7 @@ def _stream(
         "prepared": 1.0 if served.catalog else done / max(total, 1),
         "progress": served.ticks,
         "error": served.error and str(served.error),
+        "outage": str(failure) if (failure := outage(crew, served)) else None,
         "examples": {name: facts.kept for name, facts in sources.items()},
         "mix": {name: served.mix[name] for name in sources},
         "workers": sum(served.name in each["ready"] for each in workers),

@@ -26,8 +26,7 @@ def run_demo(folder: Path, cache: Path) -> None:
         started_s = time.monotonic()
         while not (catalog := daemon.core.jobs[job.name].catalog):
             daemon.turn()
-            for error in daemon.errors().values():
-                raise error
+            daemon.check_preparing()
         pairs = sum(facts.kept for facts in catalog.sources.values())
         print(f"They tokenized {pairs:,} pairs, once, in {time.monotonic() - started_s:.1f} s.")
         print(f"{_TRAINERS} trainers read {_EPOCHS} epochs:\n", flush=True)

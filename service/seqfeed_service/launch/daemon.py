@@ -9,6 +9,7 @@ from typing import Any, Self
 from seqfeed.errors import Error
 from seqfeed.key import Key
 from seqfeed_service.basics.heap import keep_freed_memory
+from seqfeed_service.coordinator.admission import outage
 from seqfeed_service.coordinator.core import MEMORY_BYTES
 from seqfeed_service.coordinator.server import Server
 from seqfeed_service.job.resolve import Resolved
@@ -65,8 +66,14 @@ class Daemon:
         self._bars.show({job.name: job.progress for job in unready if core.crew.members})
 
     def errors(self) -> dict[str, Error]:
-        """Of the jobs that cannot be served."""
+        """Of the jobs that cannot be served. One that is `Unavailable` will be tried again."""
         return {name: job.error for name, job in self.core.jobs.items() if job.error}
+
+    def check_preparing(self) -> None:
+        """Raises any failure, for a command that should end rather than wait for it to pass."""
+        for job in self.core.jobs.values():
+            if not job.catalog and (error := job.error or outage(self.core.crew, job)):
+                raise error
 
     def __enter__(self) -> Self:
         return self
