@@ -64,6 +64,13 @@ class Dismiss(Message):
     for_good: bool
 
 
+class Frozen(Message):
+    """From the supervisor of a worker that runs no Python, and so cannot say where it is."""
+
+    worker: str
+    doing: str
+
+
 class Died(Message):
     """From a worker's supervisor."""
 

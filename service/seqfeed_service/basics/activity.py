@@ -5,6 +5,8 @@ import struct
 from collections.abc import Iterable, Iterator
 
 NOTE_BYTES = 1024
+# The shared file holds the note, then a count of beats.
+SHARED_BYTES = NOTE_BYTES + 8
 # A note starts with the number that ends its text, plus one, or with 0 if none does.
 _NUMBER = struct.Struct("q")
 
@@ -12,11 +14,15 @@ _NUMBER = struct.Struct("q")
 class Activity:
     def __init__(self) -> None:
         self.ticks = 0
-        self._note: mmap.mmap | bytearray = bytearray(NOTE_BYTES)
+        self._note: mmap.mmap | bytearray = bytearray(SHARED_BYTES)
 
     def share(self, descriptor: int) -> None:
-        """Keep the note in a file that the supervising process reads if this one dies."""
-        self._note = mmap.mmap(descriptor, NOTE_BYTES)
+        """Keep the note in a file that the supervising process reads if this one dies or hangs."""
+        self._note = mmap.mmap(descriptor, SHARED_BYTES)
+
+    def beat(self) -> None:
+        """Show the supervisor that Python still runs here, whether or not the work moves on."""
+        _NUMBER.pack_into(self._note, NOTE_BYTES, read_beats(self._note) + 1)
 
     def tick(self) -> None:
         self.ticks += 1
@@ -49,6 +55,10 @@ def read_note(content: bytes) -> str:
     (number,) = _NUMBER.unpack_from(content)
     text = content[_NUMBER.size :].partition(b"\0")[0].decode(errors="replace")
     return f"{text}{number - 1}" if number else text
+
+
+def read_beats(content: bytes | bytearray | mmap.mmap) -> int:
+    return int(_NUMBER.unpack_from(content, NOTE_BYTES)[0])
 
 
 activity = Activity()

@@ -38,7 +38,7 @@ from seqfeed_service.job.resolve import Resolved
 from seqfeed_service.job.settings import settle
 from seqfeed_service.plan.bounds import CURSOR_BYTES_MAX
 from seqfeed_service.plan.route import Part
-from seqfeed_service.tasks import Beat, Broke, Died, Done
+from seqfeed_service.tasks import Beat, Broke, Died, Done, Frozen
 
 log = logging.getLogger(__name__)
 MEMORY_BYTES = 512 << 20
@@ -79,6 +79,8 @@ class Coordinator:
             case Beat():
                 self._work_changed |= message.worker not in self.crew.members
                 self._on_losses(self.crew.on_beat(peer, message, now_s))
+            case Frozen():
+                self.crew.on_frozen(message)
             case Died():
                 self._on_losses(self.crew.on_died(message))
             case Done() | Broke():

@@ -13,7 +13,7 @@ from seqfeed.wire import Message
 from seqfeed_service.coordinator.meter import Meter
 from seqfeed_service.coordinator.work import Mishap, Question, Task, Work
 from seqfeed_service.store.catalog import Catalog
-from seqfeed_service.tasks import Ack, Assign, Beat, Died, Dismiss
+from seqfeed_service.tasks import Ack, Assign, Beat, Died, Dismiss, Frozen
 
 log = logging.getLogger(__name__)
 Send = Callable[[bytes, Message], None]
@@ -45,6 +45,7 @@ class Member:
     heard_at_s: float
     moved_at_s: float
     finished_at_s: float = -math.inf
+    frozen: Frozen | None = None  # What its supervisor has said since its last beat.
     latest: int = 0
     tasks: dict[int, Task] = field(default_factory=dict)  # The first is the one that runs.
     defined: set[str] = field(default_factory=set)
@@ -57,6 +58,10 @@ class Member:
     is_slow: bool = False  # Its last build was overtaken, or failed where another's may not.
     cpu: Meter = field(default_factory=Meter)
     busy: Meter = field(default_factory=Meter)
+
+    @property
+    def doing(self) -> str:
+        return (self.frozen or self.beat).doing
 
     @property
     def has_room(self) -> bool:
@@ -147,11 +152,16 @@ class Crew:
             for task in moving:
                 task.work.ticks += 1
         member.peer, member.beat, member.heard_at_s = peer, beat, now_s
+        member.frozen = None
         member.cpu.hear(beat.cpu_s, now_s)
         self._send(peer, Ack(self._incarnation, member.latest))
         heard = beat.heard if beat.incarnation == self._incarnation else 0
         lost = [number for number in member.tasks if number <= heard and number not in beat.held]
         return [Loss(self._take_back(member, number), None) for number in lost]
+
+    def on_frozen(self, frozen: Frozen) -> None:
+        if member := self.members.get(frozen.worker):
+            member.frozen = frozen
 
     def on_died(self, died: Died) -> list[Loss]:
         self._remember_gone(died.worker, None)
@@ -164,7 +174,9 @@ class Crew:
     def expire(self, now_s: float) -> Iterator[Loss]:
         for name, member in list(self.members.items()):
             if now_s - member.heard_at_s > SILENCE_MAX_S:
-                mishap = Mishap(f"was silent for {SILENCE_MAX_S:g} s", member.beat.doing)
+                # The last beat came before the trouble, and may name a call that did return.
+                doing = member.frozen.doing if member.frozen else ""
+                mishap = Mishap(f"was silent for {SILENCE_MAX_S:g} s", doing, silent=True)
             elif member.tasks and now_s - member.moved_at_s > STALL_MAX_S:
                 mishap = Mishap(f"made no progress for {STALL_MAX_S:g} s", member.beat.doing, True)
                 self._remember_gone(name, dismissal := Dismiss(name, mishap.cause, for_good=False))

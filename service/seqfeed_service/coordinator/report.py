@@ -39,7 +39,7 @@ def describe_wait(session: Session, crew: Crew, shelf: Shelf) -> tuple[int, str]
             work, what = shelf.build_of(session.cohort, part), f"a window of epoch {part.epoch}"
     for member in members:
         if any(task.work is work for task in member.tasks.values()):
-            doing = f", which is in {member.beat.doing}" if member.beat.doing else ""
+            doing = f", which is in {member.doing}" if member.doing else ""
             return work.ticks, f"{what}, from the worker {member.name}{doing}"
     return crew.ticks, f"{what}, and all workers are busy"
 
@@ -123,7 +123,7 @@ def _worker(member: Member) -> dict[str, Any]:
         "memory_bytes": member.beat.memory_bytes,
         "busy": _share(member.busy.per_s),
         "slow": member.is_slow,
-        "doing": member.beat.doing,
+        "doing": member.doing,
         "tasks_held": len(member.tasks),
         "tasks_finished": member.finished,
         "ready": sorted(member.ready),

@@ -33,6 +33,7 @@ class Mishap(NamedTuple):
     cause: str
     doing: str  # Its last note.
     stalled: bool = False
+    silent: bool = False  # It was frozen or out of reach, and is not known to have died.
 
 
 class Cohort(NamedTuple):
@@ -64,17 +65,28 @@ class Work:
         self.mishaps.append(mishap)
         alike = Counter(each.doing for each in self.mishaps)[mishap.doing] if mishap.doing else 0
         where = f"{mishap.doing}, while {what}" if mishap.doing else what
+        place = f"in {where}" if mishap.doing else where
         if sum(each.stalled for each in self.mishaps) >= _STALLS_MAX:
             self.error = Unavailable(
                 f"each worker {mishap.cause} at {where}; is storage or a function stuck?"
             )
-        elif alike >= _DEATHS_AT_ONE_EXAMPLE_MAX:
-            self.error = DataError(
-                f"{alike} workers in turn died in {where}: the last {mishap.cause}"
+        elif mishap.silent and (
+            alike >= _DEATHS_AT_ONE_EXAMPLE_MAX or len(self.mishaps) >= _DEATHS_MAX
+        ):
+            advice = (
+                "Is it stuck in a call that holds Python's GIL, such as a regular expression?"
+                if mishap.doing
+                else "Were their machines ended, paused, swapping or cut off?"
             )
+            self.error = Unavailable(
+                f"{len(self.mishaps)} workers in turn hung {place}: the last {mishap.cause}. "
+                + advice
+            )
+        elif alike >= _DEATHS_AT_ONE_EXAMPLE_MAX:
+            self.error = DataError(f"{alike} workers in turn died {place}: the last {mishap.cause}")
         elif len(self.mishaps) >= _DEATHS_MAX:
             self.error = Unavailable(
-                f"{len(self.mishaps)} workers in turn died {what}: the last {mishap.cause}. If "
+                f"{len(self.mishaps)} workers in turn died {place}: the last {mishap.cause}. If "
                 "memory ran out, use fewer workers or a smaller batch.window"
             )
 

@@ -40,12 +40,15 @@ class UserFunction:
         self.call = call
         self._args = args
         module_name, _, path = (BUILT_INS[call].call if call in BUILT_INS else call).partition(":")
+        activity.doing(f"the import of {call}")
         try:
             self._home = JobModule(module_name, folders, version)
         except ModuleNotFoundError as fault:
             raise JobError(f"cannot import {call}: {fault}, here or in {folders[0]}") from None
         except (Exception, SystemExit) as fault:
             raise JobError(f"cannot import {call}:\n{_traceback(fault)}") from None
+        finally:
+            activity.doing("")
         try:
             self._function: Callable[..., Any] = reduce(getattr, path.split("."), self._home.module)  # type: ignore[assignment]
             inspect.signature(self._function).bind(*[None] * positional, **args)

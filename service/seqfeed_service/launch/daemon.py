@@ -57,8 +57,8 @@ class Daemon:
         self._tended_at_s = now_s
         core = self.core
         silenced, core.crew.silenced = core.crew.silenced, []
-        for died in self._pool.tend(kill=silenced):
-            core.handle(b"", died, now_s)
+        for news in self._pool.tend(kill=silenced):
+            core.handle(b"", news, now_s)
         core.crew.own = self._pool.names
         if self._report and now_s - self._reported_at_s >= _REPORT_EVERY_S:
             self._report, self._reported_at_s = core.report(now_s), now_s

@@ -10,6 +10,7 @@ from seqfeed.key import Key
 from seqfeed.link import Link
 from seqfeed_service.launch.ask import Messenger
 from seqfeed_service.launch.pool import Pool
+from seqfeed_service.tasks import Died
 
 log = logging.getLogger(__name__)
 _TEND_EVERY_S = 0.05
@@ -18,7 +19,7 @@ _TEND_EVERY_S = 0.05
 def host_workers(
     address: str, count: int, cache: Path, key: Key | None, stop: threading.Event
 ) -> None:
-    """Until `stop` is set. Those that die are replaced, and the coordinator is told why."""
+    """Until `stop` is set. Those that die or freeze are replaced, and the coordinator is told."""
     link = Link(address, Messenger(), key)
     try:
         with Pool(address, count, cache, key) as pool:
@@ -28,9 +29,10 @@ def host_workers(
                 time.sleep(_TEND_EVERY_S)
                 link.check_admitted()
                 stopping = stop.is_set()
-                for died in pool.stop() if stopping else pool.tend():
-                    link.post(partial(Messenger.send, message=died))
-                    if died.cause:
-                        log.warning("worker %s %s, and is replaced", died.worker, died.cause)
+                for news in pool.stop() if stopping else pool.tend():
+                    link.post(partial(Messenger.send, message=news))
+                    if isinstance(news, Died) and news.cause:
+                        what = f"{news.cause} in {news.doing}" if news.doing else news.cause
+                        log.warning("worker %s %s, and is replaced", news.worker, what)
     finally:
         link.close()

@@ -1,4 +1,4 @@
-"""Starts worker processes, and replaces those that die."""
+"""Starts worker processes, and replaces those that die or freeze."""
 
 import os
 import secrets
@@ -12,18 +12,23 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from seqfeed.errors import Error
 from seqfeed.key import Key
-from seqfeed_service.basics.activity import NOTE_BYTES, as_note, read_note
+from seqfeed.protocol import BEAT_S
+from seqfeed_service.basics.activity import SHARED_BYTES, as_note, read_beats, read_note
 from seqfeed_service.store.folder import discard_scratch
-from seqfeed_service.tasks import REFUSED_STATUS, Died
+from seqfeed_service.tasks import REFUSED_STATUS, Died, Frozen
 
 _STARTING = "starting"
 _FAILED_STARTS_MAX = 5
 _STOP_WAIT_S = 2.0
 DEFAULT_WORKERS_MAX = 16
+# Longer than the coordinator waits, so that a worker whose work has moved can still come back.
+FROZEN_MAX_S = 20.0
+_START_MAX_S = 300.0  # Imports from a cold network folder can take minutes.
+_FROZEN_MIN_S = 2.0
 
 
 def default_workers() -> int:
@@ -42,8 +47,10 @@ def python_command(module: str, *arguments: object) -> list[str]:
 class _Child:
     def __init__(self, address: str, cache: Path, key: Key | None) -> None:
         self.name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        self._note = tempfile.TemporaryFile()  # noqa: SIM115
-        self._note.write(as_note(_STARTING).ljust(NOTE_BYTES, b"\0"))
+        self._beats = 0
+        self._still_s = 0.0  # Since its last beat.
+        self._note = _unnamed_file()
+        self._note.write(as_note(_STARTING).ljust(SHARED_BYTES, b"\0"))
         self._note.flush()
         self._cache = cache
         descriptor = self._note.fileno()
@@ -63,6 +70,18 @@ class _Child:
                 self.process.stdin.fileno(), (key.secret.hex() if key else "").encode() + b"\n"
             )
 
+    def watch(self, passed_s: float) -> Frozen | None:
+        """None while it beats. It stops if it is suspended, or is in a call that holds the GIL."""
+        content = os.pread(self._note.fileno(), SHARED_BYTES, 0)
+        beats = read_beats(content)
+        self._still_s = self._still_s + passed_s if beats == self._beats else 0.0
+        self._beats = beats
+        return Frozen(self.name, read_note(content)) if self._still_s > _FROZEN_MIN_S else None
+
+    @property
+    def is_frozen_for_good(self) -> bool:
+        return self._still_s > (FROZEN_MAX_S if self._beats else _START_MAX_S)
+
     def ask_to_stop(self) -> None:
         assert self.process.stdin
         self.process.stdin.close()
@@ -74,7 +93,7 @@ class _Child:
         self.process.wait()
         discard_scratch(self._cache, self.process.pid)
         with self._note as note:
-            return read_note(os.pread(note.fileno(), NOTE_BYTES, 0))
+            return read_note(os.pread(note.fileno(), SHARED_BYTES, 0))
 
 
 class Pool:
@@ -82,25 +101,27 @@ class Pool:
         self._start = partial(_Child, address, cache, key)
         self._children = [self._start() for _ in range(count)]
         self._failed_starts = 0
+        self._watched_at_s = time.monotonic()
 
     @property
     def names(self) -> set[str]:
         return {child.name for child in self._children}
 
-    def tend(self, kill: Collection[str] = ()) -> list[Died]:
-        """Replace the dead, and those named in `kill`. Returns what the coordinator should hear."""
-        deaths = []
+    def tend(self, kill: Collection[str] = ()) -> list[Died | Frozen]:
+        """Replace the dead, the frozen and those in `kill`. Returns news for the coordinator."""
+        news: list[Died | Frozen] = [*self._watch()]
         for number, child in enumerate(self._children):
-            if child.process.poll() is None and child.name not in kill:
+            is_frozen = child.is_frozen_for_good
+            if child.process.poll() is None and child.name not in kill and not is_frozen:
                 continue
             note, status = child.bury(), child.process.returncode
             self._failed_starts = self._failed_starts + 1 if note == _STARTING and status > 0 else 0
             if (status == REFUSED_STATUS and not note) or self._failed_starts >= _FAILED_STARTS_MAX:
                 del self._children[number]
                 raise Error("workers cannot run here; the reason is printed above")
-            deaths.append(Died(child.name, _cause(status), note))
+            news.append(Died(child.name, "was frozen" if is_frozen else _cause(status), note))
             self._children[number] = self._start()
-        return deaths
+        return news
 
     def stop(self) -> list[Died]:
         children, self._children = self._children, []
@@ -118,6 +139,21 @@ class Pool:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    def _watch(self) -> list[Frozen]:
+        if (passed_s := time.monotonic() - self._watched_at_s) < BEAT_S:
+            return []
+        self._watched_at_s += passed_s
+        # If this process was paused, its workers may have been too, and must have time to beat.
+        passed_s = min(passed_s, 2 * BEAT_S)
+        return [frozen for child in self._children if (frozen := child.watch(passed_s))]
+
+
+def _unnamed_file() -> IO[bytes]:
+    """In memory where the system can do that, so that workers start on a full disk too."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("seqfeed-note"), "r+b")
+    return tempfile.TemporaryFile()
 
 
 def _cause(status: int) -> str:

@@ -34,6 +34,7 @@ def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
     sys.path.extend(folder for folder in trainers_path if folder and folder not in sys.path)
     runner = Runner(Cache(cache))
     worker = Worker(name, socket.gethostname(), os.getpid(), activity)
+    activity.beat()
     threading.Thread(target=_exit_when_told, args=(worker,), daemon=True).start()
     activity.doing("")
     link = Link(address, worker, Key(secret) if secret else None)
@@ -47,8 +48,9 @@ def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
 
 
 def _exit_when_told(worker: Worker) -> None:
-    """On a thread of its own, since a task may never return."""
+    """On a thread of its own, since a task may never return. It beats for the supervisor too."""
     while not select.select([sys.stdin], [], [], TICK_S)[0]:
+        activity.beat()
         if dismissal := worker.dismissed:
             _leave(dismissal.reason, REFUSED_STATUS if dismissal.for_good else 1)
     os._exit(0)
