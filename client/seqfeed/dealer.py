@@ -28,6 +28,7 @@ _HANDSHAKE_EVENTS = (
 # ZMTP 3 (rfc.zeromq.org/spec/23): a signature and a version, to which a peer names its mechanism.
 _GREETING_START = b"\xff" + bytes(8) + b"\x7f\x03"
 _MECHANISM = slice(12, 32)
+_GREETING_BYTES = 64
 
 
 class Dealer:
@@ -100,7 +101,7 @@ class Dealer:
             return
         # A service that cannot decrypt our hello just hangs up. So does one that is being killed,
         # and a proxy whose service is down. Only a service that is there has refused.
-        reason = self._explain(_mechanism_at(self._address))
+        reason = self._explain(_mechanism_at(self._address, b"CURVE" if self._key else b"NULL"))
         self._failures = self._failures + 1 if reason else 0
         self.refusal = reason if self._failures >= _FAILURES_MAX else ""
         # After some failures ZeroMQ does not try again.
@@ -122,12 +123,15 @@ def _has_message(own: zmq.Socket[bytes]) -> bool:
     return bool(int(own.get(zmq.EVENTS)) & int(zmq.POLLIN))
 
 
-def _mechanism_at(address: str) -> bytes:
+def _mechanism_at(address: str, ours: bytes) -> bytes:
     """The security that a ZeroMQ socket at `address` asks for. Empty if none answers."""
     try:
         with _plain_connection(address) as probe, probe.makefile("rb") as replies:
             probe.sendall(_GREETING_START)
-            return replies.read(_MECHANISM.stop)[_MECHANISM].rstrip(b"\0")
+            theirs = replies.read(_GREETING_BYTES)[_MECHANISM].rstrip(b"\0")
+            if theirs != ours:  # For the service's log: ZeroMQ may hang up before it has said ours.
+                probe.sendall((b"\0" + ours).ljust(_GREETING_BYTES - len(_GREETING_START), b"\0"))
+            return theirs
     except OSError:
         return b""
 

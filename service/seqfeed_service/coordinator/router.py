@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from seqfeed.key import Key
 from seqfeed.wire import FRAME_BYTES_MAX
 from seqfeed_service.coordinator.account import Misconduct, Tracker
 from seqfeed_service.coordinator.gate import Gate
+from seqfeed_service.coordinator.refusals import Refusals
 
 _LINGER_MS = 200
 _CURVE_OVERHEAD_BYTES = 64
@@ -48,9 +50,12 @@ class Router:
         self._gate = Gate(router, key) if key else None
         if self._gate:
             self._poller.register(self._gate.requests, zmq.POLLIN)
+        self._refusals = Refusals(router, has_key=bool(key))
+        self._poller.register(self._refusals.events, zmq.POLLIN)
         try:
             _bind(router, address)
         except (zmq.ZMQError, OSError) as fault:
+            self._refusals.close()
             self._context.destroy()
             advice = "; stop what uses it, or choose another with --bind"
             taken = fault.errno == errno.EADDRINUSE
@@ -59,6 +64,9 @@ class Router:
 
     def wait(self, timeout_s: float) -> None:
         ready = dict(self._poller.poll(int(timeout_s * 1000)))
+        if self._refusals.events in ready:
+            self._refusals.read(time.monotonic())
+        self._refusals.flush(time.monotonic())
         if self._gate and self._gate.requests in ready:
             self._gate.answer()
 
@@ -99,6 +107,7 @@ class Router:
                     plain.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
+        self._refusals.close()
         self._context.destroy()
         if self.address.startswith("ipc://"):
             Path(self.address.removeprefix("ipc://")).unlink(missing_ok=True)
