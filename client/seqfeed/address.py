@@ -2,17 +2,21 @@
 
 import ipaddress
 import re
+import socket
+from contextlib import suppress
 
 import zmq
 
 from seqfeed.errors import Error
 
-DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
-_TCP = re.compile(r"(?:tcp://)?(?P<host>\[[0-9a-f:.]+\]|[\w.*-]+):(?P<port>\d{1,5})/?", re.I)
+DEFAULT_ADDRESS = "tcp://localhost:5555"
+_TCP = re.compile(
+    r"(?:tcp://)?(?P<host>\[[0-9a-f:.]+(?:%[\w.-]+)?\]|[\w.*-]+):(?P<port>\d{1,5})/?", re.I
+)
 
 
 def normalize(address: str) -> str:
-    """`host:port` gains its scheme. `localhost` becomes 127.0.0.1, which ZeroMQ can also bind."""
+    """`host:port` gains its scheme. `localhost` becomes an address, which ZeroMQ can also bind."""
     address = address.strip()
     if address.startswith("ipc://"):
         if not 0 < len(address.removeprefix("ipc://").encode()) <= zmq.IPC_PATH_MAX_LEN:
@@ -21,10 +25,26 @@ def normalize(address: str) -> str:
             raise Error(f"{address} names no file, so it cannot be kept private; give a path")
         return address
     match = _TCP.fullmatch(address)
-    if not match or int(match["port"]) > 65535:
-        raise Error(f"{address!r} is not an address; write tcp://HOST:PORT or ipc://PATH")
-    host = "127.0.0.1" if match["host"].lower() == "localhost" else match["host"]
-    return f"tcp://{host}:{match['port']}"
+    host = match["host"] if match else ""
+    if not match or int(match["port"]) > 65535 or ("[" in host and _literal(host[1:-1]) is None):
+        raise Error(
+            f"{address!r} is not an address; write tcp://HOST:PORT, tcp://[IPV6]:PORT or ipc://PATH"
+        )
+    return f"tcp://{loopback() if host.lower() == 'localhost' else host}:{match['port']}"
+
+
+def loopback() -> str:
+    """This machine's host in an address: 127.0.0.1, unless it has only IPv6."""
+    for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect((host, 1))  # This looks for a route, and sends nothing.
+            return bracketed(host)
+    return "127.0.0.1"
+
+
+def bracketed(host: str) -> str:
+    """As it stands before a port."""
+    return f"[{host}]" if ":" in host else host
 
 
 def host_and_port(address: str) -> tuple[str, int] | None:
@@ -33,12 +53,23 @@ def host_and_port(address: str) -> tuple[str, int] | None:
     return (match["host"].strip("[]"), int(match["port"])) if match else None
 
 
+def is_named(address: str) -> bool:
+    """Whether the host of a normalized address is a name, which may stand for IPv4 or IPv6."""
+    place = host_and_port(address)
+    return place is not None and place[0] != "*" and _literal(place[0]) is None
+
+
 def is_loopback(address: str) -> bool:
     """Whether only this machine can reach a normalized address."""
     place = host_and_port(address)
     if not place:
         return True
+    literal = _literal(place[0])
+    return literal is not None and literal.is_loopback
+
+
+def _literal(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        return ipaddress.ip_address(place[0]).is_loopback
+        return ipaddress.ip_address(host)
     except ValueError:
-        return False
+        return None

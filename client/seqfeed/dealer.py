@@ -8,7 +8,7 @@ from contextlib import suppress
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from seqfeed.address import host_and_port
+from seqfeed.address import host_and_port, is_named
 from seqfeed.errors import Error
 from seqfeed.key import Key
 from seqfeed.wire import Malformed, Message, pack, unpack
@@ -19,6 +19,9 @@ _RECONNECT_MS = 25
 _LINGER_MS = 100
 _FAILURES_MAX = 3
 _PROBE_TIMEOUT_S = 1.0
+# For each family of a host's name in turn, until one has led to the service.
+_CONNECT_TIMEOUT_MS = 4000
+_OTHER_FAMILY_AFTER_S = 0.25
 _HANDSHAKE_EVENTS = (
     zmq.EVENT_HANDSHAKE_SUCCEEDED
     | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
@@ -39,6 +42,8 @@ class Dealer:
         self._address = address
         self._key = key
         self._failures = 0
+        # ZeroMQ tries one address of a name: an IPv4 one, or with its option an IPv6 one if any.
+        self._ipv6, self._knows_family = "[" in address, not is_named(address)
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         try:
             self._connect()
@@ -57,6 +62,7 @@ class Dealer:
         self._follow_handshakes()
         if time.monotonic() > self._renew_at_s:
             self._disconnect(linger_ms=0)
+            self._ipv6 ^= not self._knows_family
             self._connect()
         return inbox
 
@@ -77,11 +83,14 @@ class Dealer:
     def _connect(self) -> None:
         dealer = self._socket = self._context.socket(zmq.DEALER)
         dealer.reconnect_ivl = _RECONNECT_MS
-        dealer.ipv6 = "[" in self._address
+        dealer.ipv6, events = self._ipv6, _HANDSHAKE_EVENTS
+        if not self._knows_family:
+            dealer.connect_timeout = _CONNECT_TIMEOUT_MS
+            events |= zmq.EVENT_CONNECT_RETRIED
         if self._key:
             dealer.curve_serverkey = self._key.pair("service")[0]
             dealer.curve_publickey, dealer.curve_secretkey = self._key.pair("peer")
-        self._monitor = dealer.get_monitor_socket(_HANDSHAKE_EVENTS)
+        self._monitor = dealer.get_monitor_socket(events)
         self._renew_at_s = time.monotonic() + _SILENCE_MAX_S
         dealer.connect(self._address)
 
@@ -93,15 +102,22 @@ class Dealer:
     def _follow_handshakes(self) -> None:
         event = None
         while _has_message(self._monitor):
-            event = recv_monitor_message(self._monitor)["event"]
+            latest = recv_monitor_message(self._monitor)["event"]
+            if latest == zmq.EVENT_CONNECT_RETRIED:
+                if not self._knows_family:
+                    soon_s = time.monotonic() + _OTHER_FAMILY_AFTER_S
+                    self._renew_at_s = min(self._renew_at_s, soon_s)
+                continue
+            event = latest
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                self._failures, self.refusal = 0, ""
+                self._failures, self.refusal, self._knows_family = 0, "", True
                 self._renew_at_s = time.monotonic() + _SILENCE_MAX_S
         if event in (None, zmq.EVENT_HANDSHAKE_SUCCEEDED):
             return
         # A service that cannot decrypt our hello just hangs up. So does one that is being killed,
         # and a proxy whose service is down. Only a service that is there has refused.
         reason = self._explain(_mechanism_at(self._address, b"CURVE" if self._key else b"NULL"))
+        self._knows_family |= bool(reason)
         self._failures = self._failures + 1 if reason else 0
         self.refusal = reason if self._failures >= _FAILURES_MAX else ""
         # After some failures ZeroMQ does not try again.

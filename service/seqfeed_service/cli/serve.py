@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from seqfeed.address import DEFAULT_ADDRESS, is_loopback, normalize
+from seqfeed.address import DEFAULT_ADDRESS, bracketed, is_loopback, normalize
 from seqfeed.errors import Error, Unavailable
 from seqfeed.key import read_key
 from seqfeed_service.cli.options import (
@@ -97,7 +97,7 @@ def _metrics_address(metrics: str) -> str:
     from seqfeed_service.coordinator.metrics import split_address
 
     host, port = split_address(metrics)
-    return normalize(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+    return normalize(f"{bracketed(host)}:{port}")
 
 
 def _check_exposure(address: str, *, has_key: bool, insecure: bool) -> None:

@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from seqfeed.address import bracketed
 from seqfeed.errors import Error
 
 Report = dict[str, Any]
@@ -46,7 +47,7 @@ def serve_metrics(address: str, latest: Callable[[], Report]) -> Iterator[str]:
     except OSError as fault:
         raise Error(f"cannot serve metrics on {address}: {fault.strerror}") from None
     try:
-        yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics"
+        yield f"http://{bracketed(host)}:{server.server_port}/metrics"
     finally:
         server.shutdown()
         server.server_close()
@@ -61,7 +62,7 @@ def split_address(address: str) -> tuple[str, int]:
             return parts.hostname.replace("*", "0.0.0.0"), parts.port
     except ValueError:
         pass
-    raise Error(f"--metrics is {address!r}; write HOST:PORT, such as 127.0.0.1:9555")
+    raise Error(f"--metrics is {address!r}; write HOST:PORT, such as 127.0.0.1:9555 or [::1]:9555")
 
 
 class _Reported(Collector):

@@ -38,7 +38,7 @@ class Refusals:
         self.events.rcvhwm = 0  # ZeroMQ's own thread would wait for room, and move no data.
         self.events.connect(_ADDRESS)
         self._router = router
-        self._reasons = {
+        self._reasons: dict[int, str] = {
             zmq.PROTOCOL_ERROR_ZMTP_CRYPTOGRAPHIC: _ANOTHER_KEY,
             zmq.PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH: _NO_KEY if has_key else _A_KEY,
         }

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import zmq
 
-from seqfeed.address import host_and_port
+from seqfeed.address import bracketed, host_and_port, is_named
 from seqfeed.codec import Frame
 from seqfeed.errors import Error
 from seqfeed.key import Key
@@ -25,6 +25,7 @@ _CURVE_OVERHEAD_BYTES = 64
 _UNSENT_MESSAGES_MAX = 1000
 _UNHANDLED_MESSAGES_MAX = 32  # A peer that has more waits, through TCP.
 _TRACKED_BYTES_MIN = 1024
+_NOT_HERE = (errno.EADDRNOTAVAIL, errno.ENODEV, errno.EAFNOSUPPORT)
 
 
 class Connection(NamedTuple):
@@ -40,7 +41,6 @@ class Router:
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         router = self._socket = self._context.socket(zmq.ROUTER)
         router.linger = _LINGER_MS
-        router.ipv6 = "[" in address
         router.backlog = 4096
         router.router_mandatory = True
         router.maxmsgsize = FRAME_BYTES_MAX + _CURVE_OVERHEAD_BYTES
@@ -137,11 +137,17 @@ def connection_of(peer: bytes, frame: zmq.Frame) -> Connection:
 
 def _bind(router: zmq.Socket[bytes], address: str) -> None:
     if place := host_and_port(address):
-        host, port = place
-        interfaces = [name for _, name in socket.if_nameindex()]
-        # ZeroMQ connects to a host's name, but does not bind to one.
-        named = "[" not in address and host not in ("*", *interfaces)
-        router.bind(f"tcp://{socket.gethostbyname(host)}:{port}" if named else address)
+        *others, last = _endpoints(address, *place)
+        for endpoint, is_ipv6 in others:
+            router.ipv6 = is_ipv6
+            try:
+                router.bind(endpoint)
+                return
+            except zmq.ZMQError as fault:
+                if fault.errno not in _NOT_HERE:
+                    raise
+        endpoint, router.ipv6 = last
+        router.bind(endpoint)
         return
     _refuse_live_path(Path(address.removeprefix("ipc://")))
     before = os.umask(0o177)  # The socket is private from its first moment.
@@ -149,6 +155,18 @@ def _bind(router: zmq.Socket[bytes], address: str) -> None:
         router.bind(address)
     finally:
         os.umask(before)
+
+
+def _endpoints(address: str, host: str, port: int) -> list[tuple[str, bool]]:
+    """What an address may stand for, and whether each is IPv6. Those of IPv4 come first."""
+    if not is_named(address):
+        return [(address, "[" in address)]
+    if host in (name for _, name in socket.if_nameindex()):
+        return [(address, False), (address, True)]
+    # ZeroMQ connects to a host's name, but does not bind to one.
+    found = [str(each[4][0]) for each in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+    endpoints = [(f"tcp://{bracketed(each)}:{port}", ":" in each) for each in found]
+    return sorted(endpoints, key=lambda each: each[1])
 
 
 def _refuse_live_path(path: Path) -> None:

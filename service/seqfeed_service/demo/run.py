@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from seqfeed.address import loopback
 from seqfeed.errors import Error
 from seqfeed_service.demo.data import WEIGHTS, write_job
 from seqfeed_service.job.resolve import resolve
@@ -21,7 +22,7 @@ _EPOCHS = 20
 def run_demo(folder: Path, cache: Path) -> None:
     print("Making a corpus and a tokenizer from the standard library's docstrings...", flush=True)
     job = resolve(write_job(folder))
-    with Daemon([job], "tcp://127.0.0.1:0", _WORKERS, cache) as daemon, ExitStack() as stack:
+    with Daemon([job], f"tcp://{loopback()}:0", _WORKERS, cache) as daemon, ExitStack() as stack:
         print(f"The daemon is at {daemon.address}, with {_WORKERS} workers.", flush=True)
         started_s = time.monotonic()
         while not (catalog := daemon.core.jobs[job.name].catalog):

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+from seqfeed.address import loopback
 from seqfeed.errors import Error
 from seqfeed.key import Key
 from seqfeed_service.basics.heap import keep_freed_memory
@@ -85,4 +86,4 @@ class Daemon:
 def _from_here(address: str) -> str:
     """Where this machine reaches a socket that is bound to `address`."""
     address = address.replace("tcp://0.0.0.0:", "tcp://127.0.0.1:")
-    return address.replace("tcp://[::]:", "tcp://[::1]:")
+    return address.replace("tcp://[::]:", f"tcp://{loopback()}:")  # It takes both families.
