@@ -1,8 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)-lowest
+# Between them, these use every dependency but Ray and torch.
+LOWEST_TESTS := tests/formats tests/job tests/looking tests/speech tests/store \
+	$(addprefix tests/stream/test_,fields.py generators.py keys.py words.py) \
+	$(addprefix tests/network/test_,deploy.py flags.py misconduct.py refused_keys.py) \
+	tests/release/test_streams.py tests/project/test_install.py
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all test-lowest lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/seqfeed demo
@@ -12,6 +18,10 @@ test: $(VENV)/.installed-dev
 
 test-all: test $(VENV)/.installed-all
 	$(BIN)/pytest -m slow
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest -m "not slow" --ignore tests/formats/test_fuzz.py $(LOWEST_TESTS)
+	$(LOWEST)/bin/pytest tests/store/test_s3.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -34,6 +44,17 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet -e ".[dev]"
 	touch $@ $(VENV)/.installed
+
+# The lowest version of each dependency that pyproject.toml allows and that has a wheel, beside the
+# newest of all that those need. pip cannot resolve that way. Test tools have no bounds, so come later.
+$(LOWEST)/.installed: pyproject.toml Makefile tests/setup/seaweedfs.sh
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python --compile-bytecode \
+		--resolution lowest-direct --only-binary :all: -e ".[audio,hdf,lmdb,s3,tfrecord]"
+	$(LOWEST)/bin/pip install --quiet hypothesis kaldi-native-fbank pytest pytest-timeout tomli-w
+	bash tests/setup/seaweedfs.sh $(abspath $(LOWEST))
+	touch $@
 
 # torch comes first and pinned, so that nothing else pulls in a larger build of it.
 $(VENV)/.installed-all: $(VENV)/.installed-dev $(wildcard tests/setup/*.sh)
