@@ -6,7 +6,7 @@ LOWEST := $(VENV)-lowest
 LOWEST_TESTS := tests/formats tests/job tests/looking tests/speech tests/store \
 	$(addprefix tests/stream/test_,fields.py generators.py keys.py words.py) \
 	$(addprefix tests/network/test_,deploy.py flags.py misconduct.py refused_keys.py) \
-	tests/release/test_streams.py tests/project/test_install.py
+	tests/release/test_streams.py tests/service/test_help.py tests/project/test_install.py
 
 .PHONY: demo test test-all test-lowest lint bench
 
@@ -19,9 +19,11 @@ test: $(VENV)/.installed-dev
 test-all: test $(VENV)/.installed-all
 	$(BIN)/pytest -m slow
 
+# What is left out is slow, and tries our own code more than that of a dependency.
 test-lowest: $(LOWEST)/.installed
-	$(LOWEST)/bin/pytest -m "not slow" --ignore tests/formats/test_fuzz.py $(LOWEST_TESTS)
-	$(LOWEST)/bin/pytest tests/store/test_s3.py
+	$(LOWEST)/bin/pytest -m "not slow" $(LOWEST_TESTS) \
+		--ignore tests/formats/test_fuzz.py --ignore tests/speech/test_parts.py
+	$(LOWEST)/bin/pytest tests/store/test_s3.py -k "not gz-5"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -45,13 +47,14 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet -e ".[dev]"
 	touch $@ $(VENV)/.installed
 
-# The lowest version of each dependency that pyproject.toml allows and that has a wheel, beside the
-# newest of all that those need. pip cannot resolve that way. Test tools have no bounds, so come later.
+# Each dependency at the lowest version that is allowed and has a wheel, and all that those need at
+# the newest. pip cannot resolve that way. The test tools have no bounds, so they come afterwards.
 $(LOWEST)/.installed: pyproject.toml Makefile tests/setup/seaweedfs.sh
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python --compile-bytecode \
-		--resolution lowest-direct --only-binary :all: -e ".[audio,hdf,lmdb,s3,tfrecord]"
+		--resolution lowest-direct --only-binary :all: --no-binary seqfeed \
+		-e ".[audio,hdf,lmdb,s3,tfrecord]"
 	$(LOWEST)/bin/pip install --quiet hypothesis kaldi-native-fbank pytest pytest-timeout tomli-w
 	bash tests/setup/seaweedfs.sh $(abspath $(LOWEST))
 	touch $@
