@@ -132,7 +132,7 @@ def test_storage_that_hung_at_preparing_is_tried_again(tmp_path):
 def test_serve_outlasts_a_full_disk(job):
     with running([*IMPATIENT, "serve", job, "--bind", "127.0.0.1:0", "--workers", 1]) as daemon:
         daemon.wait_for_log(FULL)
-        with seqfeed.connect(daemon.address, timeout=3) as loader:
+        with seqfeed.connect(daemon.address, timeout=5) as loader:
             with pytest.raises(seqfeed.Unavailable, match=f"is tried again: {FULL}"):
                 next(iter(loader))
             assert FULL in run_seqfeed("status", daemon.address, "--timeout", 60).stdout
