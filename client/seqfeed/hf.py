@@ -13,13 +13,14 @@ from seqfeed.batch import Batch
 from seqfeed.errors import JobError
 from seqfeed.frameworks import needs
 from seqfeed.loader import Loader
+from seqfeed.packed import documents_see_each_other, flash_arguments
 from seqfeed.tally import IGNORE, Tally
 from seqfeed.torch import TorchBatch
 
 with needs("seqfeed.hf", "accelerate", "transformers"):
     import torch
     from accelerate.utils import gather_object
-    from transformers import EvalPrediction, TrainerCallback
+    from transformers import EvalPrediction, Trainer, TrainerCallback
     from transformers.trainer_utils import denumpify_detensorize
 
 __all__ = ["TrainerMixin", "causal_inputs"]
@@ -51,9 +52,7 @@ def causal_inputs(
     if padding_free:
         mask, offsets = sent.mask(field), sent.cu_seqlens(field)
         inputs = {name: tensor[mask][None] for name, tensor in inputs.items()}
-        longest = int(np.diff(starts).max(initial=0))
-        inputs |= {"cu_seq_lens_q": offsets, "max_length_q": longest}
-        inputs |= {"cu_seq_lens_k": offsets, "max_length_k": longest}
+        inputs |= flash_arguments(offsets, int(np.diff(starts).max(initial=0)))
     elif len(starts) - 1 == np.count_nonzero(batch.lengths[field]):  # One document a row.
         del inputs["position_ids"]
         inputs["attention_mask"] = sent.mask(field).long()
@@ -68,15 +67,18 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     """
 
     allow_changes = False  # For `Loader.load_state_dict`, at a resume.
+    _takes_packed_rows: Any = None  # The model that was found to.
 
     def __init__(self, model: Any = None, args: Any = None, *others: Any, **named: Any) -> None:
+        if not hasattr(Trainer, "get_cp_size"):
+            raise JobError("seqfeed.hf needs transformers 5 or later: pip install -U transformers")
         loader = named.get("train_dataset", others[1] if len(others) > 1 else None)
         if isinstance(loader, Loader):
             _adjust_arguments(args, loader)
         super().__init__(model, args, *others, **named)
         if isinstance(loader, Loader):
             self._check_ranks(loader)
-            self.loss_is_scaled_for_ga = False
+            self._make_the_trainer_divide()
             self.callback_handler.callbacks.insert(0, _Position(self, loader))
 
     def model_inputs(self, batch: Batch) -> dict[str, Any]:
@@ -87,8 +89,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
                 "[fields.input_ids], or override model_inputs"
             )
         if self._is_causal():
-            attention = getattr(self.model.config, "_attn_implementation", None) or ""
-            return causal_inputs(batch, padding_free="flash" in attention)
+            return causal_inputs(batch, padding_free=self._has_flash_attention())
         sent = TorchBatch(batch)
         inputs = {name: each for name, each in sent.tensors.items() if torch.is_tensor(each)}
         inputs["attention_mask"] = sent.mask("input_ids").long()
@@ -97,6 +98,10 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         elif "labels" in inputs:
             inputs["labels"][torch.from_numpy(batch.ids < 0)] = IGNORE
         return inputs
+
+    def train(self, *others: Any, **named: Any) -> Any:
+        self._undo_preparation_for_evaluation()
+        return super().train(*others, **named)
 
     def get_train_dataloader(self) -> Any:
         if isinstance(self.train_dataset, Loader):
@@ -110,6 +115,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if not samples:
             self.control.should_epoch_stop = True  # Or it would ask again, max_steps times.
             return [], None
+        self._check_packed_rows(samples)
         own = torch.tensor(sum(sample.count for sample in samples), device=device)
         return samples, self.accelerator.reduce(own, "sum").clamp(min=1)
 
@@ -154,7 +160,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         dataloader.reset()
         self._tally = Tally()
         with _set(self.args, "average_tokens_across_devices", False):
-            output = super().evaluation_loop(map(self._sample, dataloader), *options)
+            output = super().evaluation_loop(self._checked_samples(dataloader), *options)
         # By rank, so that tensor-parallel twins count once.
         total = Tally.of(dict(gather_object([(dataloader.rank, self._tally)])).values())
         predictions, labels = total.outputs()
@@ -192,6 +198,60 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             count = (labels[..., 1:] if self._is_causal() else labels).ne(IGNORE).sum()
         sample.batch, sample.count = batch, 0 if batch.filler else int(count)
         return sample
+
+    def _checked_samples(self, loader: Loader) -> Iterator["_Sample"]:
+        for sample in map(self._sample, loader):
+            self._check_packed_rows([sample])
+            yield sample
+
+    def _check_packed_rows(self, samples: list["_Sample"]) -> None:
+        """All ranks decide together, since a step may have packed rows on some of them only."""
+        if self._takes_packed_rows is self.model or not self._is_causal():
+            return
+        own = torch.tensor(sum(sample.is_packed() for sample in samples), device=self.args.device)
+        if not self.accelerator.reduce(own, "sum"):
+            return
+        if self.get_cp_size() * self.get_sp_size() > 1:
+            cause = "context or sequence parallelism"  # It replaces the model's own mask.
+        elif documents_see_each_other(
+            self.model, self.args.device, padding_free=self._has_flash_attention()
+        ):
+            cause = type(self.accelerator.unwrap_model(self.model, True, False)).__name__
+        else:
+            self._takes_packed_rows = self.model
+            return
+        raise JobError(
+            f"{cause} lets the documents of a packed row see each other; leave [pack] and "
+            "[concat] out of the job, or, if that is meant, override model_inputs to give no "
+            "position_ids"
+        )
+
+    def _make_the_trainer_divide(self) -> None:
+        """`training_step` weighs a batch through the Trainer's divisor, which it may skip."""
+        if hasattr(Trainer, "loss_is_scaled_for_ga"):
+            self.loss_is_scaled_for_ga = False
+        elif self.compute_loss_func is None:
+            self.model_accepts_loss_kwargs = False  # Older releases go by this.
+        else:
+            raise JobError(
+                "this release of transformers would weigh the batches of a compute_loss_func "
+                "wrongly; override compute_loss instead, or pip install -U transformers"
+            )
+
+    def _undo_preparation_for_evaluation(self) -> None:
+        """Accelerate prepares a model only once, and for an evaluation it leaves out DDP."""
+        if self.args.world_size == 1 or self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            return
+        ddp = torch.nn.parallel.DistributedDataParallel
+        if any(isinstance(module, ddp) for module in self.model_wrapped.modules()):
+            return
+        if getattr(self.model, "_is_accelerate_prepared", False):
+            self.model._is_accelerate_prepared = False
+            self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
+        self.model_wrapped: Any = self.model  # It may be a compiled one, which would pass for DDP.
+
+    def _has_flash_attention(self) -> bool:
+        return "flash" in (getattr(self.model.config, "_attn_implementation", None) or "")
 
     def _is_causal(self) -> bool:
         can_generate = getattr(self.model, "can_generate", bool)
@@ -238,6 +298,14 @@ class _Sample(dict[str, Any]):
 
     batch: Batch
     count: int  # The labels that its loss is the mean of.
+
+    def is_packed(self) -> bool:
+        """Whether only `position_ids` keep the documents of a row apart."""
+        if self.get("position_ids") is None or self.get("attention_mask") is not None:
+            return False
+        positions = self["position_ids"]
+        # Padding has position 0 throughout, and no labels.
+        return bool(((positions[..., 1:-1] == 0) & (positions[..., 2:] == 1)).any())
 
 
 class _Epochs:

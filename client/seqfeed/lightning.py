@@ -14,6 +14,7 @@ from seqfeed.api import local
 from seqfeed.errors import Error, JobError
 from seqfeed.frameworks import needs
 from seqfeed.loader import Loader
+from seqfeed.ranks import default_rank
 from seqfeed.torch import TorchBatch
 
 with needs("seqfeed.lightning", "lightning"):
@@ -51,15 +52,32 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
                     "pass a function that makes it, or the job file"
                 )
         self._loaders: dict[str, Loader] = {}
+        self._opened_early: set[str] = set()  # Before a Trainer could tell the rank.
         self._training = _Training(allow_changes)
 
     def loader(self, name: str = "train") -> Loader:
         """For `estimate_steps` and the like, from the `setup` hook on."""
+        place = _data_parallel_rank(self.trainer) if self.trainer else None
+        if place and name in self._opened_early:
+            self._opened_early.remove(name)
+            if (early := self._loaders.get(name)) and (early.rank, early.world_size) != place:
+                self._loaders.pop(name).close()
         if name not in self._loaders:
             if (opener := self._openers[name]) is None:
                 raise JobError(f"this DataModule was given no {name} stream")
-            self._loaders[name] = opener() if callable(opener) else local(opener)
-        return self._loaders[name]
+            with default_rank(place):
+                self._loaders[name] = opener() if callable(opener) else local(opener)
+            if not place:
+                self._opened_early.add(name)
+        loader = self._loaders[name]
+        has_twins = place and place[1] < self.trainer.world_size
+        if place and has_twins and (loader.rank, loader.world_size) != place:
+            raise JobError(
+                f"the {name} Loader is rank {loader.rank} of {loader.world_size}, but this process "
+                f"is data-parallel rank {place[0]} of {place[1]}; leave out rank, world_size and "
+                "group, and the strategy's are used"
+            )
+        return loader
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
@@ -99,6 +117,12 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
             yield from map(TorchBatch, loader)
 
         return _Epochs(batches)
+
+
+def _data_parallel_rank(trainer: Any) -> tuple[int, int]:
+    """What Lightning would give a sampler. Tensor-parallel twins have the same."""
+    sampler = trainer.distributed_sampler_kwargs
+    return (sampler["rank"], sampler["num_replicas"]) if sampler else (0, 1)
 
 
 class _Epochs:

@@ -1,22 +1,28 @@
 """Which data-parallel rank this process is."""
 
 import operator
-import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from seqfeed.errors import JobError
+from seqfeed.launchers import launched_rank
+
+_trainers_rank: ContextVar[tuple[int, int] | None] = ContextVar("rank", default=None)
 
 
 def find_rank(rank: int | None, world_size: int | None, group: Any) -> tuple[int, int]:
-    """The rank and world size that were given, or else those of the launcher."""
+    """The rank and world size that were given, or else the trainer's or the launcher's."""
     if (rank is None) != (world_size is None):
         raise JobError("give both rank and world_size, or neither")
     if group is not None and rank is not None:
         raise JobError("give either a process group or rank and world_size, not both")
     _refuse_dataloader_workers(explicit=rank is not None)
     if rank is None or world_size is None:
-        rank, world_size = _from_torch(group) or _from_environment() or (0, 1)
+        trainers = _trainers_rank.get() if group is None else None
+        rank, world_size = trainers or _from_torch(group) or launched_rank()
     try:
         rank, world_size = operator.index(rank), operator.index(world_size)
     except TypeError:
@@ -24,6 +30,16 @@ def find_rank(rank: int | None, world_size: int | None, group: Any) -> tuple[int
     if not 0 <= rank < world_size:
         raise JobError(f"rank {rank} is not in a world of size {world_size}; ranks count from 0")
     return rank, world_size
+
+
+@contextmanager
+def default_rank(place: tuple[int, int] | None) -> Iterator[None]:
+    """For a trainer that knows the rank and world size, around a function that makes a Loader."""
+    token = _trainers_rank.set(place)
+    try:
+        yield
+    finally:
+        _trainers_rank.reset(token)
 
 
 def _from_torch(group: Any) -> tuple[int, int] | None:
@@ -34,20 +50,6 @@ def _from_torch(group: Any) -> tuple[int, int] | None:
     if group is not None:
         raise JobError("group was given, but torch.distributed is not initialized")
     return None
-
-
-def _from_environment() -> tuple[int, int] | None:
-    names = ("RANK", "WORLD_SIZE")
-    if not any(name in os.environ for name in names):
-        # A batch script also has SLURM_PROCID, though it is one process; only srun sets a step.
-        if "SLURM_STEP_NUM_TASKS" not in os.environ:
-            return None
-        names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
-    try:
-        return int(os.environ[names[0]]), int(os.environ[names[1]])
-    except (KeyError, ValueError):
-        found = " and ".join(f"{name}={os.environ.get(name)!r}" for name in names)
-        raise JobError(f"the environment has {found}; set both to whole numbers") from None
 
 
 def _refuse_dataloader_workers(*, explicit: bool) -> None:

@@ -1,100 +1,16 @@
 """Real ranks under each trainer, beside one process that trains on one large batch a step."""
 
-import json
-from collections import defaultdict
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support.jobs import ids, reference, write_job, write_jsonl
-from support.processes import serving, wait_until
+from support.jobs import reference
+from support.processes import wait_until
+from support.training import DOCUMENTS, VALIDATION
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 each_trainer = pytest.mark.parametrize("trainer", ["ddp", "lightning", "hf"])
-_RANDOM = np.random.default_rng(0)
-DOCUMENTS = [_RANDOM.integers(1, 32, n).tolist() for n in _RANDOM.choice([2, 3, 5, 9, 30], 62)]
-VALIDATION = 13  # The first documents. The last step has one.
-
-
-def write_jobs(folder):
-    def job(name, documents, batch, label=None, **keys):
-        records = [{"input_ids": d} | ({"labels": label(d)} if label else {}) for d in documents]
-        sources = {"all": {"files": write_jsonl(folder / f"{name}.jsonl", records)}}
-        return write_job(folder, name, sources=sources, batch=batch, **keys)
-
-    # The last window has two examples for four batches.
-    steps = {"max_tokens": 40, "per_step": 4, "window": 30, "balance": False}
-    job("skewed", DOCUMENTS, {"max_tokens": 40, "window": 20})
-    job("two", DOCUMENTS[:2], {"max_tokens": 40})
-    held_out, rows = DOCUMENTS[:VALIDATION], {"max_rows": 3, "window": 12}
-    return [
-        job("train", DOCUMENTS, steps),
-        job("train-pairs", DOCUMENTS, steps, label=list),
-        job("train-classes", DOCUMENTS, steps, label=lambda d: d[0] % 2),
-        job("validation", held_out, rows, evaluate=True),
-        job("validation-pairs", held_out, rows, label=list, evaluate=True),
-        job("validation-classes", held_out, rows, label=lambda d: d[0] % 2, evaluate=True),
-        job("packed", DOCUMENTS, {"max_rows": 4}, pack={"field": "input_ids", "length": 48}),
-    ]
-
-
-def make_plan(folder):
-    with reference(folder / "train.toml", cache=folder / "cache") as loader:
-        batches = [batch for _ in range(2) for batch in loader]
-    assert any(batch.filler for batch in batches)
-    steps = [sorted(ids(batches[start : start + 4])) for start in range(0, len(batches), 4)]
-    last = sum(batch.epoch == 0 for batch in batches) // 4
-    assert 3 < last < len(steps) - 2
-    saves = {"middle": 3, "last": last}
-    return {"steps": steps, "saves": saves, "kill": last + 2, "validation": [*range(VALIDATION)]}
-
-
-class Runs:
-    def __init__(self, folder, plan):
-        self.folder, self.steps, self.saves = folder, plan["steps"], plan["saves"]
-
-    def results(self, name, rank=0):
-        return json.loads((self.folder / name / f"results-{rank}.json").read_text())
-
-    def weights(self, name):
-        return np.array(self.results(name)["weights"])
-
-    def seen(self, name):
-        """The examples of each update, over all ranks."""
-        steps = defaultdict(list)
-        for log in (self.folder / name).glob("seen-*"):
-            for step, own in map(json.loads, log.read_text().splitlines()):
-                steps[step] += [id_ for id_ in own if id_ >= 0]
-        return {step: sorted(own) for step, own in steps.items()}
-
-    def check(self, name, first_step=0, reference="reference"):
-        assert self.seen(name) == dict(list(enumerate(self.steps))[first_step:])
-        np.testing.assert_allclose(self.weights(name), self.weights(reference), atol=2e-5)
-
-
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory, run_python):
-    @cache
-    def attempt(trainer):
-        folder = tmp_path_factory.mktemp(trainer)
-        jobs, plan = write_jobs(folder), make_plan(folder)
-        (folder / "plan.json").write_text(json.dumps(plan))
-        script = Path(__file__).parent / "runs" / f"with_{trainer}.py"
-        with serving(*jobs, workers=1, flags=["--cache", folder / "cache"]) as service:
-            try:
-                run_python(script, folder, service.address, cwd=folder)
-            except AssertionError as failure:  # Kept, so that each test does not run it again.
-                return failure
-        return Runs(folder, plan)
-
-    def of(trainer):
-        if isinstance(outcome := attempt(trainer), AssertionError):
-            raise outcome
-        return outcome
-
-    return of
 
 
 @each_trainer

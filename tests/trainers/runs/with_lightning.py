@@ -90,18 +90,21 @@ def refused(run):
         run.report(error=str(error))
 
 
-middle, last = (f"step={PLAN['saves'][name]}" for name in ("middle", "last"))
-launch("reference", 1, in_large_batches)
-for size in (1, 2, 4):
-    launch(f"unbroken-{size}", size, train)
-launch("killed", 2, train, die=True, killed=True)
-for size in (1, 2, 4):
-    launch(f"middle-{size}", size, train, middle)
-launch("last-2", 2, train, last)
-launch("between-2", 2, train, "epoch=0")
-launch("between-by-steps", 1, train, "epoch=0", max_steps=len(PLAN["steps"]))
-launch("inside", 2, train, "inside")
-launch("late", 1, train, middle, strategy=RestoresLate)
-launch("manual", 2, train, kind=Manual)
-launch("short-epochs", 1, train, limit_train_batches=8, max_epochs=-1, max_steps=len(PLAN["steps"]))
-launch("refused", 1, refused)
+if __name__ == "__main__":
+    middle, last = (f"step={PLAN['saves'][name]}" for name in ("middle", "last"))
+    launch("reference", 1, in_large_batches)
+    for size in (1, 2, 4):
+        launch(f"unbroken-{size}", size, train)
+    launch("killed", 2, train, die=True, killed=True)
+    for size in (1, 2, 4):
+        launch(f"middle-{size}", size, train, middle)
+    launch("last-2", 2, train, last)
+    launch("between-2", 2, train, "epoch=0")
+    launch("between-by-steps", 1, train, "epoch=0", max_steps=len(PLAN["steps"]))
+    launch("inside", 2, train, "inside")
+    launch("late", 1, train, middle, strategy=RestoresLate)
+    launch("manual", 2, train, kind=Manual)
+    launch(
+        "short-epochs", 1, train, limit_train_batches=8, max_epochs=-1, max_steps=len(PLAN["steps"])
+    )
+    launch("refused", 1, refused)
