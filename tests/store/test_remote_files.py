@@ -83,7 +83,8 @@ def test_a_url_may_hold_an_ipv6_address(tmp_path):
 
 
 def test_a_glob_over_http_is_refused_in_words(tmp_path):
-    with web_server({"a.txt": b"one\n"}) as server, pytest.raises(seqfeed.JobError, match="glob"):
+    refusal = pytest.raises(seqfeed.JobError, match="HTTP lists no files")
+    with web_server({"a.txt": b"one\n"}) as server, refusal:
         lines(tmp_path, f"{server.url}/*.txt")
 
 
