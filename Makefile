@@ -3,10 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST := $(VENV)-lowest
 # Between them, these use every dependency but Ray and torch.
-LOWEST_TESTS := tests/formats tests/job tests/looking tests/speech tests/store \
-	$(addprefix tests/stream/test_,fields.py generators.py keys.py words.py) \
-	$(addprefix tests/network/test_,deploy.py flags.py misconduct.py refused_keys.py) \
-	tests/release/test_streams.py tests/service/test_help.py tests/project/test_install.py
+LOWEST_TESTS := \
+	$(addprefix tests/service/,audio cache cli fields files formats inspect job prepare) \
+	$(addprefix tests/service/,util/test_generators.py tokenizers/test_words.py) \
+	$(addprefix tests/service/coordinator/test_,misconduct.py refused_keys.py) \
+	tests/deploy/test_deploy.py tests/release/test_streams.py tests/project/test_install.py
 
 .PHONY: demo test test-all test-lowest lint bench
 
@@ -22,8 +23,8 @@ test-all: test $(VENV)/.installed-all
 # What is left out is slow, and tries our own code more than that of a dependency.
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/pytest -m "not slow" $(LOWEST_TESTS) \
-		--ignore tests/formats/test_fuzz.py --ignore tests/speech/test_parts.py
-	$(LOWEST)/bin/pytest tests/store/test_s3.py -k "not gz-5"
+		--ignore tests/service/formats/test_fuzz.py --ignore tests/service/audio/test_parts.py
+	$(LOWEST)/bin/pytest tests/service/files/test_s3.py -k "not gz-5"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

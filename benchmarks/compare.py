@@ -55,7 +55,7 @@ def main() -> None:
             replace(each, workers=workers)
             for each in work.contenders
             if each.name in (options.contenders or [each.name])
-            for workers in (each.needs and options.peer_workers) or [each.workers]
+            for workers in (each.packages and options.peer_workers) or [each.workers]
         ]
         if (given := getattr(options, work.input)) is None:
             print(f"Skipped `{name}`: it needs --{work.input} or ${work.input.upper()}.\n")

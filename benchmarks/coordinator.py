@@ -11,7 +11,6 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from threading import Barrier
-from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -19,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import seqfeed
-from harness import daemon, prepare, print_table, scratch_folder
+from harness import cpu_s, daemon, prepare, print_table, scratch_folder
 from seqfeed_service.launch.ask import ask_status
 
 RANKS_A_PROCESS = 64
@@ -33,13 +32,8 @@ GROWTH_DESCRIPTORS_MAX = 2
 PR_SET_THP_DISABLE = 41
 
 
-class Use(NamedTuple):
-    memory_bytes: int
-    descriptors: int
-
-
 def write_job(folder: Path, pairs: int, batch: str) -> Path:
-    """Pairs of random ids, with the lengths of sentences."""
+    """Write and prepare pairs of random ids, which have the lengths of sentences."""
     random, columns = np.random.default_rng(0), {}
     typical = random.lognormal(3.1, 0.55, pairs)
     for name in ("src", "trg"):
@@ -58,7 +52,7 @@ def write_job(folder: Path, pairs: int, batch: str) -> Path:
 def train(
     address: str, ranks: range, world_size: int, epochs: int, barrier: Barrier
 ) -> tuple[int, int]:
-    """Several ranks in step, taking no time. Returns their batches, and their real rows."""
+    """Read as several ranks in step, and return how many batches and real rows they got."""
     batches = rows = 0
     with ExitStack() as stack:
         loaders = [
@@ -124,12 +118,8 @@ def many_ranks(folder: Path, world_size: int, pairs: int, epochs: int) -> None:
     )
 
 
-def cpu_s(processes: list[psutil.Process]) -> float:
-    return sum(sum(each.cpu_times()[:2]) for each in processes)
-
-
 def settle(address: str) -> int:
-    """Wait until all that is built ahead has been sent. Returns the batches sent so far."""
+    """Wait until all that is built ahead has been sent, and return the batches sent so far."""
     before = None
     while True:
         report = ask_status(address, 60)
@@ -141,7 +131,7 @@ def settle(address: str) -> int:
 
 
 def soak(folder: Path, epochs: int) -> bool:
-    """Rank 0 reads on and often reconnects, while rank 1 stays paused. True if all stays flat."""
+    """Return whether nothing grows while rank 0 reads and reconnects, and rank 1 stays paused."""
     # Else Linux merges sparse heap into huge pages at some moment, which looks like growth.
     ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
     job = write_job(folder, 2_000, "max_tokens = 1024\nwindow = 500")
@@ -155,14 +145,8 @@ def soak(folder: Path, epochs: int) -> bool:
                     loader.load_state_dict(state)
                 for epoch in range(first, first + RECONNECT_EVERY_EPOCHS):
                     assert {batch.epoch for batch in loader} == {epoch}
-                state, coordinator = loader.state_dict(), psutil.Process(pid)
-                uses.append(
-                    {
-                        "coordinator": use_of([coordinator]),
-                        "workers": use_of(coordinator.children()),
-                        "trainer": use_of([psutil.Process()]),
-                    }
-                )
+                state = loader.state_dict()
+                uses.append(use_by_role(psutil.Process(pid)))
         assert {batch.epoch for batch in paused} == {0}
     early, late = uses[len(uses) // 4], uses[-1]
     rows, is_flat = {}, True
@@ -180,14 +164,19 @@ def soak(folder: Path, epochs: int) -> bool:
     return is_flat
 
 
-def use_of(processes: list[psutil.Process]) -> Use:
-    memory_bytes = sum(each.memory_info().rss for each in processes)
-    return Use(memory_bytes, sum(each.num_fds() for each in processes))
+def use_by_role(coordinator: psutil.Process) -> dict[str, tuple[int, int]]:
+    """Return the resident bytes and the file descriptors that each kind of process holds."""
+    trainer, workers = psutil.Process(), coordinator.children()
+    roles = {"coordinator": [coordinator], "workers": workers, "trainer": [trainer]}
+    return {
+        role: (sum(each.memory_info().rss for each in own), sum(each.num_fds() for each in own))
+        for role, own in roles.items()
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ranks", type=int, default=256, help="0 leaves this part out")
+    parser.add_argument("--ranks", type=int, default=256, help="0 leaves the many ranks out")
     parser.add_argument("--pairs", type=int, default=1_000_000)
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--soak-epochs", type=int, default=1000, help="0 leaves the soak out")

@@ -1,5 +1,6 @@
 """Makes benchmark data of any size by drawing pairs from small real corpora."""
 
+import argparse
 import gzip
 from pathlib import Path
 
@@ -26,7 +27,7 @@ class Corpora:
         ]
 
     def write_ids(self, folder: Path, pairs: int, shards: int) -> Path:
-        """Parquet shards of token ids with eos, and a job file for them."""
+        """Write Parquet shards of token ids with eos, and return a job file for them."""
         model = sentencepiece.SentencePieceProcessor(model_file=str(self.model))
         columns = [
             pa.array(model.encode(t, add_eos=True), pa.list_(pa.int32())) for t in self.texts
@@ -39,7 +40,7 @@ class Corpora:
         return _write_job(folder / "ids.toml", 'files = "ids"', fields="")
 
     def write_text(self, folder: Path, pairs: int) -> Path:
-        """One gzip TSV, and a job file for it."""
+        """Write one gzip TSV, and return a job file for it."""
         folder.mkdir(parents=True, exist_ok=True)
         lines = [
             f"{source}\t{target}\n".encode() for source, target in zip(*self.texts, strict=True)
@@ -54,6 +55,12 @@ class Corpora:
 
     def _draw(self, count: int, seed: int) -> np.ndarray:
         return np.random.default_rng(seed).integers(len(self.texts[0]), size=count)
+
+
+def corpora_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("corpora", type=Path, help=Corpora.__doc__)
+    return parser
 
 
 def _lines(path: Path) -> list[str]:

@@ -1,21 +1,29 @@
-"""What the benchmarks share: a daemon to read from, a stopwatch, and a table of results."""
+"""What the benchmarks share: a service to read from, gauges of time and memory, and tables.
+
+The peers' venv imports this module too, so it may not import seqfeed.
+"""
 
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain, repeat
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import psutil
 
 SEQFEED = [sys.executable, "-m", "seqfeed_service"]
+SETTLE_S = 0.5  # Time for the workers to finish what they had begun for a reader that has left.
 
 
 class Timing(NamedTuple):
     wall_s: float
-    cpu_s: float  # Of this process, all threads.
+    cpu_s: float  # The CPU time of all this process's threads.
 
 
 def timed(work: Callable[[], object]) -> Timing:
@@ -24,22 +32,69 @@ def timed(work: Callable[[], object]) -> Timing:
     return Timing(time.perf_counter() - wall_s, time.process_time() - cpu_s)
 
 
+def cpu_s(processes: Iterable[psutil.Process]) -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in processes)
+
+
+def tree_bytes(pid: int) -> int:
+    """Return the proportional set size of a process and its offspring: shared pages count once."""
+    return sum(each.pss for each in _ask_tree(pid, psutil.Process.memory_full_info))
+
+
+def private_bytes(pid: int) -> int:
+    """Return the resident memory of that tree without mapped files, which the system can drop."""
+    return sum(each.rss - each.shared for each in _ask_tree(pid, psutil.Process.memory_info))
+
+
+def _ask_tree(pid: int, ask: Callable[[psutil.Process], Any]) -> Iterator[Any]:
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.Error):  # It may have ended meanwhile.
+                yield ask(process)
+
+
+@contextmanager
+def sampling(gauge: Callable[[], int], every_s: float) -> Iterator[list[int]]:
+    """Give a list, to which a thread adds the gauge's readings until the block ends."""
+    samples, done = [0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(every_s):
+            samples.append(gauge())
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        thread.join()
+
+
+def epochs_of(loader: Iterable[Any], epochs: int = sys.maxsize) -> Iterator[Any]:
+    """Return the batches of so many epochs, which by default never end."""
+    return chain.from_iterable(repeat(loader, epochs))
+
+
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="seqfeed-bench-") as folder:
         yield Path(folder)
 
 
-def prepare(job: Path, cache: Path, workers: int = 2) -> None:
+def prepare(job: Path, cache: Path, workers: int = 2) -> str:
+    """Run `seqfeed prepare`, and return what it printed."""
     command = [*SEQFEED, "prepare", job, "--cache", cache, "--workers", str(workers)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise SystemExit(done.stderr)
+    return done.stdout + done.stderr
 
 
 @contextmanager
 def daemon(job: Path, cache: Path, workers: int = 2) -> Iterator[tuple[str, int]]:
-    """`seqfeed serve` on a free TCP port: its address and its process id."""
+    """Run `seqfeed serve` on a free TCP port, and give its address and its process id."""
     options = ["--bind", "tcp://127.0.0.1:0", "--cache", cache, "--workers", str(workers)]
     with tempfile.NamedTemporaryFile("w") as log:
         process = subprocess.Popen([*SEQFEED, "serve", job, *options], stderr=log)
@@ -55,12 +110,12 @@ def daemon(job: Path, cache: Path, workers: int = 2) -> Iterator[tuple[str, int]
 
 
 def spread(values: Sequence[float], form: str) -> str:
-    """The median, then the least and the most."""
+    """Format the median, with the least and the most in brackets."""
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
-    """Round by round, since the two sides of a round ran under the same conditions."""
+    """Divide round by round, since the two sides of a round ran under the same conditions."""
     return [a / b for a, b in zip(ours, theirs, strict=True)]
 
 

@@ -1,6 +1,6 @@
 """The loop to beat: shuffle, sort, cut and pad in the trainer's own process, all in NumPy.
 
-It holds the corpus in memory, sorts by seqfeed's own key, and gives the same int32 batches.
+It holds the corpus in memory, sorts in seqfeed's own order, and gives the same int32 batches.
 """
 
 from collections.abc import Iterator
@@ -33,14 +33,20 @@ class NumpyLoop:
                 np.tri(longest + 1, longest, -1, np.int32),
             )
 
+    def __len__(self) -> int:
+        """Return the number of pairs."""
+        return len(self._fields[FIELDS[0]][1])
+
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
-        """One epoch."""
-        shuffled = self._rng.permutation(len(self._fields[FIELDS[0]][1]))
-        for first in range(0, len(shuffled), WINDOW):
-            yield from self._batches(shuffled[first : first + WINDOW])
+        """Yield the batches of one epoch."""
+        for window in self._windows():
+            yield from self._batches(window)
+
+    def _windows(self) -> list[np.ndarray]:
+        return np.split(self._rng.permutation(len(self)), range(WINDOW, len(self), WINDOW))
 
     def _sorted(self, window: np.ndarray) -> tuple[np.ndarray, list[int]]:
-        """The window in order, and the edges between its batches."""
+        """Return the window in order, and the edges between its batches."""
         source, target = (self._fields[name][2][window] for name in FIELDS)
         longest = np.maximum(source, target)
         order = np.lexsort(((source - target) * (longest % 2 * 2 - 1), -longest))  # Radix sorts.
@@ -62,8 +68,8 @@ class NumpyLoop:
     def _batches(self, window: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
         edges, fields = self._cut(window)
         for number in self._rng.permutation(len(edges) - 1).tolist():
-            span = slice(edges[number], edges[number + 1])
+            at = slice(edges[number], edges[number + 1])
             yield {
-                name: rows[starts[span], : widths[number]] * masks[lengths[span], : widths[number]]
+                name: rows[starts[at], : widths[number]] * masks[lengths[at], : widths[number]]
                 for name, rows, starts, lengths, widths, masks in fields
             }

@@ -3,29 +3,34 @@
 python benchmarks/scale.py CORPORA [--millions 10 100] [--keep DIR]
 """
 
-import argparse
 import statistics
 import time
-from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import psutil
-
 import seqfeed
-from corpus import Corpora
-from harness import daemon, prepare, print_table, ratios, scratch_folder, spread, timed
-from prepare_scale import private_bytes
+from corpus import Corpora, corpora_parser
+from harness import (
+    SETTLE_S,
+    daemon,
+    epochs_of,
+    prepare,
+    print_table,
+    private_bytes,
+    ratios,
+    scratch_folder,
+    spread,
+    timed,
+)
 
 MILLION = 1_000_000
 BASE_SHARDS, SHARDS = 20, 10_000
 EARLY_STEP, LATE_STEP = 10, 100_000
 SAMPLES = 20
 RESUMES = 3
-SETTLE_S = 0.5  # For the workers to finish what they had begun for a reader that has left.
 
 
 class Run(NamedTuple):
@@ -36,26 +41,21 @@ class Run(NamedTuple):
     late_s: float
 
 
-def endless(loader: seqfeed.Loader) -> Iterator[seqfeed.Batch]:
-    while True:
-        yield from loader
-
-
 def resume_s(address: str, state: dict[str, Any]) -> float:
     time.sleep(SETTLE_S)
     began_s = time.perf_counter()
     with seqfeed.connect(address) as loader:
         loader.load_state_dict(state)
-        assert next(endless(loader)).step == state["step"]
+        assert next(epochs_of(loader)).step == state["step"]
         return time.perf_counter() - began_s
 
 
 def run(folder: Path) -> Run:
-    """On a new daemon, so the rate includes touching each page of the cache for the first time."""
+    """Read from a new service, so that the rate includes first touching each page of the cache."""
     began_s = time.perf_counter()
     with daemon(folder / "ids.toml", folder / "cache") as (address, pid):
         with seqfeed.connect(address) as loader:
-            batches, service = endless(loader), psutil.Process(pid)
+            batches = epochs_of(loader)
             pairs, peak_bytes = next(batches).size, 0
             first_s = time.perf_counter() - began_s
             pairs += sum(batch.size for batch in islice(batches, EARLY_STEP - 1))
@@ -63,7 +63,7 @@ def run(folder: Path) -> Run:
             while (left := LATE_STEP - loader.state_dict()["step"]) > 0:
                 some = islice(batches, min(left, LATE_STEP // SAMPLES))
                 pairs += sum(len(batch["src"]) for batch in some)
-                peak_bytes = max(peak_bytes, private_bytes(service))
+                peak_bytes = max(peak_bytes, private_bytes(pid))
             rate = pairs / (time.perf_counter() - began_s - first_s)
             states.append(loader.state_dict())
         times = [[resume_s(address, state) for state in states] for _ in range(RESUMES)]
@@ -84,8 +84,7 @@ def report(runs: list[Run], base: list[Run]) -> dict[str, str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpora", type=Path, help=Corpora.__doc__)
+    parser = corpora_parser(__doc__)
     parser.add_argument("--millions", type=int, nargs="+", default=[10, 100], help="beside 1")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--keep", type=Path, help="keep the data there, some 300 MB a million")

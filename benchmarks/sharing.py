@@ -3,33 +3,39 @@
 python benchmarks/sharing.py CORPORA
 """
 
-import argparse
 import multiprocessing
 import time
 from multiprocessing.synchronize import Barrier
-from pathlib import Path
 
 import psutil
 
 import seqfeed
-from corpus import Corpora
-from harness import daemon, print_table, ratios, scratch_folder, spread
+from corpus import Corpora, corpora_parser
+from harness import (
+    SETTLE_S,
+    cpu_s,
+    daemon,
+    epochs_of,
+    print_table,
+    ratios,
+    scratch_folder,
+    spread,
+)
 
 PAIRS, SHARDS, EPOCHS = 1_000_000, 20, 5
 RUNS = 4
-SETTLE_S = 0.5  # What the workers had begun for a reader that has left counts too.
 
 
 def train(address: str, together: Barrier) -> None:
     """Only the start is agreed on. Each run then reads as fast as it can."""
     together.wait()
     with seqfeed.connect(address) as loader:
-        assert sum(len(b["src"]) for _ in range(EPOCHS) for b in loader) == EPOCHS * PAIRS
+        assert sum(len(batch["src"]) for batch in epochs_of(loader, EPOCHS)) == EPOCHS * PAIRS
 
 
 def workers_cpu_s(address: str, pid: int, runs: int) -> float:
     workers, together = psutil.Process(pid).children(), multiprocessing.Barrier(runs)
-    before_s = sum(sum(each.cpu_times()[:2]) for each in workers)
+    before_s = cpu_s(workers)
     trainers = [
         multiprocessing.Process(target=train, args=(address, together)) for _ in range(runs)
     ]
@@ -39,13 +45,12 @@ def workers_cpu_s(address: str, pid: int, runs: int) -> float:
         trainer.join()
     if any(trainer.exitcode for trainer in trainers):
         raise SystemExit("a run failed: see above")
-    time.sleep(SETTLE_S)
-    return sum(sum(each.cpu_times()[:2]) for each in workers) - before_s
+    time.sleep(SETTLE_S)  # What the workers had begun for the trainers counts too.
+    return cpu_s(workers) - before_s
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpora", type=Path, help=Corpora.__doc__)
+    parser = corpora_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     alone, shared = [], []

@@ -4,45 +4,23 @@ python benchmarks/speech.py CLIPS
 """
 
 import argparse
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import seqfeed
-from comparison.memory import tree_bytes
-from comparison.speech.utterances import write_corpus
-from harness import daemon, prepare, print_table, scratch_folder, timed
+from comparison.speech import write_corpus
+from harness import daemon, prepare, print_table, sampling, scratch_folder, timed, tree_bytes
 
 SAMPLE_S = 0.05
 
 
-@contextmanager
-def peak_memory(pid: int) -> Iterator[list[int]]:
-    """The most that a process and its children were seen to hold at once."""
-    peak, done = [0], threading.Event()
-
-    def watch() -> None:
-        while not done.wait(SAMPLE_S):
-            peak[0] = max(peak[0], tree_bytes(pid))
-
-    thread = threading.Thread(target=watch)
-    thread.start()
-    try:
-        yield peak
-    finally:
-        done.set()
-        thread.join()
-
-
 def stream_once(job: Path, cache: Path, utterances: int, step_s: float) -> dict[str, str]:
-    """Starts the service on a prepared cache, and reads one epoch."""
+    """Start the service on a prepared cache, and read one epoch."""
     began_s = time.perf_counter()
     with (
         daemon(job, cache) as (address, pid),
-        peak_memory(pid) as peak,
+        sampling(partial(tree_bytes, pid), SAMPLE_S) as samples,
         seqfeed.connect(address) as loader,
     ):
         listening_s = time.perf_counter() - began_s
@@ -54,7 +32,7 @@ def stream_once(job: Path, cache: Path, utterances: int, step_s: float) -> dict[
     assert rows == utterances
     return {
         "launch to first batch, s": f"{first_s:.2f} ({listening_s:.2f} of it to get connected)",
-        "the service's peak, MB": f"{peak[0] / 1e6:.0f}",
+        "the service's peak, MB": f"{max(samples) / 1e6:.0f}",
     }
 
 

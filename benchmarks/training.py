@@ -3,11 +3,10 @@
 python benchmarks/training.py CORPORA
 """
 
-import argparse
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, repeat
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +16,15 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 import seqfeed
-from corpus import FIELDS, Corpora
-from harness import daemon, print_table, ratios, scratch_folder, spread
+from corpus import FIELDS, Corpora, corpora_parser
+from harness import (
+    daemon,
+    epochs_of,
+    print_table,
+    ratios,
+    scratch_folder,
+    spread,
+)
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from translation import Translator
@@ -34,7 +40,7 @@ class Result(NamedTuple):
 
 
 def from_seqfeed(loader: seqfeed.torch.DeviceLoader) -> Iterator[Inputs]:
-    for batch in chain.from_iterable(repeat(loader)):
+    for batch in epochs_of(loader):
         yield batch["src"], batch.mask("src"), batch["trg"], batch.labels("trg")
 
 
@@ -45,7 +51,7 @@ def from_dataloader(pairs: list[list[Tensor]], rows: int, device: torch.device) 
         return [pad_sequence(list(side), batch_first=True) for side in zip(*examples, strict=True)]
 
     loader = torch.utils.data.DataLoader(pairs, rows, shuffle=True, collate_fn=collate)
-    for sides in chain.from_iterable(repeat(loader)):
+    for sides in epochs_of(loader):
         src, trg = (side.to(device) for side in sides)
         yield src, src != 0, trg, trg.masked_fill(trg == 0, -100)
 
@@ -68,8 +74,7 @@ def train(model: Translator, batches: Iterable[Inputs], steps: int) -> Result:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpora", type=Path)
+    parser = corpora_parser(__doc__)
     parser.add_argument("--pairs", type=int, default=100_000)
     parser.add_argument("--steps", type=int, default=25, help="in each round, on each side")
     parser.add_argument("--rounds", type=int, default=3)

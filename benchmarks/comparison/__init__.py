@@ -1,13 +1,16 @@
-"""The works that `compare.py` runs. Each is declared in a sub-package: see `work.py`."""
+"""The works that `compare.py` runs. `work.py` says what one declares.
+
+They are loaded by name, so that no process whose memory is measured imports another's libraries.
+"""
 
 import pkgutil
 
 from comparison.work import Work
 
 WORKS = {
-    "ids": "ids:WORK",
-    "text": "text:WORK",
-    "transform": "transform:WORK",
+    "ids": "pairs:IDS",
+    "text": "pairs:TEXT",
+    "transform": "pairs:TRANSFORM",
     "packing-text": "packing:FROM_TEXT",
     "packing-ids": "packing:FROM_IDS",
     "speech": "speech:WORK",

@@ -46,25 +46,24 @@ def last_line(output: str) -> str:
 
 
 class Peers:
-    """Nothing is made or installed until a contender needs it."""
+    """The peers' venv. Nothing is made or installed until a contender needs it."""
 
     def __init__(self, venv: Path) -> None:
         self._venv = venv.absolute()
         self.python = self._venv / "bin/python"
         self._installed: set[tuple[str, ...]] = set()
 
-    def install(self, packages: Sequence[str], pins: Path | None = None) -> dict[str, str]:
-        """Gives their versions. Peers go in one by one, so that a failure stops only its own."""
+    def install(self, packages: Sequence[str]) -> dict[str, str]:
+        """Install one peer's packages, so that a failure stops no other, and return versions."""
         if not self.python.exists():
             _run(sys.executable, "-m", "venv", self._venv)
         pip = [self.python, "-m", "pip", "--disable-pip-version-check"]
-        constraints = [f"--constraint={path}" for path in (PINS, pins) if path]
         usual = tuple(each for each in packages if each not in WITHOUT_DEPENDENCIES)
         bare = [("--no-deps", each) for each in packages if each in WITHOUT_DEPENDENCIES]
         for group in (*BASE, usual, *bare):
             if group and group not in self._installed:
                 print(f"installing {' '.join(group)} in {self._venv}", file=sys.stderr)
-                _run(*pip, "install", "--quiet", *constraints, *group)
+                _run(*pip, "install", "--quiet", f"--constraint={PINS}", *group)
                 self._installed.add(group)
         names = [package.partition("[")[0] for package in packages]
         return json.loads(_run(self.python, "-c", _VERSIONS, *names))

@@ -13,7 +13,7 @@ class Entry:
     peer: bool
     workers: int
     versions: dict[str, str] = field(default_factory=dict)
-    tally: dict[str, float] = field(default_factory=dict)
+    tally: dict[str, float] = field(default_factory=dict)  # The totals of the untimed check.
     rounds: list[dict[str, float]] = field(default_factory=list)
     failure: str | None = None
 

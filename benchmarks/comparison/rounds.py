@@ -11,11 +11,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from comparison.memory import tree_bytes
 from comparison.peers import HEAP, Peers, Unfit, environment, last_line
 from comparison.results import Entry, Result
-from comparison.work import Contender, Data, Tally, Work
-from harness import scratch_folder
+from comparison.work import Contender, Data, Totals, Work
+from harness import scratch_folder, tree_bytes
 
 TRIAL_MAX_S = 600
 SAMPLE_MIN_S = 0.1
@@ -26,21 +25,21 @@ def run_work(
     name: str, work: Work, contenders: Sequence[Contender], data: Data, peers: Peers, rounds: int
 ) -> Result:
     entries = {
-        each: Entry(each.label, each.ours, bool(each.needs), each.workers) for each in contenders
+        each: Entry(each.label, each.ours, bool(each.packages), each.workers) for each in contenders
     }
+    corpus = {each: data.small if each.small else data.whole for each in contenders}
 
     def trial(contender: Contender, mode: str) -> dict[str, float]:
-        python = peers.python if contender.needs else sys.executable
-        folder = data.parts[contender.part].folder
-        arguments = [name, contender.name, folder, str(contender.workers), mode]
+        python = peers.python if contender.packages else sys.executable
+        arguments = [name, contender.name, corpus[contender].folder, str(contender.workers), mode]
         variables = environment() | ({} if contender.ours else HEAP)
         return _run_trial([python, "-m", "comparison.trial", *arguments], variables)
 
     def check(contender: Contender, entry: Entry) -> str:
-        if contender.needs:
-            entry.versions = peers.install(contender.needs, work.requirements)
+        if contender.packages:
+            entry.versions = peers.install(contender.packages.split())
         entry.tally = trial(contender, "check")
-        _compare(entry.tally, data.parts[contender.part].expected, work.tolerance)
+        _compare(entry.tally, corpus[contender].expected, work.tolerance)
         return "checked"
 
     def measure(contender: Contender, entry: Entry) -> str:
@@ -50,7 +49,7 @@ def run_work(
         return f"round {len(entry.rounds)}, {entry.rates[-1]:,.0f} {work.unit}/s"
 
     for number, step in enumerate([check] + [measure] * rounds):
-        # There and back, so that a drift in the machine's speed favours no place in the order.
+        # There and back, so that a drift in the machine's speed favours no contender.
         for contender in reversed(contenders) if number % 2 else contenders:
             entry, began_s = entries[contender], time.perf_counter()
             if entry.failure:
@@ -64,7 +63,7 @@ def run_work(
     return Result(name, data.title, work.unit, work.cpu_per, list(entries.values()))
 
 
-def _compare(found: Tally, expected: Tally, tolerance: Tally) -> None:
+def _compare(found: Totals, expected: Totals, tolerance: Totals) -> None:
     for key, value in expected.items():
         if not math.isclose(found.get(key, 0), value, rel_tol=tolerance.get(key, 1e-12)):
             raise Unfit(f"its {key!r} came to {found.get(key, 0):,}, and should be {value:,}")
@@ -98,7 +97,7 @@ def _run_trial(command: list[str | Path], variables: dict[str, str]) -> dict[str
 
 
 def _watch(process: subprocess.Popen) -> int:
-    """Waits for its end, and gives the most memory that its tree was seen to hold."""
+    """Wait for the process to end, and return the most memory that its tree was seen to hold."""
     deadline_s, peak_bytes = time.monotonic() + TRIAL_MAX_S, 0
     while time.monotonic() < deadline_s:
         before_s = time.process_time()

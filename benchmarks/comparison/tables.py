@@ -22,7 +22,7 @@ def as_markdown(result: Result) -> str:
 
 
 def rate_scale(result: Result) -> tuple[int, str]:
-    """What to divide the rates by, and their name then."""
+    """Return what to divide the rates by, and their name then."""
     if max(statistics.median(entry.rates) for entry in result.measured) < 100_000:
         return 1, f"{result.unit.capitalize()}/s"
     return 1000, f"Thousand {result.unit}/s"

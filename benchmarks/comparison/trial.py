@@ -1,4 +1,4 @@
-"""One contender, once, in this fresh process: the trainer. It writes what it found as JSON.
+"""Runs one contender once, with this fresh process as the trainer, and writes JSON figures.
 
 python -m comparison.trial WORK CONTENDER FOLDER WORKERS check|time OUTPUT
 """
@@ -16,8 +16,8 @@ from functools import partial
 from pathlib import Path
 
 from comparison import load_work
-from comparison.memory import tree_bytes
 from comparison.work import Contender, Read, Work
+from harness import tree_bytes
 
 Start = Callable[[], AbstractContextManager[Read]]
 
@@ -26,7 +26,7 @@ def check(work: Work, start: Start) -> dict[str, float]:
     total: Counter[str] = Counter()
     with start() as read:
         for batch in read(1):
-            total.update(work.tally(batch))
+            total.update(work.totals(batch))
     return total
 
 
@@ -56,7 +56,8 @@ def main() -> None:
     contender = next(each for each in work.contenders if each.name == name)
     try:
         # Imported before any clock starts: a trainer has loaded its framework anyway.
-        start = partial(pkgutil.resolve_name(contender.start), Path(folder), int(workers))
+        function = pkgutil.resolve_name(f"comparison.contenders.{contender.start}")
+        start = partial(function, Path(folder), int(workers))
         found = check(work, start) if mode == "check" else measure(work, contender, start)
     except Exception as error:
         traceback.print_exc()

@@ -27,7 +27,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """An adapter loads its framework, so it waits until it is asked for."""
+    """Import an adapter when it is first asked for, since it loads its framework."""
     if name in ("hf", "lightning", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,14 +5,14 @@ import os
 from numbers import Real
 from typing import Any
 
-from seqfeed.address import normalize
-from seqfeed.cursor import COUNT_MAX
 from seqfeed.errors import JobError
 from seqfeed.feed import Feed, RemoteFeed
-from seqfeed.key import KeyPath, read_key
 from seqfeed.loader import Loader
-from seqfeed.protocol import Seat
+from seqfeed.net.address import normalize
+from seqfeed.net.auth import KeyPath, read_key
+from seqfeed.net.protocol import ReaderSpec
 from seqfeed.ranks import find_rank
+from seqfeed.state import COUNT_MAX
 
 PREFETCH_BYTES = 32 << 20
 
@@ -30,16 +30,30 @@ def connect(
     timeout: float = 120,
     prefetch_bytes: int = PREFETCH_BYTES,
 ) -> Loader:
-    """Read `stream` (a job file's stem; optional if there is one job) from a running service.
+    """Return a Loader that reads from a running service.
 
-    Waits for a service that is starting or restarting. `timeout` is seconds without progress,
-    here and in every later call; preparing counts as progress. `key_file` is the file that the
-    service was started with, if any: where the two ends differ, AuthError is raised.
+    It waits for a service that is starting or restarting.
+
+    Args:
+        address: Where the service listens, as `HOST:PORT`, `tcp://HOST:PORT` or `ipc://PATH`.
+        stream: The stem of a job file. It may be left out if the service has only one job.
+        rank: This process's data-parallel rank. Give it with `world_size`, or leave both to be
+            found from torch.distributed or from the launcher's environment.
+        world_size: The number of data-parallel ranks.
+        group: A torch process group to take those two from.
+        per_step: The batches in one step, over all ranks. It overrides the job's.
+        order: An order, such as "stored", that overrides the job's.
+        key_file: The key file that the service was started with, if any. If the two ends differ,
+            AuthError is raised.
+        timeout: How many seconds without progress raise Unavailable, here and in every later call.
+            Preparing counts as progress.
+        prefetch_bytes: How much the Loader may hold ahead of the trainer. One bundle of batches may
+            always come, whatever its size.
     """
-    seat = _seat(stream, find_rank(rank, world_size, group), per_step, order)
+    spec = _spec(stream, *find_rank(rank, world_size, group), per_step, order)
     _check_limits(timeout, prefetch_bytes)
-    feed = RemoteFeed(normalize(address), seat, timeout, prefetch_bytes, key=read_key(key_file))
-    return Loader(feed, seat.rank, seat.world_size)
+    feed = RemoteFeed(normalize(address), spec, timeout, prefetch_bytes, key=read_key(key_file))
+    return Loader(feed, spec.rank, spec.world_size)
 
 
 def local(
@@ -57,12 +71,20 @@ def local(
     timeout: float = 120,
     prefetch_bytes: int = PREFETCH_BYTES,
 ) -> Loader:
-    """Read a job file through a service of its own, and return once the data is prepared.
+    """Start a service for a job file, and return a Loader once the data is prepared.
 
-    The ranks on this machine share the service, and it ends when the last has left.
-    `in_process=True` builds the batches in the caller instead, with no sockets or processes.
+    The ranks on this machine share the service, and it ends when the last has left. The arguments
+    that are not listed here are those of `connect`.
+
+    Args:
+        job: The path of the job file.
+        workers: How many worker processes to start. The default is one a core, and 16 at most.
+        cache: The folder for prepared data. The default is `$SEQFEED_CACHE`, or else the user's
+            cache folder.
+        in_process: Whether to build the batches in the caller instead, with no sockets or
+            processes.
     """
-    seat = _seat(None, find_rank(rank, world_size, group), per_step, order)
+    spec = _spec(None, *find_rank(rank, world_size, group), per_step, order)
     _check_limits(timeout, prefetch_bytes)
     key = read_key(key_file)
     if in_process:
@@ -70,13 +92,13 @@ def local(
 
         if workers:
             raise JobError("in_process=True uses no workers; leave one of the two out")
-        feed: Feed = InProcessFeed(job, cache, seat)
+        feed: Feed = InProcessFeed(job, cache, spec)
     else:
-        from seqfeed_service.launch.private import PrivateService
+        from seqfeed_service.launch.local import LocalService
 
-        service = PrivateService(job, workers, cache, key)
-        feed = RemoteFeed(service.address, seat, timeout, prefetch_bytes, service, key)
-    loader = Loader(feed, seat.rank, seat.world_size)
+        service = LocalService(job, workers, cache, key)
+        feed = RemoteFeed(service.address, spec, timeout, prefetch_bytes, service, key)
+    loader = Loader(feed, spec.rank, spec.world_size)
     try:
         loader._warn_of_job()
     except BaseException:
@@ -85,17 +107,17 @@ def local(
     return loader
 
 
-def _seat(
-    stream: str | None, place: tuple[int, int], per_step: int | None, order: str | None
-) -> Seat:
+def _spec(
+    stream: str | None, rank: int, world_size: int, per_step: int | None, order: str | None
+) -> ReaderSpec:
     for name, value in (("stream", stream), ("order", order)):
         if not isinstance(value, str | None):
             raise JobError(f"{name} must be a string, not {value!r}")
     per_step = None if per_step is None else operator.index(per_step)
-    for name, count in (("world_size", place[1]), ("per_step", per_step or 0)):
+    for name, count in (("world_size", world_size), ("per_step", per_step or 0)):
         if abs(count) >= COUNT_MAX:
             raise JobError(f"{name} is {count}, which is more than any run can have")
-    return Seat(stream, *place, per_step, order)
+    return ReaderSpec(stream, rank, world_size, per_step, order)
 
 
 def _check_limits(timeout: float, prefetch_bytes: int) -> None:

@@ -15,7 +15,7 @@ def printable(text: str) -> str:
 
 
 def readable(message: str) -> str:
-    """A message as it may be shown and logged: printable, and without the secrets of URLs."""
+    """Return a message as it may be shown and logged: printable, and without URLs' secrets."""
     return printable(_PASSWORD.sub(r"\1...@", _QUERY.sub(r"\1...", message)))
 
 
@@ -48,6 +48,6 @@ class Unavailable(Error):
 
 
 def rebuild(kind: str, text: str) -> Error:
-    """The error that a peer reported by its class name and message."""
+    """Return the error that a peer reported by its class name and message."""
     kinds = {known.__name__: known for known in Error.__subclasses__()}
     return kinds.get(kind, Error)(text)

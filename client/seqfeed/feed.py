@@ -1,4 +1,4 @@
-"""Where a Loader gets its parcels: the interface, and the feed that reads from a service."""
+"""Where a Loader gets its bundles: the interface, and the feed that reads from a service."""
 
 import os
 import secrets
@@ -7,15 +7,15 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, Protocol, TypeVar
 
-from seqfeed.cursor import COUNT_MAX, Cursor
 from seqfeed.errors import Unavailable
-from seqfeed.key import Key
-from seqfeed.link import Link
-from seqfeed.protocol import BEAT_S, Delivery, Opened, Seat
-from seqfeed.reader import Reader
+from seqfeed.net.auth import Key
+from seqfeed.net.link import Link
+from seqfeed.net.protocol import HEARTBEAT_S, Delivery, Opened, ReaderSpec
+from seqfeed.net.reader import Reader
+from seqfeed.state import COUNT_MAX, Position
 
 ResultT = TypeVar("ResultT")
-_QUIET_S = 3 * BEAT_S
+_QUIET_S = 3 * HEARTBEAT_S
 _HEAP_KEPT_BYTES = 48 << 20
 
 
@@ -26,36 +26,38 @@ def no_answer(address: str, timeout_s: float) -> str:
     )
 
 
-@cache  # A second block would come from the heap, and be cleared for nothing.
-def _let_heap_keep_parcels() -> None:
-    """Else glibc returns read parcels to the kernel, and faults the next ones in page by page.
+@cache  # A second buffer would come from the heap, and be cleared for nothing.
+def _let_heap_keep_bundles() -> None:
+    """Stop glibc from returning freed bundles to the kernel, which makes the next ones fault.
 
-    It keeps twice the largest block that was ever freed (mallopt(3)), so this frees one, untouched.
-    Unlike calling mallopt, that overrides no setting of the trainer's.
+    glibc keeps twice the largest buffer that was ever freed (mallopt(3)), so this frees a large one
+    without touching it. Unlike calling mallopt, that overrides no setting of the trainer's.
     """
     bytes(_HEAP_KEPT_BYTES // 2)
 
 
 class Feed(Protocol):
+    """A source of one rank's deliveries: either a service, or a builder in this process."""
+
     per_step: int
 
-    def seek(self, cursor: Cursor, *, allow_changes: bool = False) -> None:
-        """Go on from `cursor`. It need not wait; a refusal may come from the next call."""
+    def seek(self, position: Position, *, allow_changes: bool = False) -> None:
+        """Go on from `position`. It need not wait; a refusal may come from the next call."""
 
     def opened(self) -> Opened:
-        """What became of the last `seek`."""
+        """Wait for the outcome of the last `seek`, and return it. A refusal is raised."""
 
     def next(self, after: Delivery | None) -> Delivery:
-        """The delivery that follows `after`, or the first since the last `seek`.
+        """Return the delivery that follows `after`, or the first since the last `seek`.
 
         It gives the same one again until that is passed as `after`. So a caller that was
         interrupted before it could keep the result loses nothing.
         """
 
-    def ask(self, question: str, cursor: Cursor) -> dict[str, Any]: ...
+    def ask(self, question: str, position: Position) -> dict[str, Any]: ...
 
     def close(self) -> None:
-        """It may be called again, to finish what an interrupted call began."""
+        """Release everything. It may be called again, to finish what an interrupted call began."""
 
 
 class Lease(Protocol):
@@ -68,10 +70,12 @@ class Lease(Protocol):
 
 
 class RemoteFeed:
+    """A Feed that reads from a service, through a `Reader` on a background thread."""
+
     def __init__(
         self,
         address: str,
-        seat: Seat,
+        spec: ReaderSpec,
         timeout_s: float,
         prefetch_bytes: int,
         lease: Lease | None = None,
@@ -82,9 +86,9 @@ class RemoteFeed:
         self._lease = lease
         self._pid = os.getpid()
         self._latest: Delivery | None = None  # Only the link's thread touches it.
-        _let_heap_keep_parcels()
+        _let_heap_keep_bundles()
         prefetch_bytes = int(min(prefetch_bytes, COUNT_MAX))
-        reader = Reader(seat, prefetch_bytes, secrets.randbits(60), time.monotonic())
+        reader = Reader(spec, prefetch_bytes, secrets.randbits(60), time.monotonic())
         self._link = Link(address, reader, key)
         try:
             self.per_step = self._wait(Reader.per_step)
@@ -92,10 +96,10 @@ class RemoteFeed:
             self.close()
             raise
 
-    def seek(self, cursor: Cursor, *, allow_changes: bool = False) -> None:
+    def seek(self, position: Position, *, allow_changes: bool = False) -> None:
         def seek(reader: Reader) -> None:
             self._latest = None
-            reader.seek(cursor, allow_changes=allow_changes)
+            reader.seek(position, allow_changes=allow_changes)
 
         self._link.post(seek)
 
@@ -114,8 +118,8 @@ class RemoteFeed:
 
         return self._wait(take)
 
-    def ask(self, question: str, cursor: Cursor) -> dict[str, Any]:
-        self._link.post(lambda reader: reader.ask(question, cursor))
+    def ask(self, question: str, position: Position) -> dict[str, Any]:
+        self._link.post(lambda reader: reader.ask(question, position))
         return self._wait(Reader.answer)
 
     def close(self) -> None:
@@ -146,7 +150,7 @@ class RemoteFeed:
     def _explain(self, reader: Reader, now_s: float) -> str:
         if reader.heard_at_s is None:
             return no_answer(self._address, self._timeout_s)
-        if now_s - reader.heard_at_s > min(_QUIET_S, max(self._timeout_s, 1.5 * BEAT_S)):
+        if now_s - reader.heard_at_s > min(_QUIET_S, max(self._timeout_s, 1.5 * HEARTBEAT_S)):
             return (
                 f"the service at {self._address} has been silent for "
                 f"{now_s - reader.heard_at_s:.0f} s; start it again, and this loader carries on"

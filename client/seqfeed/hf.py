@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seqfeed.adapters.evaluation import IGNORE, EvalAccumulator
+from seqfeed.adapters.frameworks import needs
+from seqfeed.adapters.packed import documents_see_each_other, flash_arguments
 from seqfeed.batch import Batch
 from seqfeed.errors import JobError
-from seqfeed.frameworks import needs
 from seqfeed.loader import Loader
-from seqfeed.packed import documents_see_each_other, flash_arguments
-from seqfeed.tally import IGNORE, Tally
 from seqfeed.torch import TorchBatch
 
 with needs("seqfeed.hf", "accelerate", "transformers"):
@@ -36,10 +36,15 @@ else:
 def causal_inputs(
     batch: Batch, field: str = "input_ids", *, padding_free: bool = False, device: Any = "cpu"
 ) -> dict[str, Any]:
-    """A causal language model's arguments, such that packed documents do not see each other.
+    """Return a causal language model's arguments, such that packed documents stay apart.
 
-    The labels are the field `labels` if there is one, and else the tokens. `padding_free` lays
-    all real tokens in one row, for flash attention.
+    The labels are the field `labels` if there is one, and else the tokens.
+
+    Args:
+        batch: A batch from a Loader.
+        field: The field that holds the tokens.
+        padding_free: Whether to lay all real tokens in one row, for flash attention.
+        device: Where the tensors are put.
     """
     sent = TorchBatch(batch, device)
     positions = sent.positions(field)
@@ -60,14 +65,14 @@ def causal_inputs(
 
 
 class TrainerMixin(_Base):  # type: ignore[misc]
-    """`class MyTrainer(TrainerMixin, Trainer)` takes Loaders as its datasets.
+    """Lets a Trainer take Loaders as its datasets: `class MyTrainer(TrainerMixin, Trainer)`.
 
     `per_step` sets the gradient accumulation, every label of a step weighs the same, and the
     position is saved in `trainer_state.json`. Other datasets are left to the Trainer.
     """
 
-    allow_changes = False  # For `Loader.load_state_dict`, at a resume.
-    _takes_packed_rows: Any = None  # The model that was found to.
+    allow_changes = False  # It is passed to `Loader.load_state_dict` at a resume.
+    _takes_packed_rows: Any = None  # The model that was found to keep packed documents apart.
 
     def __init__(self, model: Any = None, args: Any = None, *others: Any, **named: Any) -> None:
         if not hasattr(Trainer, "get_cp_size"):
@@ -82,7 +87,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             self.callback_handler.callbacks.insert(0, _Position(self, loader))
 
     def model_inputs(self, batch: Batch) -> dict[str, Any]:
-        """The model's arguments. Override this unless the fields are named after them."""
+        """Return the model's arguments. Override this unless the fields are named after them."""
         if "input_ids" not in batch:
             raise JobError(
                 f"the job's fields are {', '.join(batch)}; name the model's input "
@@ -146,7 +151,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
     ) -> Any:
-        """The loss is the mean over all labels. Predictions are the real rows, in stored order."""
+        """Evaluate, with the mean loss over all labels and the real rows in stored order."""
         options = (description, prediction_loss_only, ignore_keys, metric_key_prefix)
         if not isinstance(dataloader, Loader):
             return super().evaluation_loop(dataloader, *options)
@@ -158,11 +163,13 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self._check_ranks(dataloader)
         dataloader.set_epoch(0)
         dataloader.reset()
-        self._tally = Tally()
+        self._accumulator = EvalAccumulator()
         with _set(self.args, "average_tokens_across_devices", False):
             output = super().evaluation_loop(self._checked_samples(dataloader), *options)
-        # By rank, so that tensor-parallel twins count once.
-        total = Tally.of(dict(gather_object([(dataloader.rank, self._tally)])).values())
+        # They are gathered by rank, so that tensor-parallel twins count once.
+        total = EvalAccumulator.of(
+            dict(gather_object([(dataloader.rank, self._accumulator)])).values()
+        )
         predictions, labels = total.outputs()
         metrics = {}
         if self.compute_metrics and predictions is not None and labels is not None:
@@ -186,7 +193,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         loss, logits, labels = super().prediction_step(model, dict(inputs), *others, **named)
         if logits is not None and self.preprocess_logits_for_metrics:
             logits = self.preprocess_logits_for_metrics(logits, labels)
-        self._tally.add(inputs.batch, inputs.count, loss, _on_host(logits), _on_host(labels))
+        self._accumulator.add(inputs.batch, inputs.count, loss, _on_host(logits), _on_host(labels))
         return None, None, None  # The Trainer's own gather needs equal row counts on all ranks.
 
     def _sample(self, batch: Batch) -> "_Sample":
@@ -205,7 +212,10 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             yield sample
 
     def _check_packed_rows(self, samples: list["_Sample"]) -> None:
-        """All ranks decide together, since a step may have packed rows on some of them only."""
+        """Raise if rows are packed, and the model lets their documents see each other.
+
+        All ranks decide together, since a step may have packed rows on only some of them.
+        """
         if self._takes_packed_rows is self.model or not self._is_causal():
             return
         own = torch.tensor(sum(sample.is_packed() for sample in samples), device=self.args.device)
@@ -227,7 +237,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         )
 
     def _make_the_trainer_divide(self) -> None:
-        """`training_step` weighs a batch through the Trainer's divisor, which it may skip."""
+        """Keep the Trainer from skipping the divisor that `training_step` weighs a batch with."""
         if hasattr(Trainer, "loss_is_scaled_for_ga"):
             self.loss_is_scaled_for_ga = False
         elif self.compute_loss_func is None:
@@ -239,7 +249,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             )
 
     def _undo_preparation_for_evaluation(self) -> None:
-        """Accelerate prepares a model only once, and for an evaluation it leaves out DDP."""
+        """Have Accelerate prepare the model again, since for an evaluation it leaves out DDP."""
         if self.args.world_size == 1 or self.is_fsdp_enabled or self.is_deepspeed_enabled:
             return
         ddp = torch.nn.parallel.DistributedDataParallel
@@ -294,13 +304,13 @@ def _adjust_arguments(args: Any, loader: Loader) -> None:
 
 
 class _Sample(dict[str, Any]):
-    """A model's arguments, with what must not reach the model."""
+    """A model's arguments, with attributes for what must not reach the model."""
 
     batch: Batch
-    count: int  # The labels that its loss is the mean of.
+    count: int  # How many labels its loss is the mean of.
 
     def is_packed(self) -> bool:
-        """Whether only `position_ids` keep the documents of a row apart."""
+        """Return whether only `position_ids` keep the documents of a row apart."""
         if self.get("position_ids") is None or self.get("attention_mask") is not None:
             return False
         positions = self["position_ids"]
@@ -309,7 +319,7 @@ class _Sample(dict[str, Any]):
 
 
 class _Epochs:
-    """No `set_epoch`, since the Trainer counts epochs from 0 again at a resume."""
+    """A Loader without `set_epoch`, since the Trainer counts epochs from 0 again at a resume."""
 
     def __init__(self, loader: Loader) -> None:
         self._loader = loader

@@ -14,7 +14,7 @@ from seqfeed.warner import warn
 _TORCH = ("RANK", "WORLD_SIZE")
 _PMI = ("PMI_RANK", "PMI_SIZE")  # MPICH and Intel MPI.
 _SLURM = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
-# From the inside out: srun may start mpirun, and either may start torchrun.
+# The innermost launcher comes first: srun may start mpirun, and either may start torchrun.
 _LAUNCHERS = (
     _TORCH,
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -29,17 +29,17 @@ _ADVICE = "pass rank and world_size to seqfeed"
 
 
 def launched_rank() -> tuple[int, int]:
-    """That of the innermost launcher, or 0 of 1."""
+    """Return the rank and world size that the innermost launcher has set, or else 0 and 1."""
     present = [names for names in _LAUNCHERS if _is_present(names)]
     if present and present[0] != _SLURM:
-        place = _read(present[0])
+        found = _read(present[0])
         if present[0] == _TORCH and len(present) > 1:
-            _warn_of_conflict(place, present[1])
-        return place
-    # With PMI_ID, the tasks of Slurm's step are the daemons of `mpirun -pmi-port`.
+            _warn_of_conflict(found, present[1])
+        return found
+    # With PMI_ID, the tasks of Slurm's step are the proxies of `mpirun -pmi-port`.
     in_step = present and "PMI_ID" not in os.environ
-    if in_step and (place := _read(_SLURM))[1] > 1 and _is_slurm_task(*place):
-        return place
+    if in_step and (found := _read(_SLURM))[1] > 1 and _is_slurm_task(*found):
+        return found
     for name in _RANKS_WITHOUT_SIZE:
         if re.fullmatch(r"[1-9]\d*", os.environ.get(name, "")):
             raise JobError(
@@ -80,8 +80,8 @@ def _shown(names: tuple[str, ...]) -> str:
     return " and ".join(f"{name}={os.environ.get(name)!r}" for name in names)
 
 
-def _warn_of_conflict(place: tuple[int, int], outer: tuple[str, str]) -> None:
-    """RANK may be left over from a container or a batch script, and then is the same in all."""
+def _warn_of_conflict(inner: tuple[int, int], outer: tuple[str, str]) -> None:
+    """Warn if RANK may be left over from a container or batch script, and so the same in all."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
         return
     try:
@@ -89,7 +89,7 @@ def _warn_of_conflict(place: tuple[int, int], outer: tuple[str, str]) -> None:
     except JobError:
         return
     # A launcher inside each of the outer one's processes would have made the world larger.
-    if other == place or other[1] < place[1]:
+    if other == inner or other[1] < inner[1]:
         return
     if outer != _SLURM or _is_slurm_task(*other):
         warn(
@@ -99,11 +99,12 @@ def _warn_of_conflict(place: tuple[int, int], outer: tuple[str, str]) -> None:
 
 
 def _is_slurm_task(rank: int, world_size: int) -> bool:
-    """Whether the step's other tasks run this program too.
+    """Return whether the other tasks of Slurm's step run this program too.
 
     `srun --pty bash` gives its terminal to task 0, and the other shells end at once. All that is
-    typed there inherits the step's variables, even a later `srun` or `sbatch`, so they cannot
-    tell these apart. Slurm does set SLURM_TASK_PID anew each time, and that process can.
+    typed there inherits the step's variables, even a later `srun` or `sbatch`, so the variables
+    cannot tell these cases apart. Slurm does set SLURM_TASK_PID anew each time, so this looks at
+    that process.
     """
     if rank > 0:
         return True

@@ -10,9 +10,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from seqfeed.adapters.frameworks import needs
 from seqfeed.api import local
 from seqfeed.errors import Error, JobError
-from seqfeed.frameworks import needs
 from seqfeed.loader import Loader
 from seqfeed.ranks import default_rank
 from seqfeed.torch import TorchBatch
@@ -26,7 +26,11 @@ Opener = str | os.PathLike[str] | Callable[[], Loader]
 
 
 class DataModule(LightningDataModule):  # type: ignore[misc]
-    """Each stream is a job file, or a function that returns a Loader once the ranks are known.
+    """Feeds Lightning's Trainer from seqfeed, and keeps the position in its checkpoints.
+
+    Each of `train`, `val`, `test` and `predict` is a job file, or a function that returns a Loader
+    and is called once the ranks are known. `allow_changes` is passed to `Loader.load_state_dict` at
+    a resume.
 
     Steps get a `seqfeed.torch.TorchBatch`. `per_step` sets `accumulate_grad_batches`, and the
     batch's `loss_scale` undoes Lightning's division by it.
@@ -52,11 +56,11 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
                     "pass a function that makes it, or the job file"
                 )
         self._loaders: dict[str, Loader] = {}
-        self._opened_early: set[str] = set()  # Before a Trainer could tell the rank.
+        self._opened_early: set[str] = set()  # These were opened before the rank was known.
         self._training = _Training(allow_changes)
 
     def loader(self, name: str = "train") -> Loader:
-        """For `estimate_steps` and the like, from the `setup` hook on."""
+        """Return a stream's Loader, for `estimate_steps` and the like, from the `setup` hook on."""
         place = _data_parallel_rank(self.trainer) if self.trainer else None
         if place and name in self._opened_early:
             self._opened_early.remove(name)
@@ -120,13 +124,13 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
 
 
 def _data_parallel_rank(trainer: Any) -> tuple[int, int]:
-    """What Lightning would give a sampler. Tensor-parallel twins have the same."""
+    """Return the rank and world size that a sampler would get. Tensor-parallel twins share them."""
     sampler = trainer.distributed_sampler_kwargs
     return (sampler["rank"], sampler["num_replicas"]) if sampler else (0, 1)
 
 
 class _Epochs:
-    """It is no DataLoader, so Lightning adds no sampler, and has no length, which varies."""
+    """A plain iterable, so that Lightning adds no sampler. It has no length, since that varies."""
 
     def __init__(self, batches: Callable[[], Iterator[TorchBatch]]) -> None:
         self._batches = batches
@@ -140,8 +144,9 @@ class _Training(Callback):  # type: ignore[misc]
 
     def __init__(self, allow_changes: bool) -> None:
         self._allow_changes = allow_changes
-        self._state: dict[str, Any] | None = None  # After the last finished step.
-        self._read: deque[dict[str, Any] | None] = deque()  # The state, if the batch ends a step.
+        self._state: dict[str, Any] | None = None  # The state after the last finished step.
+        # For each batch that is read but not trained on: the state after it, if it ends a step.
+        self._read: deque[dict[str, Any] | None] = deque()
         self._accumulation = self._saved_accumulation = 1
         self._is_iterating = False
         self._trainer: Any = None
@@ -161,7 +166,7 @@ class _Training(Callback):  # type: ignore[misc]
             )
         if self._is_automatic:
             trainer.accumulate_grad_batches = self._accumulation
-        # First, so that the position is up to date when another callback saves.
+        # This callback goes first, so that the position is up to date when another one saves.
         others = [each for each in trainer.callbacks if not isinstance(each, _Training)]
         trainer.callbacks = [self, *others]
 

@@ -3,8 +3,8 @@
 An exception may arrive at any point of any call: Ctrl-C, or one that a signal handler raises. Two
 rules keep a Loader whole through that.
 
-- All that it knows of its position is one immutable `Place`, and a call replaces that in a single
-  assignment, once nothing more can fail.
+- All that it knows of its position is one immutable `ReadState`, and a call replaces that in a
+  single assignment, once nothing more can fail.
 - Asking the feed changes nothing that asking again would miss. Before the feed is moved, the Loader
   forgets where it stands, and it moves it back before it next reads.
 """
@@ -16,39 +16,43 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeVar
 
 from seqfeed.batch import Batch
-from seqfeed.cursor import COUNT_MAX, Cursor, from_state, to_state
+from seqfeed.bundle import Bundle
 from seqfeed.errors import DataError, Error, Unavailable
 from seqfeed.feed import Feed
-from seqfeed.parcel import Parcel
-from seqfeed.protocol import Delivery
+from seqfeed.net.protocol import Delivery, StepCount
+from seqfeed.state import COUNT_MAX, Position, from_state, to_state
 from seqfeed.warner import Warner, warn
 
 BatchT = TypeVar("BatchT")
 
 
-class Place(NamedTuple):
-    """Where a Loader stands."""
+class ReadState(NamedTuple):
+    """Where a Loader stands: its position, and what it has at hand from there."""
 
-    cursor: Cursor  # The position until a batch of `parcel` is handed out.
+    start: Position  # This is the position until a batch of `bundle` is handed out.
     step: int
-    seek: object  # Stands for the seek that the feed has read on from, up to `delivery`.
+    seek: object  # It stands for the seek that the feed has read on from, up to `delivery`.
     delivery: Delivery | None = None
-    parcel: Parcel | None = None  # What `delivery` holds, unless its epoch is over.
-    next_index: int = 0  # Of the next batch in `parcel`.
+    bundle: Bundle | None = None  # What `delivery` holds, unless its epoch is over.
+    next_index: int = 0
 
-    def position(self) -> Cursor:
-        parcel, index = self.parcel, self.next_index
-        if parcel is None or index <= parcel.delivery.skip:
-            return self.cursor
-        seen = int(parcel.content["seen"][index - 1])
-        return parcel.delivery.cursor_at(parcel.delivery.first + index, parcel.world_size, seen)
+    def position(self, world_size: int) -> Position:
+        delivery, bundle, index = self.delivery, self.bundle, self.next_index
+        if delivery is None or bundle is None or index <= delivery.skip:
+            return self.start
+        seen = int(bundle.seen[index - 1])
+        return delivery.position_at(delivery.first + index, world_size, seen)
 
-    def state(self) -> dict[str, Any]:
-        return to_state(self.position(), self.step)
+    def saved(self, world_size: int) -> dict[str, Any]:
+        return to_state(self.position(world_size), self.step)
 
 
 class EpochIterator(Generic[BatchT]):
-    """Unlike a generator it outlives an exception, which would else pass for the epoch's end."""
+    """An iterator over the rest of an epoch.
+
+    It is no generator, since an exception would finish one, and that would pass for the epoch's
+    end.
+    """
 
     def __init__(self, take: Callable[["EpochIterator[BatchT]"], BatchT]) -> None:
         self._take = take
@@ -67,33 +71,38 @@ class EpochIterator(Generic[BatchT]):
 
 
 class Loader:
-    """One rank's batches. Made by `seqfeed.connect` or `seqfeed.local`; for one thread at a time.
+    """One rank's batches, as `seqfeed.connect` or `seqfeed.local` returns them.
 
     A `for` loop runs to the end of the current epoch. After a `break` or an exception, Ctrl-C
-    included, the next loop continues where it stopped. A signal handler may call `state_dict` and
-    `close`.
+    included, the next loop continues where it stopped. Only one thread may use it at a time, but a
+    signal handler may call `state_dict` and `close`. It cannot be copied, pickled or used after a
+    fork.
+
+    Attributes:
+        rank: The data-parallel rank whose batches it yields.
+        world_size: The number of data-parallel ranks.
     """
 
     def __init__(self, feed: Feed, rank: int, world_size: int) -> None:
         self.rank = rank
         self.world_size = world_size
         self._feed = feed
-        self._unusable = ""  # Why, if so.
+        self._unusable = ""  # Once it is closed or forked, this is the error that calls raise.
         _loaders.add(self)
         self._rounds_per_step = feed.per_step // world_size
         self._warner = Warner()
         self._finalizer = weakref.finalize(self, feed.close)
         self._feeds_seek: object = object()  # None while it is not known where the feed stands.
-        self._place = Place(Cursor(), 0, self._feeds_seek)
+        self._state = ReadState(Position(), 0, self._feeds_seek)
 
     @property
     def epoch(self) -> int:
-        """From 0. It advances when a loop runs off the epoch's end."""
-        return self._place.cursor.epoch
+        """The current epoch, from 0. It advances when a loop runs off the epoch's end."""
+        return self._state.start.epoch
 
     @property
     def per_step(self) -> int:
-        """Batches in one step, over all ranks."""
+        """The number of batches in one step, over all ranks."""
         return self._feed.per_step
 
     def __iter__(self) -> Iterator[Batch]:
@@ -101,20 +110,23 @@ class Loader:
         return EpochIterator(self._take)
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`, unless this is that epoch already. `step` stays."""
+        """Go to the start of `epoch`, unless already in it. The count of steps runs on."""
         epoch = operator.index(epoch)
         if not 0 <= epoch < COUNT_MAX:
             raise Error(f"epochs count from 0 to {COUNT_MAX - 1:,}, so there is no epoch {epoch}")
         if epoch != self.epoch:
-            self._seek(self._place.position().at_start_of(epoch))
+            self._seek(self._position().at_start_of(epoch))
 
     def reset(self) -> None:
         """Go back to the start of this epoch."""
-        self._seek(self._place.position().at_start_of(self.epoch))
+        self._seek(self._position().at_start_of(self.epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain data that counts the batches handed out, whatever was prefetched."""
-        return self._place.state()
+        """Return the position as plain data, for a checkpoint.
+
+        It counts the batches that were handed out, whatever was prefetched.
+        """
+        return self._state.saved(self.world_size)
 
     def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool = False) -> None:
         """Go on where `state` was saved. If it is refused, the loader stays where it was.
@@ -123,29 +135,35 @@ class Loader:
         `allow_changes`. Changed data is always refused.
         """
         self._check_usable()
-        cursor, step = from_state(state)
-        seek = self._move_feed(cursor, allow_changes=allow_changes)
+        position, step = from_state(state)
+        seek = self._move_feed(position, allow_changes=allow_changes)
         opened = self._feed.opened()
-        self._place = Place(Cursor.unpack(opened.cursor), step + opened.starts_new_step, seek)
+        self._state = ReadState(
+            Position.unpack(opened.position), step + opened.starts_new_step, seek
+        )
         for warning in opened.warnings:
             warn(warning)
 
     def count_steps(self) -> int:
-        """The steps of this whole epoch, exactly. A worker cuts every window to find them."""
-        return int(self._ask("count")["steps"])
+        """Return the exact number of steps in this whole epoch. A worker cuts every window."""
+        return self._ask("count").steps
 
     def estimate_steps(self) -> int:
-        """The steps of this whole epoch, from a few of its windows."""
-        return int(self._ask("estimate")["steps"])
+        """Estimate the number of steps in this whole epoch, from a few of its windows."""
+        return self._ask("estimate").steps
 
     def typical_tokens(self, field: str) -> float:
-        """Mean real tokens of `field` in a step, from a few windows; the same in every epoch."""
-        tokens = self._ask("estimate", epoch=0)["tokens"]
+        """Estimate the mean number of real tokens of `field` in a step.
+
+        It is taken from a few windows of epoch 0, and so is the same in every epoch.
+        """
+        tokens = self._ask("estimate", epoch=0).tokens
         if field not in tokens:
             raise Error(f"{field!r} is not among the sequence fields: {', '.join(tokens)}")
         return float(tokens[field])
 
     def close(self) -> None:
+        """Leave the service. Closing twice is harmless, and `state_dict` still works."""
         self._unusable = "this Loader is closed"
         if self._finalizer.alive:
             self._feed.close()
@@ -166,73 +184,74 @@ class Loader:
     def _take(self, iterator: EpochIterator[Batch]) -> Batch:
         self._check_usable()
         while True:
-            cursor, step, seek, delivery, parcel, index = place = self._place
-            if parcel and index < parcel.count:
-                break
-            if parcel and parcel.delivery.ends_epoch:
-                self._place, iterator.has_ended = self._after_epoch(parcel), True
-                raise StopIteration
-            self._open_parcel()
-        ends_step = (parcel.delivery.first + index + 1) % self._rounds_per_step == 0
-        batch = Batch(parcel, index, step, ends_step)
+            start, step, seek, delivery, bundle, index = state = self._state
+            if delivery is not None and bundle is not None:
+                if index < delivery.stop - delivery.first:
+                    break
+                if delivery.ends_epoch:
+                    self._state, iterator.has_ended = self._after_epoch(delivery), True
+                    raise StopIteration
+            self._open_bundle()
+        ends_step = (delivery.first + index + 1) % self._rounds_per_step == 0
+        batch = Batch(bundle, index, self.world_size, delivery.epoch, step, ends_step)
         try:
-            self._place = Place(cursor, step + ends_step, seek, delivery, parcel, index + 1)
+            self._state = ReadState(start, step + ends_step, seek, delivery, bundle, index + 1)
             return batch
         except BaseException:  # Under a debugger, an exception can arrive even between these lines.
-            self._place = place
+            self._state = state
             raise
 
-    def _open_parcel(self) -> None:
-        place = self._place_of_feed()
+    def _open_bundle(self) -> None:
+        self._align_feed()
+        _, step, seek, last, _, _ = self._state
         try:
-            delivery = self._feed.next(after=place.delivery)
+            delivery = self._feed.next(after=last)
         except Unavailable:
             self._feeds_seek = None  # What failed may be back by the next call, which asks anew.
             raise
-        if place.delivery is None:
+        if last is None:
             self._warn_of_job()
-        parcel = Parcel(delivery, self.world_size)
-        self._warner.warn_of(parcel)
-        self._place = Place(
-            place.position(), place.step, place.seek, delivery, parcel, delivery.skip
-        )
+        bundle = Bundle.decode(delivery.payload)
+        self._warner.warn_of(delivery, bundle.report)
+        self._state = ReadState(self._position(), step, seek, delivery, bundle, delivery.skip)
 
     def _warn_of_job(self) -> None:
-        """It waits until the job is prepared."""
+        """Wait until the job is prepared, and give the warnings that preparing found."""
         self._warner.warn(self._feed.opened().job_warnings)
 
-    def _after_epoch(self, last: Parcel) -> Place:
-        place = self._place
-        if place.position().consumed is None:
+    def _position(self) -> Position:
+        return self._state.position(self.world_size)
+
+    def _after_epoch(self, last: Delivery) -> ReadState:
+        if self._position().consumed is None:
             raise DataError(
                 f"epoch {self.epoch} is empty: its examples were all dropped, by drop_last, by "
                 "[chunk], or by a transform that returned None (or nothing)"
             )
-        cursor = Cursor(self.epoch + 1, last.delivery.window)
-        return Place(cursor, place.step, place.seek, last.delivery)
+        start = Position(self.epoch + 1, last.plan)
+        return ReadState(start, self._state.step, self._state.seek, last)
 
-    def _place_of_feed(self) -> Place:
-        """The loader's place, once the feed is sure to go on from there."""
-        if self._place.seek is not self._feeds_seek:
-            self._seek(self._place.position())
-        return self._place
+    def _align_feed(self) -> None:
+        """Make sure that the feed goes on from this Loader's position."""
+        if self._state.seek is not self._feeds_seek:
+            self._seek(self._position())
 
-    def _seek(self, cursor: Cursor) -> None:
+    def _seek(self, position: Position) -> None:
         self._check_usable()
-        self._place = Place(cursor, self._place.step, self._move_feed(cursor))
+        self._state = ReadState(position, self._state.step, self._move_feed(position))
 
-    def _move_feed(self, cursor: Cursor, *, allow_changes: bool = False) -> object:
+    def _move_feed(self, position: Position, *, allow_changes: bool = False) -> object:
         self._feeds_seek = None
-        self._feed.seek(cursor, allow_changes=allow_changes)
+        self._feed.seek(position, allow_changes=allow_changes)
         self._feeds_seek = object()
         return self._feeds_seek
 
-    def _ask(self, question: str, epoch: int | None = None) -> dict[str, Any]:
+    def _ask(self, question: str, epoch: int | None = None) -> StepCount:
         self._check_usable()
-        position = self._place_of_feed().position()
-        return self._feed.ask(
-            question, position.at_start_of(self.epoch if epoch is None else epoch)
-        )
+        self._align_feed()
+        start = self._position().at_start_of(self.epoch if epoch is None else epoch)
+        answer = self._feed.ask(question, start)
+        return StepCount(int(answer["steps"]), answer["tokens"])
 
     def _check_usable(self) -> None:
         if self._unusable:

@@ -14,7 +14,7 @@ _trainers_rank: ContextVar[tuple[int, int] | None] = ContextVar("rank", default=
 
 
 def find_rank(rank: int | None, world_size: int | None, group: Any) -> tuple[int, int]:
-    """The rank and world size that were given, or else the trainer's or the launcher's."""
+    """Return the rank and world size that were given, or else the trainer's or the launcher's."""
     if (rank is None) != (world_size is None):
         raise JobError("give both rank and world_size, or neither")
     if group is not None and rank is not None:
@@ -33,9 +33,9 @@ def find_rank(rank: int | None, world_size: int | None, group: Any) -> tuple[int
 
 
 @contextmanager
-def default_rank(place: tuple[int, int] | None) -> Iterator[None]:
-    """For a trainer that knows the rank and world size, around a function that makes a Loader."""
-    token = _trainers_rank.set(place)
+def default_rank(rank_and_world_size: tuple[int, int] | None) -> Iterator[None]:
+    """Give the Loaders that are made inside the block a trainer's own rank and world size."""
+    token = _trainers_rank.set(rank_and_world_size)
     try:
         yield
     finally:

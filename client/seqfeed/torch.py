@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from seqfeed.adapters.fit import largest_that_fits, made_up_batch
+from seqfeed.adapters.frameworks import needs
 from seqfeed.batch import Batch
 from seqfeed.errors import Error
-from seqfeed.fit import largest_that_fits, made_up_batch
-from seqfeed.frameworks import needs
-from seqfeed.loader import EpochIterator, Loader, Place
+from seqfeed.loader import EpochIterator, Loader, ReadState
 
 with needs("seqfeed.torch", "torch"):
     import torch
@@ -49,28 +49,34 @@ class TorchBatch:
         return f"<{self.host!r} on {self.device}>"
 
     def to(self, device: Any) -> "TorchBatch":
+        """Return this batch on `device`. Its tensors are made anew from `host`."""
         if torch.device(device) == self.device:
             return self
         return TorchBatch(self.host, device, loss_factor=self._loss_factor)
 
     @cached_property
     def lengths(self) -> dict[str, Any]:
+        """`Batch.lengths`, as tensors."""
         return {name: self._send(own) for name, own in self.host.lengths.items()}
 
     def mask(self, field: str) -> Any:
+        """Return `Batch.mask` as a tensor."""
         return self._send(self.host.mask(field))
 
     def labels(self, field: str, ignore: int = -100) -> Any:
+        """Return `Batch.labels` as a tensor."""
         return self._send(self.host.labels(field, ignore))
 
     def positions(self, field: str) -> Any:
+        """Return `Batch.positions` as a tensor."""
         return self._send(self.host.positions(field))
 
     def cu_seqlens(self, field: str) -> Any:
-        """As int32, which attention kernels ask for."""
+        """Return `Batch.cu_seqlens` as a tensor of int32, which attention kernels ask for."""
         return self._send(self.host.cu_seqlens(field)).int()
 
     def loss_scale(self, field: str) -> float:
+        """Return `Batch.loss_scale`, times the `loss_factor` that undoes a trainer's division."""
         return self.host.loss_scale(field) * self._loss_factor
 
     def _send(self, value: Any) -> Any:
@@ -81,23 +87,24 @@ class TorchBatch:
         )
         if self.device.type != "cuda":
             return tensor.to(self.device)
-        # From pageable memory, a copy would make the host wait for the stream.
+        # A copy from pageable memory would make the host wait for the stream.
         return tensor.pin_memory().to(self.device, non_blocking=True)
 
 
 class _Ahead(NamedTuple):
-    """What follows a place in the stream: a batch, an error, or None for the epoch's end."""
+    """What follows a position in the stream: a batch, an error, or None for the epoch's end."""
 
-    before: Place
+    before: ReadState
     found: TorchBatch | Error | None
-    after: Place
+    after: ReadState
 
 
 class DeviceLoader:
     """A Loader that yields `TorchBatch`es, each copied while the one before is in use.
 
-    `device` defaults to the current GPU, or else the CPU. Ask this object for the state, not the
-    Loader inside, which is one batch ahead. That batch costs its size in device memory.
+    Its methods are those of `Loader`. `device` defaults to the current GPU, or else the CPU. Ask
+    this object for the state, and not the Loader inside, which is one batch ahead. That batch costs
+    its size in device memory.
     """
 
     def __init__(self, loader: Loader, device: Any = None) -> None:
@@ -106,19 +113,19 @@ class DeviceLoader:
         self._loader = loader
         self._copies = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         # Where the trainer stands, for as long as the Loader may be ahead of it.
-        self._place: Place | None = None
+        self._state: ReadState | None = None
         self._ahead: _Ahead | None = None
 
     @property
     def epoch(self) -> int:
-        return (self._place or self._loader._place).cursor.epoch
+        return (self._state or self._loader._state).start.epoch
 
     def __iter__(self) -> Iterator[TorchBatch]:
         return EpochIterator(self._take)
 
     def state_dict(self) -> dict[str, Any]:
-        """Counts the batches that the trainer got, and not the one on its way."""
-        return (self._place or self._loader._place).state()
+        """Return a state that counts the batches that the trainer got, not the one on its way."""
+        return (self._state or self._loader._state).saved(self.world_size)
 
     def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool = False) -> None:
         self._step_back().load_state_dict(state, allow_changes)
@@ -150,14 +157,14 @@ class DeviceLoader:
         self.close()
 
     def _take(self, iterator: EpochIterator[TorchBatch]) -> TorchBatch:
-        """It counts a batch in its last step, as a Loader does, so that Ctrl-C loses none."""
-        self._place = self._place or self._loader._place
-        if self._ahead is None or self._ahead.before is not self._place:
-            self._ahead = self._read(self._place)
+        """Hand out a batch. Counting it comes last, as in a Loader, so that Ctrl-C loses none."""
+        self._state = self._state or self._loader._state
+        if self._ahead is None or self._ahead.before is not self._state:
+            self._ahead = self._read(self._state)
         before, found, after = ahead = self._ahead
         if not isinstance(found, TorchBatch):
-            self._loader._place = after
-            self._place, self._ahead, iterator.has_ended = None, None, found is None
+            self._loader._state = after
+            self._state, self._ahead, iterator.has_ended = None, None, found is None
             raise found or StopIteration
         if self._copies:
             compute = torch.cuda.current_stream(self.device)
@@ -165,32 +172,36 @@ class DeviceLoader:
             for tensor in filter(torch.is_tensor, found.tensors.values()):
                 tensor.record_stream(compute)  # Or the next copy could reuse its memory too soon.
         try:
-            self._place, self._ahead = after, self._read(after)
+            self._state, self._ahead = after, self._read(after)
             return found
         except BaseException:
-            self._place, self._ahead = before, ahead
+            self._state, self._ahead = before, ahead
             raise
 
-    def _read(self, place: Place) -> _Ahead:
+    def _read(self, state: ReadState) -> _Ahead:
         loader = self._loader
-        loader._place = place  # An interrupted read may have left it one batch further.
+        loader._state = state  # An interrupted read may have left it one batch further.
         try:
             host = next(iter(loader), None)
         except Error as error:  # It belongs to the next batch, and must not cost the trainer this.
-            return _Ahead(place, error, loader._place)
+            return _Ahead(state, error, loader._state)
         with torch.cuda.stream(self._copies) if self._copies else nullcontext():
             found = None if host is None else TorchBatch(host, self.device)
-        return _Ahead(place, found, loader._place)
+        return _Ahead(state, found, loader._state)
 
     def _step_back(self) -> Loader:
-        if self._place:
-            self._loader._place = self._place
-        self._place = self._ahead = None
+        if self._state:
+            self._loader._state = self._state
+        self._state = self._ahead = None
         return self._loader
 
 
 def accumulate(model: Any, batch: Batch | TorchBatch) -> AbstractContextManager[Any]:
-    """Around forward and backward: ranks exchange gradients on a step's last batch only."""
+    """Return a context to put around the forward and backward passes.
+
+    Inside it, ranks exchange gradients only on a step's last batch. It does nothing for a model
+    that has no `no_sync`.
+    """
     return nullcontext() if batch.ends_step else getattr(model, "no_sync", nullcontext)()
 
 
@@ -203,11 +214,17 @@ def fit_table(
     max_rows: int = 4096,
     headroom: float = 0.1,
 ) -> list[list[int]]:
-    """The most rows for which `step` does not run out of memory at each length: `batch.fit`.
+    """Find the most rows that fit in memory at each length, and return them for `batch.fit`.
 
-    `example` names the token fields, or makes one example of a given length. `step` should go
-    forward and backward, with the optimizer's state in place, and must not wait for other ranks.
-    Where memory is the limit, the share `headroom` of the rows is left for fragmentation.
+    Args:
+        step: It is called on made-up batches. It should go forward and backward, with the
+            optimizer's state allocated, and must not wait for other ranks.
+        lengths: The row lengths to try.
+        example: The names of the token fields, or a function that makes one example of a given
+            length.
+        device: Where the batches are put. The default is the current GPU, or else the CPU.
+        max_rows: The most rows to try.
+        headroom: Where memory is the limit, this share of the rows is left for fragmentation.
     """
     if not lengths or min(lengths) < 1 or max_rows < 1 or not 0 <= headroom < 1:
         raise Error("fit_table needs lengths and max_rows of 1 or more, and headroom from 0 to 1")

@@ -1,1 +1,3 @@
-VERSION = "0.1.0"
+"""The version. A worker and a coordinator work together only if theirs is the same."""
+
+VERSION = "0.2.0"

@@ -5,8 +5,9 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 
+from seqfeed.bundle import WindowReport
 from seqfeed.errors import readable
-from seqfeed.parcel import Parcel
+from seqfeed.net.protocol import Delivery
 
 
 class Warner:
@@ -15,12 +16,11 @@ class Warner:
         # For each epoch and wording, the count in each window. Adding one twice changes nothing.
         self._counts: dict[tuple[int, str, str], dict[bytes, int]] = defaultdict(dict)
 
-    def warn_of(self, parcel: Parcel) -> None:
-        """What windows count is added up, and told with the epoch's last parcel."""
-        delivery = parcel.delivery
-        self.warn(parcel.content["warnings"])
-        for before, count, after in parcel.content.get("counted_warnings", ()):
-            self._counts[delivery.epoch, before, after][delivery.window] = count
+    def warn_of(self, delivery: Delivery, report: WindowReport) -> None:
+        """Give a window's warnings. Its counts are added up, and told at the epoch's end."""
+        self.warn(report.warnings)
+        for before, count, after in report.counted_warnings:
+            self._counts[delivery.epoch, before, after][delivery.plan] = count
         if delivery.ends_epoch:
             for (epoch, before, after), counts in self._counts.items():
                 if epoch == delivery.epoch:
@@ -38,7 +38,7 @@ class Warner:
 
 
 def warn(text: str) -> None:
-    """It points at the line of the user's that called seqfeed."""
+    """Give a warning that points at the user's line that called seqfeed."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("seqfeed."):
         frame, level = frame.f_back, level + 1

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import seqfeed
-from seqfeed import codec
+from seqfeed.net import wire
 from seqfeed.ranks import find_rank
 from support.jobs import ids, pairs_job, read_epoch, reference, snapshot
 
@@ -87,8 +87,8 @@ def test_a_loader_refuses_to_be_copied_or_used_once_closed(tmp_path):
     )
 )
 def test_small_empty_and_strided_arrays_cross_the_wire(array):
-    frames = codec.encode({"a": [array.T, None]})
-    got = codec.decode(frames)["a"][0]
+    frames = wire.encode({"a": [array.T, None]})
+    got = wire.decode(frames)["a"][0]
     assert (len(frames), got.shape, got.dtype, got.tobytes()) == (
         1,
         array.T.shape,
@@ -99,9 +99,9 @@ def test_small_empty_and_strided_arrays_cross_the_wire(array):
 
 def test_a_large_array_has_its_own_frame_and_is_copied_only_if_misaligned():
     array = np.arange(100_000)
-    head, frame = codec.encode(array)
-    assert np.shares_memory(codec.decode([head, frame]), array)
-    got = codec.decode([head, memoryview(bytearray(b"\0" + frame))[1:]])
+    head, frame = wire.encode(array)
+    assert np.shares_memory(wire.decode([head, frame]), array)
+    got = wire.decode([head, memoryview(bytearray(b"\0" + frame))[1:]])
     assert got.flags.aligned
     assert np.array_equal(got, array)
 

@@ -12,15 +12,15 @@ from support.interrupts import interrupt_at, interrupts_every
 from support.jobs import pairs_job, reference, snapshot, snapshots
 from support.processes import serving
 
-ROUTES = ["in process", "daemon"]
+ROUTES = ["in process", "service"]
 
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("interrupts")
     job = pairs_job(folder, {"a": 12}, {"max_rows": 2, "window": 4})
-    with serving(job, workers=1, flags=["--cache", folder / "cache"]) as daemon:
-        yield job, daemon.address
+    with serving(job, workers=1, flags=["--cache", folder / "cache"]) as service:
+        yield job, service.address
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def loader(request, served):
 
 
 def test_an_interrupted_loop_goes_on_with_nothing_lost_or_repeated(loader, wanted):
-    """Each round is hit at a later point: in a parcel, between two, and at an epoch's end."""
+    """Each round is hit at a later point: in a bundle, between two, and at an epoch's end."""
     start, hits = loader.state_dict(), 0
     for point in range(150):
         loader.load_state_dict(start)
@@ -109,14 +109,16 @@ def test_hundreds_of_real_signals_cost_no_batch(tmp_path):
         epoch = [int(batch.ids[0]) for batch in plain]
     with seqfeed.local(job, workers=1) as loader, interrupts_every(0.0005) as raised:
         while len(raised) < 200:
-            got = []
-            while loader.epoch == 0:
+            got, now = [], 0
+            while now == 0:
                 with suppress(KeyboardInterrupt):
-                    for batch in loader:
-                        got.append(batch)
-            while loader.epoch:
+                    if (now := loader.epoch) == 0:
+                        for batch in loader:
+                            got.append(batch)
+            while now:
                 with suppress(KeyboardInterrupt):
                     loader.set_epoch(0)
+                    now = loader.epoch
             signal.setitimer(signal.ITIMER_PROF, 0)
             assert [int(batch.ids[0]) for batch in got] == epoch
             signal.setitimer(signal.ITIMER_PROF, 0.0005, 0.0005)
@@ -133,8 +135,8 @@ def test_a_signal_handler_may_save_and_close_while_the_trainer_waits(tmp_path):
     before = signal.signal(signal.SIGUSR1, save_and_close)
     sender = threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
     try:
-        with serving(pairs_job(tmp_path), workers=0) as daemon:
-            loader = seqfeed.connect(daemon.address)
+        with serving(pairs_job(tmp_path), workers=0) as service:
+            loader = seqfeed.connect(service.address)
             sender.start()
             with pytest.raises(seqfeed.Error, match="closed"):
                 next(iter(loader))
@@ -151,7 +153,7 @@ def test_an_epoch_that_cannot_be_is_refused(loader, wanted, epoch):
     assert snapshots(loader, 2) == wanted
 
 
-def test_an_epoch_beyond_any_place_is_refused_in_the_caller_too(tmp_path):
+def test_an_epoch_beyond_any_position_is_refused_in_the_caller_too(tmp_path):
     with reference(pairs_job(tmp_path, epoch_size=2**40)) as loader:
         with pytest.raises(seqfeed.StateError, match="earlier epoch"):
             loader.set_epoch(2**40)

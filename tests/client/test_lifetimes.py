@@ -1,4 +1,4 @@
-"""However a trainer or a daemon ends, nothing of it is left."""
+"""However a trainer or a service ends, nothing of it is left."""
 
 import os
 import re
@@ -98,14 +98,14 @@ def test_a_forked_child_is_refused_and_harms_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
-def test_a_daemons_workers_end_with_it_and_a_restart_works_at_once(tmp_path, number):
+def test_a_services_workers_end_with_it_and_a_restart_works_at_once(tmp_path, number):
     job = pairs_job(tmp_path)
-    with serving(job) as daemon, seqfeed.connect(daemon.address) as loader:
-        head, workers = list(islice(loader, 2)), daemon.children()
-        daemon.process.send_signal(number)
-        assert daemon.process.wait(30) == (-number if number == signal.SIGKILL else 0)
-        assert "Traceback" not in daemon.log()
-        with serving(job, bind=daemon.address), reference(job) as expected:
+    with serving(job) as service, seqfeed.connect(service.address) as loader:
+        head, workers = list(islice(loader, 2)), service.children()
+        service.process.send_signal(number)
+        assert service.process.wait(30) == (-number if number == signal.SIGKILL else 0)
+        assert "Traceback" not in service.log()
+        with serving(job, bind=service.address), reference(job) as expected:
             assert [*map(snapshot, head), *snapshots(loader, 6)] == snapshots(expected, 6)
         assert len(workers) == 2
         wait_until(lambda: all(map(is_gone, workers)), 30)
@@ -114,29 +114,29 @@ def test_a_daemons_workers_end_with_it_and_a_restart_works_at_once(tmp_path, num
 def test_a_dead_worker_is_replaced(tmp_path):
     job = pairs_job(tmp_path)
     with (
-        serving(job, workers=1) as daemon,
-        seqfeed.connect(daemon.address) as loader,
+        serving(job, workers=1) as service,
+        seqfeed.connect(service.address) as loader,
         reference(job) as expected,
     ):
         head = [snapshot(next(iter(loader)))]
-        daemon.children()[0].kill()
+        service.children()[0].kill()
         assert head + snapshots(loader, 6) == snapshots(expected, 6)
-        assert len(daemon.children()) == 1
+        assert len(service.children()) == 1
 
 
-def test_workers_may_join_a_daemon_that_has_none(tmp_path):
-    with serving(pairs_job(tmp_path), workers=0) as daemon:
+def test_workers_may_join_a_service_that_has_none(tmp_path):
+    with serving(pairs_job(tmp_path), workers=0) as service:
         with (
-            seqfeed.connect(daemon.address, timeout=2) as loader,
+            seqfeed.connect(service.address, timeout=2) as loader,
             pytest.raises(seqfeed.Unavailable, match="waits for a worker to join"),
         ):
             next(iter(loader))
         with (
-            running([*SEQFEED, "worker", daemon.address, "--workers", 1]) as host,
-            seqfeed.connect(daemon.address) as loader,
+            running([*SEQFEED, "worker", service.address, "--workers", 1]) as host,
+            seqfeed.connect(service.address) as loader,
         ):
             assert loader.count_steps() == len(batches := list(loader))
             assert len(ids(batches)) == 200
-            assert "200 examples" in run_seqfeed("status", daemon.address).stdout
+            assert "200 examples" in run_seqfeed("status", service.address).stdout
             host.process.terminate()
             assert host.process.wait(30) == 0

@@ -6,9 +6,9 @@ from contextlib import closing
 
 import zmq
 
-from seqfeed import link
-from seqfeed.protocol import Status, StatusRequest
-from seqfeed.wire import pack, unpack
+from seqfeed.net import link
+from seqfeed.net.protocol import Status, StatusRequest
+from seqfeed.net.wire import pack, unpack
 from seqfeed_service.launch.ask import Messenger
 
 

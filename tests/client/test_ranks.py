@@ -1,4 +1,4 @@
-"""The rank that launchers' variables give. tests/network/test_launchers.py runs the real ones."""
+"""The rank that launchers' variables give. tests/client/test_launchers.py runs the real ones."""
 
 import os
 from unittest import mock
@@ -32,7 +32,7 @@ def found(environment, rank=None, world_size=None):
         (pmi(2, 4), (2, 4)),
         (pair("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE")(2, 4), (2, 4)),
         (pair("MVP_COMM_WORLD_RANK", "MVP_COMM_WORLD_SIZE")(2, 4), (2, 4)),
-        # mpirun starts one daemon a node through srun.
+        # mpirun starts one service a node through srun.
         (open_mpi(5, 16) | slurm(0, 2) | pmi(0, 2), (5, 16)),
         (pmi(5, 16) | slurm(0, 2), (5, 16)),
         (pmi(0, 8) | {"MPI_LOCALNRANKS": "8"} | slurm(0, 8) | PTY, (0, 8)),

@@ -18,9 +18,9 @@ SECTIONS = {
     "`[fields.NAME]`": schema.Field,
     "`[sources.NAME]`": schema.Source,
     "`[[sources.NAME.join]]`": schema.Join,
-    "`[mix]`": schema.Mix,
-    "`[[mix.schedule]]`": schema.Phase,
-    "`[batch]`": schema.Batch,
+    "`[mix]`": schema.MixTable,
+    "`[[mix.schedule]]`": schema.ScheduleEntry,
+    "`[batch]`": schema.BatchTable,
     "`[[prepare]]`": schema.Prepare,
     "`[[transform]]`": schema.Transform,
     "`[concat]`": schema.Concat,
@@ -77,7 +77,7 @@ def test_python_in_the_docs_runs(code, demo_folder, monkeypatch):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -85,3 +85,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    text = re.sub(r"Save \w+ as\s+`\S+`", "", page.read_text())
+    homes = (ROOT, ROOT / "client", ROOT / "service/seqfeed_service")
+    for path in re.findall(r"`([\w/]+/\w+\.py)`", text):
+        assert any((home / path).exists() for home in homes), path

@@ -1,4 +1,4 @@
-"""The release's client, as it was, reads from today's daemon."""
+"""The release's client, as it was, reads from today's service."""
 
 import json
 import subprocess

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import seqfeed
-from seqfeed.cursor import STATE_VERSION
+from seqfeed.state import STATE_VERSION
 from support import release
 from support.jobs import examples, reference
 from support.release import STORED

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A transformers without `loss_is_scaled_for_ga`, beside the current one, for tests/trainers.
+# A transformers without `loss_is_scaled_for_ga`, beside the current one, for tests/client/adapters.
 set -euo pipefail
 target="$1/older-transformers"
 if [ ! -d "$target/transformers" ]; then

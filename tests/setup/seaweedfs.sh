@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The S3 server of tests/store/test_s3.py, from conda-forge. Without micromamba, that test skips.
+# The S3 server of tests/service/files/test_s3.py, from conda-forge. Without micromamba, that test skips.
 set -euo pipefail
 prefix="$1/seaweedfs"
 if [ ! -x "$prefix/bin/weed" ] && command -v micromamba >/dev/null; then

@@ -1,9 +1,9 @@
-"""One seed's cluster and its faults: suffer them, heal, and then demand that every reader ends."""
+"""One seed's cluster and its faults: suffer them, heal, and then check that every reader ends."""
 
 from random import Random
 
-from seqfeed.protocol import Seat
-from seqfeed_service.coordinator.core import READER_SILENCE_MAX_S
+from seqfeed.net.protocol import ReaderSpec
+from seqfeed_service.coordinator.readers import READER_SILENCE_MAX_S
 from simulation.library import NAMES
 from simulation.network import Network
 from simulation.nodes import Hub, Trainer, WorkerNode
@@ -60,7 +60,7 @@ class Cluster:
         for core in filter(None, (hub.core for hub in self.hubs)):
             for second in range(0, int(READER_SILENCE_MAX_S) + 5, 2):
                 core.step(network.now_s + second)
-            left = (core.sessions, core.shelf.builds, core.shelf.held_bytes)
+            left = (core.readers.sessions, core.buffer.builds, core.buffer.held_bytes)
             assert not any(left), f"with everyone gone, the coordinator still holds {left}"
 
     def _at(self, share, action, *arguments):
@@ -74,20 +74,20 @@ class Cluster:
         start, item_s = pick([0, self._random.random()]), pick([0, 1, 1]) * self._faults_s / count
         twins = [self._random.randrange(world_size)] * pick([0, 0, 1])
         for rank in [*range(world_size), *twins]:
-            seat = Seat(name, rank, world_size, per_step, None)
+            spec = ReaderSpec(name, rank, world_size, per_step, None)
             script = self._library.script(name, rank, world_size, per_step, is_resumed)
             reading = (int(start * len(script.items)), count, pick([0, 1_500, 5_000]), item_s)
             self._at(
                 pick([0, 0, 0, 1]),
                 self._join,
                 self.hubs[rank % len(self.hubs)],
-                seat,
+                spec,
                 script,
                 reading,
             )
 
-    def _join(self, hub, seat, script, reading):
-        self.trainers.append(Trainer(hub, self._library, seat, script, *reading))
+    def _join(self, hub, spec, script, reading):
+        self.trainers.append(Trainer(hub, self._library, spec, script, *reading))
 
     def _victim(self, kind):
         nodes = [node for hub in self.hubs for node in hub.peers.values()]

@@ -9,16 +9,19 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
+import msgpack
+
 from seqfeed.batch import Batch
-from seqfeed.cursor import from_state
-from seqfeed.parcel import Parcel
+from seqfeed.bundle import Bundle
+from seqfeed.state import from_state
+from seqfeed_service.batching import bundles
+from seqfeed_service.batching.executor import JobExecutor
+from seqfeed_service.cache.cache import Cache
 from seqfeed_service.coordinator.core import Coordinator
 from seqfeed_service.job.resolve import resolve
-from seqfeed_service.plan import route, sizing
-from seqfeed_service.store.cache import Cache
-from seqfeed_service.store.catalog import Catalog
-from seqfeed_service.window import parcels
-from seqfeed_service.window.workshop import Workshop
+from seqfeed_service.plan import route
+from seqfeed_service.prepare.catalog import Catalog
+from seqfeed_service.prepare.preparer import Progress
 from seqfeed_service.worker import runner
 from support.jobs import pairs_job, reference, snapshot
 
@@ -40,7 +43,7 @@ _JOBS = {
         "mix": {"schedule": [{"after": 70, "weights": {"b": 5}}]},
     },
     "sorted": {"sizes": {"a": 40}, "batch": {"max_rows": 3, "window": 12}, "evaluate": True},
-    # Its second window is empty, and its windows have digests.
+    # Its second window is empty, and its windows have fingerprints.
     "thinned": {
         "sizes": {"a": 60},
         "batch": {"max_tokens": 120, "window": 20},
@@ -55,57 +58,42 @@ class Script(NamedTuple):
     """One rank's in-process stream."""
 
     items: list  # Batches, and EPOCH_ENDS.
-    cursors: list  # The position before each item.
+    positions: list  # The position before each item.
     steps: int  # Of epoch 0.
 
 
 class Library:
     def __init__(self, folder):
         self._cache = folder / "cache"
-        self._paths, self.jobs, self._workshops, self._streams = {}, {}, {}, {}
-        self._results, self._batches, self._numbers = {}, {}, {}
-        self._division = (sizing._PART_BYTES, parcels.PARCEL_BYTES)
+        self._paths, self.jobs, self._executors, self._streams = {}, {}, {}, {}
+        self._batches, self._numbers = {}, {}
+        self._division = (route._PART_BYTES, bundles.BUNDLE_BYTES)
         self.script = cache(self._script)
         for name, keys in _JOBS.items():
             (folder / name).mkdir()
             (folder / name / "functions.py").write_text(_FUNCTIONS)
             self._paths[name] = pairs_job(folder / name, name=name, **keys)
             self.jobs[name] = resolve(self._paths[name])
-            workshop = self._workshops[name] = Workshop(self.jobs[name], Cache(self._cache))
-            while not isinstance(workshop.prepare_some(), Catalog):
+            executor = self._executors[name] = JobExecutor(self.jobs[name], Cache(self._cache))
+            while not isinstance(executor.prepare_some(), Catalog):
                 pass
-            workshop.build = _built_once(workshop.build)
+            executor.build, executor.answer = _built_once(executor.build), cache(executor.answer)
             self._streams[name] = {}
 
     @contextmanager
     def installed(self):
-        """Runners use the library's builds, and small windows come in several parts and parcels."""
-        perform = runner._perform
-
-        def perform_once(visit, task):
-            workshop = self._workshops[task.stream]
-            if task.kind == "prepare":
-                visit.is_prepared, visit.has_begun = visit.has_begun, True
-                if not visit.is_prepared:
-                    return {"progress": [1, 2]}, []
-            if (key := (task.stream, task.kind, repr(task.args))) not in self._results:
-                self._results[key] = perform(workshop, task)
-            return self._results[key]
-
-        def visit(*_):
-            return SimpleNamespace(is_prepared=False, has_begun=False, close=lambda: None)
-
-        stand_ins = {"Workshop": visit, "Resolved": SimpleNamespace(unpack=bytes)}
+        """Runners use the library's builds, and small windows come in several parts and bundles."""
+        resolved = SimpleNamespace(unpack=lambda packed: msgpack.unpackb(packed)[0])
         with (
-            patch.multiple(runner, _perform=perform_once, **stand_ins),
+            patch.multiple(runner, JobExecutor=self._stand_in, ResolvedJob=resolved),
             patch.object(route, "_parts_after", cache(route._parts_after.__wrapped__)),
             _divided(3000, 600),
         ):
             try:
                 yield self
             finally:
-                for workshop in self._workshops.values():
-                    workshop.close()
+                for executor in self._executors.values():
+                    executor.close()
 
     def coordinator(self, names, memory_bytes, incarnation, now_s):
         core = Coordinator([self.jobs[name] for name in names], memory_bytes, incarnation, now_s)
@@ -117,15 +105,31 @@ class Library:
         """What a trainer gets from a delivery, in the form of `Script.items`."""
         key = (delivery.epoch, *map(bytes, delivery.payload))
         if key not in self._batches:
-            parcel = Parcel(delivery, world_size)
-            batches = (Batch(parcel, index, 0, False) for index in range(parcel.count))
+            bundle = Bundle.decode(delivery.payload)
+            batches = (
+                Batch(bundle, index, world_size, delivery.epoch, 0, False)
+                for index in range(len(bundle))
+            )
             self._batches[key] = [self._number(batch) for batch in batches]
         return self._batches[key][delivery.skip :] + [EPOCH_ENDS] * delivery.ends_epoch
+
+    def _stand_in(self, name, _cache):
+        """A worker's own executor, which takes two tasks to prepare."""
+        real = self._executors[name]
+        own = SimpleNamespace(prepared=None, build=real.build, answer=real.answer, close=bool)
+        steps = [Progress(1, 2)]
+
+        def prepare_some():
+            own.prepared = not steps
+            return steps.pop() if steps else real.prepared.catalog
+
+        own.prepare_some = prepare_some
+        return own
 
     def _script(self, name, rank, world_size, per_step, is_resumed):
         """`is_resumed`: from the state of another run, whose window must then be cut anew."""
         options = {"job": self._paths[name], "cache": self._cache, "per_step": per_step}
-        items, cursors = [], []
+        items, positions = [], []
         with (
             _divided(*self._division),
             reference(rank=rank, world_size=world_size, **options) as ours,
@@ -138,9 +142,9 @@ class Library:
             while ours.epoch < EPOCHS:
                 batch = next(iter(ours), None)
                 items.append(EPOCH_ENDS if batch is None else self._number(batch))
-                cursors.append(from_state(state)[0])
+                positions.append(from_state(state)[0])
                 state = ours.state_dict()
-        return Script(items, cursors, steps)
+        return Script(items, positions, steps)
 
     def _number(self, batch):
         """Equal for batches that are equal byte for byte, but for the step: Loaders count it."""
@@ -152,17 +156,17 @@ class Library:
 def _built_once(build):
     build = cache(build)
 
-    def build_for(seat, window, part, parts, ranks):
-        built = build(seat, window, part, parts, range(seat.world_size))
-        return built._replace(parcels={rank: built.parcels[rank] for rank in ranks})
+    def build_for(spec, plan, part, parts, ranks):
+        built = build(spec, plan, part, parts, range(spec.world_size))
+        return built._replace(bundles={rank: built.bundles[rank] for rank in ranks})
 
     return build_for
 
 
 @contextmanager
-def _divided(part_bytes, parcel_bytes):
+def _divided(part_bytes, bundle_bytes):
     with (
-        patch.object(sizing, "_PART_BYTES", part_bytes),
-        patch.object(parcels, "PARCEL_BYTES", parcel_bytes),
+        patch.object(route, "_PART_BYTES", part_bytes),
+        patch.object(bundles, "BUNDLE_BYTES", bundle_bytes),
     ):
         yield

@@ -3,7 +3,7 @@
 import heapq
 from itertools import count
 
-from seqfeed.wire import pack, unpack
+from seqfeed.net.wire import pack, unpack
 
 
 class Network:

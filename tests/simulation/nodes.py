@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from seqfeed.codec import size_bytes
-from seqfeed.protocol import BEAT_S, Seat
-from seqfeed.reader import Reader
+from seqfeed.net.protocol import HEARTBEAT_S, ReaderSpec
+from seqfeed.net.reader import Reader
+from seqfeed.net.wire import size_bytes
 from seqfeed_service.coordinator.session import IN_FLIGHT_MAX
-from seqfeed_service.tasks import Assign, Died, Done
+from seqfeed_service.protocol.tasks import BuildTask, Built, Died
 from seqfeed_service.worker.core import Worker
 from seqfeed_service.worker.runner import Runner
 
-_TICK_S = BEAT_S + 0.001
+_TICK_S = HEARTBEAT_S + 0.001
 
 
 class Hub:
@@ -36,7 +36,7 @@ class Hub:
 
     def receive(self, peer, message):
         if self.core:
-            if isinstance(message, Done):
+            if isinstance(message, Built):
                 self._largest_build_bytes = max(
                     self._largest_build_bytes, size_bytes(message.payload)
                 )
@@ -55,28 +55,26 @@ class Hub:
         if not self.core:
             return
         for peer, message in self.core.step(self.network.now_s):
-            if isinstance(message, Assign) and message.kind == "build":
+            if isinstance(message, BuildTask):
                 self.builds += 1
-                seats = {
-                    (message.stream, message.args["world_size"], r) for r in message.args["ranks"]
-                }
-                assert seats <= self.asked_for, "it builds for ranks that are another's"
+                readers = {(message.stream, message.world_size, r) for r in message.ranks}
+                assert readers <= self.asked_for, "it builds for ranks that are another's"
             if node := self.peers.get(peer):
                 self.network.send(partial(node.receive, peer), message)
         self._check()
 
     def _check(self):
-        """Counts the parcels themselves, so that wrong bookkeeping cannot hide any."""
-        shelf, sizes = self.core.shelf, {}
+        """Counts the bundles themselves, so that wrong bookkeeping cannot hide any."""
+        buffer, sizes = self.core.buffer, {}
         counted_bytes = extra_bytes = 0
-        for build in shelf.builds.values():
-            for parcels in build.parcels.values():
-                for parcel in parcels:
-                    size = sizes[id(parcel)] = size_bytes(parcel.frames)
+        for build in buffer.builds.values():
+            for bundles in build.bundles.values():
+                for bundle in bundles:
+                    size = sizes[id(bundle.frames)] = size_bytes(bundle.frames)
                     counted_bytes += size
-        for session in self.core.sessions.values():
-            for slip in session._slips:
-                size = sizes[id(slip.parcel)] = size_bytes(slip.parcel.frames)
+        for session in self.core.readers.sessions.values():
+            for delivery, _ in session._pending:
+                size = sizes[id(delivery.payload)] = size_bytes(delivery.payload)
                 counted_bytes += size
             if in_flight := session._in_flight:
                 assert len(in_flight) <= IN_FLIGHT_MAX
@@ -84,7 +82,7 @@ class Hub:
                 extra_bytes += sum(in_flight) - max(in_flight)
         assert sum(sizes.values()) <= self._memory_bytes + self._largest_build_bytes, "over budget"
         assert extra_bytes <= self._memory_bytes // 4, "too much is in flight"
-        assert shelf.held_bytes == counted_bytes
+        assert buffer.held_bytes == counted_bytes
 
 
 class Node:
@@ -168,29 +166,31 @@ class WorkerNode(Node):
 
 
 class Trainer(Node):
-    """Reads `count` items of its script from `place` on, and compares each."""
+    """Reads `count` items of its script from `index` on, and compares each."""
 
-    def __init__(self, hub, library, seat: Seat, script, place, count, prefetch_bytes, item_s):
+    def __init__(
+        self, hub, library, spec: ReaderSpec, script, index, count, prefetch_bytes, item_s
+    ):
         self.left, self.item_s = count, item_s
         self.is_paused = False
         self._library, self.script, self._prefetch_bytes = library, script, prefetch_bytes
         self._is_busy = self._has_asked = False
-        hub.asked_for.add((seat.stream, seat.world_size, seat.rank))
+        hub.asked_for.add((spec.stream, spec.world_size, spec.rank))
         serial = hub.network.random.getrandbits(60)
-        super().__init__(hub, Reader(seat, prefetch_bytes, serial, hub.network.now_s))
-        self.seek(place)
+        super().__init__(hub, Reader(spec, prefetch_bytes, serial, hub.network.now_s))
+        self.seek(index)
 
     @property
     def is_done(self):
         return self.left <= 0 and not self._has_asked
 
-    def seek(self, place):
-        self._place = place
-        self.core.seek(self.script.cursors[place], allow_changes=False)
+    def seek(self, index):
+        self._index = index
+        self.core.seek(self.script.positions[index], allow_changes=False)
 
     def ask(self):
         self._has_asked = True
-        self.core.ask("count", self.script.cursors[0].at_start_of(0))
+        self.core.ask("count", self.script.positions[0].at_start_of(0))
 
     def work(self):
         reader, items = self.core, self.script.items
@@ -201,14 +201,14 @@ class Trainer(Node):
             assert answer["steps"] == self.script.steps
             self._has_asked = False
         while self.left > 0 and not (self._is_busy or self.is_paused):
-            if self._place == len(items):
+            if self._index == len(items):
                 self.seek(0)
             if (delivery := reader.take()) is None:
                 return
-            got = self._library.items(delivery, reader.seat.world_size)
-            wanted = items[self._place : self._place + len(got)]
-            assert got == wanted, f"the stream differs at item {self._place}: {got}, not {wanted}"
-            self._place += len(got)
+            got = self._library.items(delivery, reader.spec.world_size)
+            wanted = items[self._index : self._index + len(got)]
+            assert got == wanted, f"the stream differs at item {self._index}: {got}, not {wanted}"
+            self._index += len(got)
             self.left -= len(got)
             if self.item_s and got:
                 self._is_busy = True

@@ -4,7 +4,7 @@ import re
 import threading
 from contextlib import contextmanager
 
-from seqfeed.key import Key, read_key, write_key
+from seqfeed.net.auth import Key, read_key, write_key
 from seqfeed_service.coordinator.server import Server
 from seqfeed_service.job.resolve import resolve
 from support.jobs import pairs_job
@@ -37,5 +37,5 @@ def bare_server(folder, key_file=None, address="tcp://127.0.0.1:0"):
     return Server([resolve(pairs_job(folder))], address, 1 << 20, read_key(key_file))
 
 
-def workers_seen(daemon):
-    return len(set(re.findall(r"worker (\S+) joined", daemon.log())))
+def workers_seen(service):
+    return len(set(re.findall(r"worker (\S+) joined", service.log())))

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from types import SimpleNamespace
 
-from seqfeed.cursor import Cursor
-from seqfeed.protocol import PROTOCOL_VERSION, Credit, Open
-from seqfeed.wire import pack, unpack
+from seqfeed.net.protocol import PROTOCOL_VERSION, Credit, Open
+from seqfeed.net.wire import pack, unpack
+from seqfeed.state import Position
+from seqfeed_service.cache.cache import Cache
 from seqfeed_service.coordinator.core import MEMORY_BYTES, Coordinator
 from seqfeed_service.job.resolve import resolve
-from seqfeed_service.store.cache import Cache
-from seqfeed_service.tasks import Died
+from seqfeed_service.protocol.tasks import Died, PrepareTask
 from seqfeed_service.worker.core import Worker
 from seqfeed_service.worker.runner import Runner
 
@@ -44,8 +44,8 @@ class Rig:
     def join(self, name, *, prepare=True):
         self.signs[name] = SimpleNamespace(ticks=0, note="")
         self.workers[name] = Worker(name, "host", 1, self.signs[name], lambda: (0.0, 0))
-        self._beat(name)
-        while prepare and (task := self.task(name)) and task.kind == "prepare":
+        self._send_heartbeat(name)
+        while prepare and isinstance(self.task(name), PrepareTask):
             self.run(name)
 
     def kill(self, name, doing=""):
@@ -69,13 +69,13 @@ class Rig:
             self.run(name)
         raise AssertionError("the work never ends")
 
-    def open(self, name, cursor=None, room_bytes=1 << 20, **fields):
+    def open(self, name, position=None, room_bytes=1 << 20, **fields):
         """With `room_bytes=None`, the reader grants nothing."""
-        cursor = cursor or Cursor()
-        seat = {"stream": None, "rank": 0, "world_size": 1, "per_step": None, "order": None}
+        position = position or Position()
+        spec = {"stream": None, "rank": 0, "world_size": 1, "per_step": None, "order": None}
         rest = {"version": PROTOCOL_VERSION, "session": 1, "allow_changes": False}
-        packed = cursor.pack() if isinstance(cursor, Cursor) else cursor
-        request = Open(cursor=packed, **(seat | rest | fields))
+        packed = position.pack() if isinstance(position, Position) else position
+        request = Open(position=packed, **(spec | rest | fields))
         self.send(name, request)
         self.grant(name, 0, room_bytes, session=request.session)
 
@@ -86,14 +86,14 @@ class Rig:
         self.send(name, credit)
 
     def wait(self, seconds, silent=()):
-        """Time passes, and all but the `silent` beat."""
+        """Time passes, and all but the `silent` send heartbeats."""
         for _ in range(seconds):
             self.now_s += 1
             for name in [name for name in self.workers if name not in silent]:
-                self._beat(name)
+                self._send_heartbeat(name)
             for name in self.credits.keys() - set(silent):
                 self.send(name, self.credits[name])
 
-    def _beat(self, name):
+    def _send_heartbeat(self, name):
         self.workers[name].on_tick(self.now_s)
         self.send(name, self.workers[name].outbox.pop())

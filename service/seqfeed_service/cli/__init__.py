@@ -1,1 +1,4 @@
-"""The `seqfeed` command."""
+"""The `seqfeed` command, with one module for each subcommand.
+
+These parse options and print. The work is done in `launch`, `inspect` and `demo`.
+"""

@@ -8,8 +8,8 @@ import typer
 from rich.filesize import decimal
 
 from seqfeed.errors import Error, printable
+from seqfeed_service.cache import folder as cache_folder
 from seqfeed_service.cli.options import CacheFolder, parse_size
-from seqfeed_service.store import folder as cache_folder
 
 
 def cache(
@@ -25,7 +25,7 @@ def cache(
     ] = False,
 ) -> None:
     """List what the cache holds, or prune it. Safe while jobs run: blocks are built again."""
-    from seqfeed_service.store.cache import Cache
+    from seqfeed_service.cache.cache import Cache
 
     root = cache_folder.cache_folder(folder)
     opened = Cache(root)
@@ -51,10 +51,8 @@ def cache(
         print(printable(f"{size:>9}  {len(own):>5} blocks  used {used}  {label}"))
     limit = cache_folder.size_limit(root)
     kept = [path for kind in ("summaries", "indexes") for path in opened.root.glob(f"{kind}/*")]
-    print(
-        printable(
-            f"{root}: {decimal(sum(block.size_bytes for block in blocks))} of blocks "
-            f"({'no limit' if limit is None else f'limit {decimal(limit)}'}), and "
-            f"{decimal(sum(path.stat().st_size for path in kept))} of lengths and indexes"
-        )
-    )
+    in_blocks = decimal(sum(block.size_bytes for block in blocks))
+    in_others = decimal(sum(path.stat().st_size for path in kept))
+    bound = "no limit" if limit is None else f"limit {decimal(limit)}"
+    totals = f"{in_blocks} of blocks ({bound}), and {in_others} of lengths and indexes"
+    print(printable(f"{root}: {totals}"))

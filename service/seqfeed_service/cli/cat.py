@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from seqfeed_service.cli.options import CacheFolder, Ids, JobFile, Order, PerStep
-from seqfeed_service.looking.output import standard_output
+from seqfeed_service.inspect.output import standard_output
 
 
 def cat(
@@ -27,8 +27,8 @@ def cat(
     cache: CacheFolder = None,
 ) -> None:
     """Write the examples as TSV to standard output, for a trainer that reads a pipe."""
-    from seqfeed_service.looking.tsv import TsvWriter
-    from seqfeed_service.looking.view import open_view
+    from seqfeed_service.inspect.tsv import TsvWriter
+    from seqfeed_service.inspect.view import open_view
 
     terminal = sys.stdout.isatty()
     with standard_output() as write, open_view(job, cache, order, per_step) as view:

@@ -15,16 +15,15 @@ def demo(
         typer.Option(metavar="DIR", help="Leave the data and job file in this new folder."),
     ] = None,
 ) -> None:
-    """Run a daemon, two workers and two trainers on data that it makes itself."""
+    """Run a service, two workers and two trainers on data that it makes itself."""
     from seqfeed_service.demo.run import run_demo
 
     if keep:
         try:
             keep.mkdir(parents=True)
         except OSError as fault:
-            raise Error(
-                f"--keep needs a new folder; cannot make {keep}: {fault.strerror}"
-            ) from None
+            cause = f"cannot make {keep}: {fault.strerror}"
+            raise Error(f"--keep needs a new folder; {cause}") from None
     with tempfile.TemporaryDirectory(prefix="seqfeed-demo-") as scratch:
         run_demo(keep or Path(scratch), Path(scratch, "cache"))
     if keep:

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from seqfeed_service.cli.options import CacheFolder, JobFile, Order, PerStep
-from seqfeed_service.looking.output import one_line, standard_output
-from seqfeed_service.looking.prose import report_lines
+from seqfeed_service.inspect.output import one_line, standard_output
+from seqfeed_service.inspect.prose import report_lines
 
 
 def inspect(
@@ -27,8 +27,8 @@ def inspect(
     cache: CacheFolder = None,
 ) -> None:
     """Measure counts, drops, lengths, padding, the mix, and how well the data is shuffled."""
-    from seqfeed_service.looking.report import make_report
-    from seqfeed_service.looking.view import open_view
+    from seqfeed_service.inspect.report import make_report
+    from seqfeed_service.inspect.view import open_view
 
     with standard_output() as write, open_view(job, cache, order, per_step) as view:
         report = make_report(view, steps)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from seqfeed.errors import printable
-from seqfeed.key import Key, write_key
+from seqfeed.net.auth import Key, write_key
 
 
 def keygen(

@@ -49,7 +49,7 @@ class _Printable(logging.Formatter):
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time: a progress bar puts its own there, to keep lines above itself.
+        # sys.stderr is looked up each time: a progress bar replaces it, to keep lines above itself.
         with suppress(OSError):
             print(self.format(record), file=sys.stderr, flush=True)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from seqfeed_service.cli.options import CacheFolder, Ids, JobFile, Order, PerStep
-from seqfeed_service.looking.output import standard_output
+from seqfeed_service.inspect.output import standard_output
 
 
 def peek(
@@ -21,8 +21,8 @@ def peek(
     cache: CacheFolder = None,
 ) -> None:
     """Show the first batches as a trainer gets them, decoded, with their padding."""
-    from seqfeed_service.looking.preview import Preview
-    from seqfeed_service.looking.view import open_view
+    from seqfeed_service.inspect.preview import Preview
+    from seqfeed_service.inspect.view import open_view
 
     with standard_output() as write, open_view(job, cache, order, per_step) as view:
         preview = Preview(view, rows, ids=ids, full=full)

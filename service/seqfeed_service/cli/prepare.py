@@ -7,14 +7,14 @@ import time
 import typer
 
 from seqfeed.errors import printable
+from seqfeed_service.cache.folder import cache_folder
 from seqfeed_service.cli.options import CacheFolder, Jobs, Workers
 from seqfeed_service.job.resolve import resolve
-from seqfeed_service.launch.daemon import Daemon
+from seqfeed_service.launch.local import socket_parent
 from seqfeed_service.launch.pool import default_workers
-from seqfeed_service.launch.private import socket_parent
+from seqfeed_service.launch.service import Service
 from seqfeed_service.launch.signals import stop_requests
-from seqfeed_service.store.catalog import SourceFacts
-from seqfeed_service.store.folder import cache_folder
+from seqfeed_service.prepare.catalog import SourceFacts
 
 log = logging.getLogger(__name__)
 _INTERRUPTED_STATUS = 130
@@ -27,15 +27,15 @@ def prepare(jobs: Jobs, workers: Workers = None, cache: CacheFolder = None) -> N
     with (
         stop_requests() as stop,
         tempfile.TemporaryDirectory(prefix="seqfeed-", dir=socket_parent()) as folder,
-        Daemon(resolved, f"ipc://{folder}/socket", count, cache_folder(cache)) as daemon,
+        Service(resolved, f"ipc://{folder}/socket", count, cache_folder(cache)) as service,
     ):
-        while not all(job.catalog for job in daemon.core.jobs.values()):
-            daemon.turn()
-            daemon.check_preparing()
+        while not all(job.catalog for job in service.core.jobs.values()):
+            service.turn()
+            service.check_preparing()
             if stop.is_set():
                 log.info("stopped; what is prepared so far is kept")
                 raise typer.Exit(_INTERRUPTED_STATUS)
-    for job in daemon.core.jobs.values():
+    for job in service.core.jobs.values():
         assert job.catalog
         for name, facts in job.catalog.sources.items():
             print(printable(f"{job.name}: source {name}: {_summary(facts)}"))

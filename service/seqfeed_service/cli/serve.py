@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from seqfeed.address import DEFAULT_ADDRESS, bracketed, is_loopback, normalize
 from seqfeed.errors import Error, Unavailable
-from seqfeed.key import read_key
+from seqfeed.net.address import DEFAULT_ADDRESS, bracketed, is_loopback, normalize
+from seqfeed.net.auth import read_key
+from seqfeed_service.cache.folder import cache_folder
 from seqfeed_service.cli.options import (
     CacheFolder,
     CacheSize,
@@ -19,12 +20,11 @@ from seqfeed_service.cli.options import (
     parse_size,
 )
 from seqfeed_service.coordinator.core import MEMORY_BYTES
-from seqfeed_service.job.messages import listing
 from seqfeed_service.job.resolve import resolve
-from seqfeed_service.launch.daemon import Daemon
 from seqfeed_service.launch.pool import default_workers
+from seqfeed_service.launch.service import Service
 from seqfeed_service.launch.signals import stop_requests
-from seqfeed_service.store.folder import cache_folder
+from seqfeed_service.util.messages import quoted
 
 log = logging.getLogger(__name__)
 # When no job can be served, trainers that are just connecting still get to hear why.
@@ -59,7 +59,7 @@ def serve(
         bool, typer.Option("--insecure", help="Allow an address beyond loopback without a key.")
     ] = False,
 ) -> None:
-    """Run the daemon, in the foreground, until SIGTERM or Ctrl-C."""
+    """Run the service, in the foreground, until SIGTERM or Ctrl-C."""
     address, memory_bytes = normalize(bind), parse_size("--memory", memory)
     key = read_key(key_file)
     _check_exposure(address, has_key=bool(key), insecure=insecure)
@@ -69,23 +69,23 @@ def serve(
     with stop_requests() as stop:
         resolved = [resolve(job) for job in jobs]
         folder = cache_folder(cache, parse_cache_size(cache_size))
-        with Daemon(resolved, address, count, folder, memory_bytes, key) as daemon:
+        with Service(resolved, address, count, folder, memory_bytes, key) as service:
             if metrics is not None:
-                log.info("metrics at %s", daemon.serve_metrics(metrics))
-            log.info("serving %s at %s", listing(daemon.core.jobs), daemon.address)
-            _run(daemon, stop)
+                log.info("metrics at %s", service.serve_metrics(metrics))
+            log.info("serving %s at %s", quoted(service.core.jobs), service.address)
+            _run(service, stop)
     log.info("stopped")
 
 
-def _run(daemon: Daemon, stop: threading.Event) -> None:
-    """Raises once no job can ever be served."""
+def _run(service: Service, stop: threading.Event) -> None:
+    """Serve until `stop` is set, and log the jobs' errors. Raise once no job can ever be served."""
     logged: dict[str, Error] = {}
     while not stop.is_set():
-        daemon.turn()
-        errors = daemon.errors()
+        service.turn()
+        errors = service.errors()
         new = {name: error for name, error in errors.items() if error is not logged.get(name)}
-        if sum(not isinstance(e, Unavailable) for e in errors.values()) == len(daemon.core.jobs):
-            _let_readers_hear(daemon)
+        if sum(not isinstance(e, Unavailable) for e in errors.values()) == len(service.core.jobs):
+            _let_readers_hear(service)
             raise next(iter(new.values()))
         for name, error in new.items():
             when = " now, and is tried again" * isinstance(error, Unavailable)
@@ -113,7 +113,7 @@ def _check_exposure(address: str, *, has_key: bool, insecure: bool) -> None:
     log.warning("no key: %s is open to whoever can reach it", address)
 
 
-def _let_readers_hear(daemon: Daemon) -> None:
+def _let_readers_hear(service: Service) -> None:
     deadline_s = time.monotonic() + _LAST_WORDS_S
     while time.monotonic() < deadline_s:
-        daemon.turn()
+        service.turn()

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import typer
 from rich.filesize import decimal
 
-from seqfeed.address import DEFAULT_ADDRESS, normalize
 from seqfeed.errors import Error, Unavailable, printable
-from seqfeed.protocol import BEAT_S
+from seqfeed.net.address import DEFAULT_ADDRESS, normalize
+from seqfeed.net.protocol import HEARTBEAT_S
 from seqfeed_service.cli.options import Address, KeyFile
 from seqfeed_service.launch.ask import ask_status
 
@@ -40,7 +40,7 @@ def status(
     ] = None,
     key_file: KeyFile = None,
 ) -> None:
-    """Show a daemon's streams, workers and readers, and whether trainers wait for data."""
+    """Show a service's streams, workers and readers, and whether trainers wait for data."""
     address = normalize(address)
     if timeout is None:
         timeout = _READY_WAIT_S if wait else _ANSWER_WAIT_S
@@ -58,7 +58,7 @@ def status(
         print(text + "\n" * (watch and not as_json), flush=True)
         if not watch:
             return
-        time.sleep(BEAT_S)
+        time.sleep(HEARTBEAT_S)
         try:
             text = render(ask())
         except Unavailable as silence:  # A restart is just what someone may be watching for.
@@ -137,7 +137,7 @@ def _reader(reader: Report) -> Sequence[str]:
 
 
 def _table(heads: Sequence[str], body: Iterable[Sequence[str]]) -> list[str]:
-    """Names to the left, figures to the right, then a note. Empty if there are no rows."""
+    """Lay out rows of a name, figures and a note under their heads. No rows give no lines."""
     if not (rows := list(body)):
         return []
     shown = [heads, *rows[:_ROWS_MAX]]

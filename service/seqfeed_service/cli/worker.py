@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from seqfeed.address import normalize
-from seqfeed.key import read_key
+from seqfeed.net.address import normalize
+from seqfeed.net.auth import read_key
+from seqfeed_service.cache.folder import cache_folder
 from seqfeed_service.cli.options import (
     Address,
     CacheFolder,
@@ -18,7 +19,6 @@ from seqfeed_service.cli.options import (
 from seqfeed_service.launch.host import host_workers
 from seqfeed_service.launch.pool import default_workers
 from seqfeed_service.launch.signals import stop_requests
-from seqfeed_service.store.folder import cache_folder
 
 
 def worker(
@@ -32,7 +32,7 @@ def worker(
         typer.Option("--ray", help="Run them as actors of a Ray cluster. Paths are its nodes'."),
     ] = False,
 ) -> None:
-    """Run workers for a daemon. They wait for it to start, and rejoin it when it restarts."""
+    """Run workers for a service. They wait for it to start, and rejoin it when it restarts."""
     address, cache_bytes = normalize(address), parse_cache_size(cache_size)
     if ray:
         from seqfeed_service.launch.on_ray import Orders, host_on_ray

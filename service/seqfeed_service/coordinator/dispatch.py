@@ -1,108 +1,118 @@
 """Decides which worker does what next.
 
-Most urgent first: what a reader waits for now, then questions, then preparing a job that has
-readers, then building ahead, and last, preparing a job that has none yet.
+The most urgent work goes first: what a reader waits for now, then questions, then preparing a job
+that has readers, then building ahead, and last, preparing a job that has no reader yet.
 """
 
 from collections.abc import Collection, Mapping
+from functools import partial
 
-from seqfeed.codec import Frame
-from seqfeed_service.coordinator.crew import TASKS_HELD_MAX, Crew, Member
-from seqfeed_service.coordinator.needs import Need, Needs
+from seqfeed_service.coordinator.buffer import ResultBuffer
+from seqfeed_service.coordinator.prefetch import Need, PrefetchPlan
 from seqfeed_service.coordinator.session import Session
-from seqfeed_service.coordinator.shelf import Shelf
-from seqfeed_service.coordinator.work import Build, Question, Served, Task, Work
+from seqfeed_service.coordinator.work import Assignment, Build, Question, ServedJob, Work
+from seqfeed_service.coordinator.workers import TASKS_HELD_MAX, WorkerRegistry, WorkerState
+from seqfeed_service.protocol.tasks import BuildTask, PrepareTask, QuestionTask
 
 
 class Dispatcher:
-    def __init__(self, jobs: Mapping[str, Served], crew: Crew, shelf: Shelf) -> None:
-        self.is_cramped = False  # Whether the budget has last kept a free worker from building.
+    def __init__(
+        self, jobs: Mapping[str, ServedJob], workers: WorkerRegistry, buffer: ResultBuffer
+    ) -> None:
+        self.is_cramped = False  # Whether the budget kept a free worker idle in the last dispatch.
         self._jobs = jobs
-        self._crew = crew
-        self._shelf = shelf
+        self._workers = workers
+        self._buffer = buffer
 
-    def needs(self) -> Needs:
-        """Far enough ahead for one reader to keep every worker busy."""
-        return self._shelf.needs(reach=TASKS_HELD_MAX * len(self._crew.members) + 2)
+    def prefetch_plan(self) -> PrefetchPlan:
+        """Return a prefetch plan that lets even a single reader keep every worker busy."""
+        return self._buffer.prefetch_plan(reach=TASKS_HELD_MAX * len(self._workers) + 2)
 
     def dispatch(self, sessions: Collection[Session], now_s: float) -> None:
-        if not self._crew.free():
+        if not self._workers.free():
             return
-        needs, self.is_cramped = self.needs(), False
-        due = needs.due()
+        prefetch, self.is_cramped = self.prefetch_plan(), False
+        due = prefetch.due()
         for need in due:
             if need.depth == 0:
-                self._build(need, needs, now_s)
+                self._build(need, prefetch, now_s)
                 self._race(need, now_s)
         self._ask(sessions, now_s)
-        reading = {each.cohort.stream for each in sessions if each.cohort and not each.failed}
-        self._prepare(reading, now_s)
+        self._prepare({s.group.stream for s in sessions if s.group and not s.failed}, now_s)
         for need in due:
-            if self.is_cramped or not self._crew.free():
+            if self.is_cramped or not self._workers.free():
                 break
             if need.depth:
-                self._build(need, needs, now_s)
+                self._build(need, prefetch, now_s)
         self._prepare(self._jobs, now_s, idle_only=True)
 
-    def _build(self, need: Need, needs: Needs, now_s: float) -> None:
-        build, served = need.build, self._jobs[need.build.cohort.stream]
+    def _build(self, need: Need, prefetch: PrefetchPlan, now_s: float) -> None:
+        build, job = need.build, self._jobs[need.build.group.stream]
         if build.error or not build.lacking(need.ranks):
             return
-        if not (member := self._ready_member(served.name, build)):
+        if not (worker := self._best_worker(job.name, build)):
             return
-        ranks = build.lacking(needs.ranks(build))
-        size_bytes = int(build.planned_bytes(len(ranks)) * served.growth) + 1
-        if self._shelf.make_room(size_bytes, need.depth, needs):
-            self._assign(member, build, Task(served.name, build, now_s, ranks, size_bytes))
+        ranks = build.lacking(prefetch.ranks(build))
+        size_bytes = int(build.planned_bytes(len(ranks)) * job.growth) + 1
+        if self._buffer.make_room(size_bytes, need.depth, prefetch):
+            self._assign(worker, build, Assignment(job.name, build, now_s, ranks, size_bytes))
         else:
             self.is_cramped = True
 
     def _race(self, need: Need, now_s: float) -> None:
-        """Give an idle worker what a slow one keeps a reader waiting for. The first result wins."""
-        build, served = need.build, self._jobs[need.build.cohort.stream]
-        for task in list(build.tasks):
-            is_late = now_s - task.given_at_s > served.overdue_s
-            if is_late and not task.rival and not build.error and task.ranks & need.ranks:
-                member = self._ready_member(served.name, build)
-                if member and not member.tasks:
-                    task.rival = Task(served.name, build, now_s, task.ranks, rival=task)
-                    self._assign(member, build, task.rival)
-                    self._crew.tasks_moved += 1
+        """Give an idle worker what a slow one keeps a reader waiting for."""
+        build, job = need.build, self._jobs[need.build.group.stream]
+        for each in list(build.assignments):
+            is_late = now_s - each.given_at_s > job.overdue_s
+            if is_late and not each.rival and not build.error and each.ranks & need.ranks:
+                worker = self._best_worker(job.name, build)
+                if worker and not worker.held:
+                    self._assign(worker, build, each.race(now_s))
+                    self._workers.count_move()
 
-    def _assign(self, member: Member, build: Build, task: Task) -> None:
-        build.tasks.append(task)
-        self._crew.assign(member, task, "build", build.args(sorted(task.ranks)), [])
+    def _assign(self, worker: WorkerState, build: Build, assignment: Assignment) -> None:
+        task = partial(
+            BuildTask,
+            order=build.group.order,
+            per_step=build.group.per_step,
+            world_size=build.group.world_size,
+            plan=build.part.plan,
+            part=build.part.number,
+            parts=build.part.count_in_window,
+            ranks=sorted(assignment.ranks),
+        )
+        self._workers.assign(worker, assignment, task)
 
     def _ask(self, sessions: Collection[Session], now_s: float) -> None:
-        """Questions get half of the workers at most, however many are asked."""
-        members = self._crew.members.values()
-        for question in (each.question[1] for each in sessions if each.question and each.started):
-            if question.assigned or question.error or question.answer is not None:
+        """Hand out open questions. They get half of the workers at most, however many there are."""
+        for question in (each.question for each in sessions if each.question and each.started):
+            if question.assignments or not question.is_open:
                 continue
-            asked = sum(isinstance(t.work, Question) for m in members for t in m.tasks.values())
-            if asked >= max(len(members) // 2, 1):
+            held = (each.work for worker in self._workers for each in worker.held.values())
+            if sum(isinstance(work, Question) for work in held) >= max(len(self._workers) // 2, 1):
                 return
-            if member := self._ready_member(question.cohort.stream, question):
-                question.assigned = True
-                task = Task(question.cohort.stream, question, now_s)
-                self._crew.assign(member, task, "ask", question.args(), [])
+            stream, order, per_step, _ = question.group
+            if worker := self._best_worker(stream, question):
+                task = partial(
+                    QuestionTask,
+                    order=order,
+                    per_step=per_step,
+                    question=question.question,
+                    position=question.position,
+                )
+                self._workers.assign(worker, Assignment(stream, question, now_s), task)
 
     def _prepare(self, names: Collection[str], now_s: float, *, idle_only: bool = False) -> None:
-        for member in self._crew.free():
-            if _is_preparing(member) or (idle_only and member.tasks):
+        for worker in self._workers.free():
+            if worker.is_preparing or (idle_only and worker.held):
                 continue
-            for name, served in self._jobs.items():
-                if name in names and not (served.error or member.has_prepared(name)):
-                    payload: list[Frame] = [] if name in member.defined else [served.definition]
-                    member.defined.add(name)
-                    self._crew.assign(member, Task(name, served, now_s), "prepare", {}, payload)
+            for name, job in self._jobs.items():
+                admission = worker.admissions[name]
+                if name in names and not (job.error or admission.is_decided):
+                    task = partial(PrepareTask, payload=[job.definition] * admission.needs_job())
+                    self._workers.assign(worker, Assignment(name, job, now_s), task)
                     break
 
-    def _ready_member(self, stream: str, work: Work) -> Member | None:
-        able = self._crew.able(stream, work)
-        free = [each for each in able if each.has_room]
-        return min(free, key=lambda m: (m.is_slow, _is_preparing(m), len(m.tasks)), default=None)
-
-
-def _is_preparing(member: Member) -> bool:
-    return any(isinstance(task.work, Served) for task in member.tasks.values())
+    def _best_worker(self, stream: str, work: Work) -> WorkerState | None:
+        free = [each for each in self._workers.able(stream, work) if each.has_room]
+        return min(free, key=lambda w: (w.is_slow, w.is_preparing, len(w.held)), default=None)

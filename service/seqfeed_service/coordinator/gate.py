@@ -1,7 +1,8 @@
 """Admits only the holders of the key: CURVE, and a handler for ZAP (rfc.zeromq.org/spec/27).
 
 CURVE alone admits whoever knows the service's public key, and ZeroMQ falls back to that when it
-finds no handler. So the handler marks the connections that it admits, and the mark is checked.
+finds no handler. So the handler gives a user id to the connections that it admits, and each
+message is checked for that id.
 """
 
 import hmac
@@ -10,16 +11,16 @@ from contextlib import suppress
 import zmq
 from zmq.utils import z85
 
-from seqfeed.key import Key
+from seqfeed.net.auth import Key
 
 _HANDLER_ADDRESS = "inproc://zeromq.zap.01"
-_MARK = "holder"
+_USER_ID = "holder"
 _ANSWERS_PER_TURN_MAX = 256
 
 
 class Gate:
     def __init__(self, router: zmq.Socket[bytes], key: Key) -> None:
-        """Call it before `router` is bound."""
+        """Make `router` ask for the key. This must happen before it is bound."""
         self.requests: zmq.Socket[bytes] = router.context.socket(zmq.REP)
         self.requests.linger = 0
         self.requests.bind(_HANDLER_ADDRESS)
@@ -35,14 +36,14 @@ class Gate:
                 return
             version, serial, _, _, _, mechanism, *shown = self.requests.recv_multipart()
             if mechanism == b"CURVE" and hmac.compare_digest(shown[0], self._peers_key):
-                verdict = [b"200", b"OK", _MARK.encode()]
+                verdict = [b"200", b"OK", _USER_ID.encode()]
             else:
                 verdict = [b"400", b"another key", b""]
             self.requests.send_multipart([version, serial, *verdict, b""])
 
     @staticmethod
     def has_admitted(frame: zmq.Frame) -> bool:
-        """Whether the handler passed the connection that this frame came over."""
+        """Return whether the handler passed the connection that this frame came over."""
         with suppress(zmq.ZMQError):
-            return frame.get("User-Id") == _MARK
+            return frame.get("User-Id") == _USER_ID
         return False

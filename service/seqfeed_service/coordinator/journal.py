@@ -19,8 +19,8 @@ class Journal:
         self._flushed_at_s = now_s
 
     def note(self, session: Session, what: str) -> None:
-        cohort = session.cohort
-        whose = f"of {cohort.world_size} of stream {cohort.stream!r} " if cohort else ""
+        group = session.group
+        whose = f"of {group.world_size} of stream {group.stream!r} " if group else ""
         if (whose, what) in self._ranks or len(self._ranks) < _LINES_MAX:
             self._ranks[whose, what].append(session.rank)
         else:
@@ -38,7 +38,7 @@ class Journal:
 
 
 def _listed(ranks: list[int]) -> str:
-    """Such as "ranks 0-7, 12"."""
+    """Return the ranks in short, such as "ranks 0-7, 12"."""
     distinct, runs = sorted(set(ranks)), []
     for _, run in groupby(enumerate(distinct), lambda pair: pair[1] - pair[0]):
         first, *rest = (rank for _, rank in run)

@@ -3,30 +3,30 @@
 from collections import deque
 
 RECENT_S = 10
-_MARK_EVERY_S = 0.9
+_SAMPLE_EVERY_S = 0.9
 
 
 class Meter:
     def __init__(self) -> None:
         self.total: float = 0
-        self._marks: deque[tuple[float, float]] = deque(maxlen=RECENT_S + 1)
+        self._samples: deque[tuple[float, float]] = deque(maxlen=RECENT_S + 1)
 
-    def mark(self, now_s: float) -> None:
-        """Call at least once a second."""
-        if not self._marks or now_s - self._marks[-1][0] >= _MARK_EVERY_S:
-            self._marks.append((now_s, self.total))
+    def sample(self, now_s: float) -> None:
+        """Note the total as it is now. Call this at least once a second."""
+        if not self._samples or now_s - self._samples[-1][0] >= _SAMPLE_EVERY_S:
+            self._samples.append((now_s, self.total))
 
     def hear(self, total: float, now_s: float) -> None:
-        """A total that a peer keeps. One that falls, or is no number, is passed over."""
+        """Take over a total that a peer keeps. One that falls, or is no number, is ignored."""
         if self.total < total < 1e15:
             self.total = total
-        self.mark(now_s)
+        self.sample(now_s)
 
     @property
     def per_s(self) -> float:
-        if len(self._marks) < 2:
+        if len(self._samples) < 2:
             return 0.0
-        (first_s, first), (last_s, last) = self._marks[0], self._marks[-1]
+        (first_s, first), (last_s, last) = self._samples[0], self._samples[-1]
         return (last - first) / (last_s - first_s)
 
 
@@ -41,9 +41,9 @@ class Traffic:
         self.bytes.total += size_bytes
         self.examples.total += examples
 
-    def mark(self, now_s: float) -> None:
+    def sample(self, now_s: float) -> None:
         for meter in (self.batches, self.bytes, self.examples):
-            meter.mark(now_s)
+            meter.sample(now_s)
 
     def report(self) -> dict[str, float]:
         return {

@@ -9,12 +9,12 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from seqfeed.address import bracketed
 from seqfeed.errors import Error
+from seqfeed.net.address import bracketed
 
 Report = dict[str, Any]
 
-# Name, the report's key, and help. A name that ends in _total is a counter.
+# Each metric has a name, an entry of the report, and a help text. Counters end in _total.
 _OF_SERVICE = [
     ("ready", "ready", "1 if every stream is prepared and has a worker."),
     ("waiting_ratio", "waiting", "Share of recent time that the worst-fed trainer waited."),
@@ -55,7 +55,7 @@ def serve_metrics(address: str, latest: Callable[[], Report]) -> Iterator[str]:
 
 
 def split_address(address: str) -> tuple[str, int]:
-    """The host and port of HOST:PORT, which may have a scheme in front."""
+    """Return the host and port of HOST:PORT, which may have a scheme in front."""
     try:
         parts = urlsplit(address if "//" in address else f"//{address}")
         if parts.hostname and parts.port is not None:
@@ -66,7 +66,11 @@ def split_address(address: str) -> tuple[str, int]:
 
 
 class _Reported(Collector):
-    """Workers and readers come and go, so they are summed: a label each would grow for ever."""
+    """Makes metrics of the latest report.
+
+    Workers and readers are summed, since they come and go, and a label for each would grow for
+    ever.
+    """
 
     def __init__(self, latest: Callable[[], Report]) -> None:
         self._latest = latest
@@ -75,21 +79,21 @@ class _Reported(Collector):
         report = self._latest()
         streams, workers = report["streams"], report["workers"]
         for table, values in ((_OF_SERVICE, report), (_OF_MEMORY, report["memory"])):
-            for name, key, text in table:
-                yield _family(name, text, {(): values[key]})
-        for name, key, text in _OF_STREAM:
-            yield _family(name, text, {(each["name"],): each[key] for each in streams}, "stream")
+            for name, entry, text in table:
+                yield _family(name, text, {(): values[entry]})
+        for name, entry, text in _OF_STREAM:
+            yield _family(name, text, {(each["name"],): each[entry] for each in streams}, "stream")
         mix = {(s["name"], name): count for s in streams for name, count in s["mix"].items()}
         yield _family("sent_examples_total", "Examples sent to readers.", mix, "stream", "source")
         readers = {(each["name"],): each["readers"] for each in streams}
         yield _family("readers", "Readers that are connected.", readers, "stream")
         yield _family("workers", "Workers that are connected.", {(): len(workers)})
-        for name, key, text in (
+        for name, entry, text in (
             ("workers_busy", "busy", "How many workers had a task, on recent average."),
             ("workers_cpu_cores", "cpu", "Cores that the workers used, on recent average."),
             ("workers_memory_bytes", "memory_bytes", "The workers' resident memory."),
         ):
-            yield _family(name, text, {(): sum(each[key] for each in workers)})
+            yield _family(name, text, {(): sum(each[entry] for each in workers)})
 
 
 def _family(name: str, text: str, values: dict[Any, float], *labels: str) -> Metric:

@@ -32,7 +32,7 @@ _A_KEY = "the peer has a key, and this service was started without --key-file"
 
 class Refusals:
     def __init__(self, router: zmq.Socket[bytes], *, has_key: bool) -> None:
-        """Call it before `router` is bound."""
+        """Start to monitor `router`. This must happen before it is bound."""
         router.monitor(_ADDRESS, _EVENTS)
         self.events: zmq.Socket[bytes] = router.context.socket(zmq.PAIR)
         self.events.rcvhwm = 0  # ZeroMQ's own thread would wait for room, and move no data.
@@ -43,8 +43,8 @@ class Refusals:
             zmq.PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH: _NO_KEY if has_key else _A_KEY,
         }
         self._reason: str | None = None  # A failure names no connection, but its end comes next.
-        # By descriptor. One may close and be used again before it is looked up, so a host is
-        # trusted only once all events are read and none has told of that.
+        # These map descriptors to hosts. A descriptor may close and be used again before it is
+        # looked up, so a host is unsure until all events are read and none has told of that.
         self._hosts: dict[int, str] = {}
         self._unsure: dict[int, str] = {}
         self._counts: Counter[str] = Counter()
@@ -82,7 +82,7 @@ class Refusals:
         self._logged_at_s = now_s
 
     def close(self) -> None:
-        """Call it before the context ends, since a monitor waits for someone to read it."""
+        """Stop before the context ends, since a monitor waits for someone to read it."""
         self._router.disable_monitor()
         self.flush(math.inf)
 
@@ -98,7 +98,7 @@ class Refusals:
 
 
 def _host_at(descriptor: int) -> str:
-    """Empty over ipc, and if the connection has closed."""
+    """Return the peer's host, or "" over ipc and if the connection has closed."""
     try:
         borrowed = socket.socket(fileno=descriptor)
     except OSError:

@@ -4,80 +4,83 @@ from collections.abc import Mapping
 from typing import Any
 
 from seqfeed.version import VERSION
-from seqfeed_service.coordinator.admission import outage
-from seqfeed_service.coordinator.crew import Crew, Member
+from seqfeed_service.coordinator.buffer import ResultBuffer
 from seqfeed_service.coordinator.meter import RECENT_S
+from seqfeed_service.coordinator.preparing import outage
 from seqfeed_service.coordinator.session import Session
-from seqfeed_service.coordinator.shelf import Shelf
-from seqfeed_service.coordinator.work import Served, Work
+from seqfeed_service.coordinator.work import ServedJob, Work
+from seqfeed_service.coordinator.workers import WorkerRegistry, WorkerState
 
-_WAITING_MIN = 0.02  # Of a trainer's time. Less is the cost of handing batches over.
+_WAITING_MIN = 0.02  # Handing batches over may take this share of a trainer's time anyway.
 _BUSY_MIN = 0.8
 
 
-def describe_wait(session: Session, crew: Crew, shelf: Shelf) -> tuple[int, str]:
-    """A number that changes while the work that a reader waits for moves on, and what that is."""
-    served, part = session.served, session.head
-    if served is None or session.cohort is None:
+def describe_wait(
+    session: Session, registry: WorkerRegistry, buffer: ResultBuffer
+) -> tuple[int, str]:
+    """Return a number that changes while a reader's work moves on, and what it waits for."""
+    job, part = session.job, session.head
+    if job is None or session.group is None:
         return 0, "nothing"
-    name, members = served.name, crew.members.values()
-    if not members:
-        return served.ticks, "a worker to join; start some with `seqfeed worker ADDRESS`"
-    if failure := outage(crew, served):
-        return served.ticks, f"{name!r} to be prepared, which failed and is tried again: {failure}"
-    if all(name in member.refused for member in members):
-        reason = next(iter(members)).refused[name]
-        return served.ticks, f"a worker that can serve {name!r}; the last could not: {reason}"
+    name, admissions = job.name, [worker.admissions[job.name] for worker in registry]
+    if not admissions:
+        return job.ticks, "a worker to join; start some with `seqfeed worker ADDRESS`"
+    if failure := outage(registry, job):
+        return job.ticks, f"{name!r} to be prepared, which failed and is tried again: {failure}"
+    if all(each.refusal for each in admissions):
+        reason = admissions[0].refusal
+        return job.ticks, f"a worker that can serve {name!r}; the last could not: {reason}"
 
-    work: Work = served
+    work: Work = job
     what = f"{name!r} to be prepared"
-    if any(name in member.ready for member in members):
-        question = session.question[1] if session.question else None
-        if question and question.answer is None and not question.error:
-            work, what = question, "the epoch's steps to be counted"
+    if any(each.is_ready for each in admissions):
+        if session.question and session.question.is_open:
+            work, what = session.question, "the epoch's steps to be counted"
         elif part:
-            work, what = shelf.build_of(session.cohort, part), f"a window of epoch {part.epoch}"
-    for member in members:
-        if any(task.work is work for task in member.tasks.values()):
-            doing = f", which is in {member.doing}" if member.doing else ""
-            return work.ticks, f"{what}, from the worker {member.name}{doing}"
-    return crew.ticks, f"{what}, and all workers are busy"
+            work, what = buffer.build_of(session.group, part), f"a window of epoch {part.epoch}"
+    for worker in registry:
+        if any(each.work is work for each in worker.held.values()):
+            doing = f", which is in {worker.doing}" if worker.doing else ""
+            return work.ticks, f"{what}, from the worker {worker.name}{doing}"
+    return registry.ticks, f"{what}, and all workers are busy"
 
 
 def status_report(
-    jobs: Mapping[str, Served],
+    jobs: Mapping[str, ServedJob],
     sessions: Mapping[bytes, Session],
-    crew: Crew,
-    shelf: Shelf,
+    registry: WorkerRegistry,
+    buffer: ResultBuffer,
     is_cramped: bool,
     now_s: float,
 ) -> dict[str, Any]:
-    """docs/operations.md describes the keys."""
-    workers = [_worker(member) for member in crew.members.values()]
-    readers = [_reader(each, now_s) for each in sessions.values() if each.cohort]
-    streams = [_stream(served, crew, workers, readers) for served in jobs.values()]
-    reading = [each for each in sessions.values() if each.cohort and not each.failed]
+    """Return what `seqfeed status --json` prints. docs/operations.md describes its entries."""
+    workers = [_worker(worker) for worker in registry]
+    readers = [_reader(each, now_s) for each in sessions.values() if each.group]
+    streams = [_stream(job, registry, workers, readers) for job in jobs.values()]
+    reading = [each for each in sessions.values() if each.group and not each.failed]
     worst = max(reading, key=lambda each: each.waited.per_s, default=None)
     return {
         "version": VERSION,
         "ready": all(each["state"] == "ready" and each["workers"] for each in streams),
         "waiting": _share(worst.waited.per_s) if worst else 0.0,
-        "verdict": _verdict(worst, crew, shelf, is_cramped),
-        "memory": {"held_bytes": shelf.held_bytes, "budget_bytes": shelf.budget_bytes},
-        "workers_lost": crew.workers_lost,
-        "tasks_moved": crew.tasks_moved,
+        "verdict": _verdict(worst, registry, buffer, is_cramped),
+        "memory": {"held_bytes": buffer.held_bytes, "budget_bytes": buffer.budget_bytes},
+        "workers_lost": registry.workers_lost,
+        "tasks_moved": registry.tasks_moved,
         "streams": streams,
         "workers": workers,
         "readers": readers,
     }
 
 
-def _verdict(worst: Session | None, crew: Crew, shelf: Shelf, is_cramped: bool) -> str:
-    if worst is None or worst.served is None:
+def _verdict(
+    worst: Session | None, registry: WorkerRegistry, buffer: ResultBuffer, is_cramped: bool
+) -> str:
+    if worst is None or worst.job is None:
         return "No trainer is reading."
-    able = crew.able(worst.served.name, worst.served)
+    able = registry.able(worst.job.name, worst.job)
     if not able and (worst.credit.empty or worst.waited.per_s >= _WAITING_MIN):
-        return f"Trainers wait for {describe_wait(worst, crew, shelf)[1]}."
+        return f"Trainers wait for {describe_wait(worst, registry, buffer)[1]}."
     if worst.waited.per_s < _WAITING_MIN:
         return "Trainers do not wait for data."
     if sum(each.busy.per_s for each in able) >= _BUSY_MIN * len(able):
@@ -85,58 +88,61 @@ def _verdict(worst: Session | None, crew: Crew, shelf: Shelf, is_cramped: bool) 
     elif is_cramped:
         cause = "Workers have no room to build ahead: raise --memory"
     elif worst.is_hungry:
-        cause = f"It waits for {describe_wait(worst, crew, shelf)[1]}"
+        cause = f"It waits for {describe_wait(worst, registry, buffer)[1]}"
     else:
         cause = "Its batches are built: look at the network, and at prefetch_bytes"
     return (
-        f"Trainers wait for data: rank {worst.rank} of {worst.served.name!r} for "
+        f"Trainers wait for data: rank {worst.rank} of {worst.job.name!r} for "
         f"{_share(worst.waited.per_s):.0%} of the last {RECENT_S} s. {cause}."
     )
 
 
 def _stream(
-    served: Served, crew: Crew, workers: list[dict[str, Any]], readers: list[dict[str, Any]]
+    job: ServedJob,
+    registry: WorkerRegistry,
+    workers: list[dict[str, Any]],
+    readers: list[dict[str, Any]],
 ) -> dict[str, Any]:
-    sources = served.catalog.sources if served.catalog else {}
-    done, total = served.progress
+    sources = job.catalog.sources if job.catalog else {}
+    done, total = job.progress
     return {
-        "name": served.name,
-        "state": "failed" if served.error else "ready" if served.catalog else "preparing",
-        "prepared": 1.0 if served.catalog else done / max(total, 1),
-        "progress": served.ticks,
-        "error": served.error and str(served.error),
-        "outage": str(failure) if (failure := outage(crew, served)) else None,
+        "name": job.name,
+        "state": "failed" if job.error else "ready" if job.catalog else "preparing",
+        "prepared": 1.0 if job.catalog else done / max(total, 1),
+        "progress": job.ticks,
+        "error": job.error and str(job.error),
+        "outage": str(failure) if (failure := outage(registry, job)) else None,
         "examples": {name: facts.kept for name, facts in sources.items()},
-        "mix": {name: served.mix[name] for name in sources},
-        "workers": sum(served.name in each["ready"] for each in workers),
-        "readers": sum(served.name == each["stream"] for each in readers),
-        **served.traffic.report(),
+        "mix": {name: job.mix[name] for name in sources},
+        "workers": sum(job.name in each["ready"] for each in workers),
+        "readers": sum(job.name == each["stream"] for each in readers),
+        **job.traffic.report(),
     }
 
 
-def _worker(member: Member) -> dict[str, Any]:
+def _worker(worker: WorkerState) -> dict[str, Any]:
     return {
-        "name": member.name,
-        "host": member.beat.host,
-        "pid": member.beat.pid,
-        "cpu": member.cpu.per_s,
-        "memory_bytes": member.beat.memory_bytes,
-        "busy": _share(member.busy.per_s),
-        "slow": member.is_slow,
-        "doing": member.doing,
-        "tasks_held": len(member.tasks),
-        "tasks_finished": member.finished,
-        "ready": sorted(member.ready),
-        "refused": {name: str(error) for name, error in member.refused.items()},
+        "name": worker.name,
+        "host": worker.heartbeat.host,
+        "pid": worker.heartbeat.pid,
+        "cpu": worker.cpu.per_s,
+        "memory_bytes": worker.heartbeat.memory_bytes,
+        "busy": _share(worker.busy.per_s),
+        "slow": worker.is_slow,
+        "doing": worker.doing,
+        "tasks_held": len(worker.held),
+        "tasks_finished": worker.finished,
+        "ready": sorted(name for name, each in worker.admissions.items() if each.is_ready),
+        "refused": {name: str(a.refusal) for name, a in worker.admissions.items() if a.refusal},
     }
 
 
 def _reader(session: Session, now_s: float) -> dict[str, Any]:
-    assert session.cohort
+    assert session.group
     return {
-        "stream": session.cohort.stream,
+        "stream": session.group.stream,
         "rank": session.rank,
-        "world_size": session.cohort.world_size,
+        "world_size": session.group.world_size,
         "epoch": session.credit.epoch,
         "connected_s": now_s - session.joined_at_s,
         "waited_s": session.waited.total,

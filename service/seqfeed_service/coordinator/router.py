@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 import zmq
 
-from seqfeed.address import bracketed, host_and_port, is_named
-from seqfeed.codec import Frame
 from seqfeed.errors import Error
-from seqfeed.key import Key
-from seqfeed.wire import FRAME_BYTES_MAX
-from seqfeed_service.coordinator.account import Misconduct, Tracker
+from seqfeed.net.address import bracketed, host_and_port, is_named
+from seqfeed.net.auth import Key
+from seqfeed.net.wire import FRAME_BYTES_MAX, Frame
 from seqfeed_service.coordinator.gate import Gate
+from seqfeed_service.coordinator.rate_limiter import Misconduct, Tracker
 from seqfeed_service.coordinator.refusals import Refusals
 
 _LINGER_MS = 200
@@ -28,16 +27,16 @@ _TRACKED_BYTES_MIN = 1024
 _NOT_HERE = (errno.EADDRNOTAVAIL, errno.ENODEV, errno.EAFNOSUPPORT)
 
 
-class Connection(NamedTuple):
+class PeerSocket(NamedTuple):
     peer: bytes
-    descriptor: int  # ZeroMQ's, which it may close and use again at any time.
+    descriptor: int  # ZeroMQ owns it, and may close it and use it again at any time.
     inode: int
     host: str
 
 
 class Router:
     def __init__(self, address: str, key: Key | None) -> None:
-        """`address` is normalized. Port 0 takes a free one, which `self.address` then has."""
+        """Bind to a normalized address. Port 0 takes a free one, which `self.address` then has."""
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         router = self._socket = self._context.socket(zmq.ROUTER)
         router.linger = _LINGER_MS
@@ -81,15 +80,18 @@ class Router:
         return self._gate is None or self._gate.has_admitted(frame)
 
     def send(self, peer: bytes, frames: Sequence[Frame]) -> list[tuple[Tracker, int]]:
-        """Returns a tracker and a size for each large frame. A peer that has left gets nothing."""
+        """Send a message, and return a tracker and a size for each large frame.
+
+        A peer that has left gets nothing.
+        """
         large = {
-            place: zmq.Frame(frame, track=True, copy=False)
-            for place, frame in enumerate(frames)
+            index: zmq.Frame(frame, track=True, copy=False)
+            for index, frame in enumerate(frames)
             if len(frame) >= _TRACKED_BYTES_MIN
         }
-        parts = [large.get(place, frame) for place, frame in enumerate(frames)]
+        outgoing = [large.get(index, frame) for index, frame in enumerate(frames)]
         try:
-            self._socket.send_multipart([peer, *parts], zmq.DONTWAIT, copy=False)
+            self._socket.send_multipart([peer, *outgoing], zmq.DONTWAIT, copy=False)
         except zmq.Again:
             raise Misconduct(f"left {_UNSENT_MESSAGES_MAX:,} messages unread") from None
         except zmq.ZMQError as fault:
@@ -98,11 +100,11 @@ class Router:
             return []
         return [(frame.tracker, len(frame)) for frame in large.values() if frame.tracker]
 
-    def hang_up(self, connection: Connection) -> None:
-        """ZeroMQ has no call for it, so this shuts the system's socket, and ZeroMQ cleans up."""
-        with suppress(OSError), open(os.dup(connection.descriptor), "rb", buffering=0) as held:
+    def hang_up(self, peer_socket: PeerSocket) -> None:
+        """Shut the system's socket, since ZeroMQ has no call for that. ZeroMQ then cleans up."""
+        with suppress(OSError), open(os.dup(peer_socket.descriptor), "rb", buffering=0) as held:
             # Neither check is enough alone to show that the descriptor is still this peer's.
-            if os.fstat(held.fileno()).st_ino == connection.inode and self._has(connection.peer):
+            if os.fstat(held.fileno()).st_ino == peer_socket.inode and self._has(peer_socket.peer):
                 with socket.socket(fileno=os.dup(held.fileno())) as plain:
                     plain.shutdown(socket.SHUT_RDWR)
 
@@ -113,7 +115,7 @@ class Router:
             Path(self.address.removeprefix("ipc://")).unlink(missing_ok=True)
 
     def _has(self, peer: bytes) -> bool:
-        self._socket.get(zmq.EVENTS)  # Takes in the news of closed connections.
+        self._socket.get(zmq.EVENTS)  # This takes in the news of closed connections.
         try:
             self._socket.send_multipart([peer, b""], zmq.DONTWAIT)
         except zmq.ZMQError as fault:
@@ -127,17 +129,17 @@ def descriptor_of(frame: zmq.Frame) -> int:
     return -1
 
 
-def connection_of(peer: bytes, frame: zmq.Frame) -> Connection:
+def peer_socket_of(peer: bytes, frame: zmq.Frame) -> PeerSocket:
     descriptor = descriptor_of(frame)
     with suppress(OSError, zmq.ZMQError):
         host = str(frame.get("Peer-Address"))
-        return Connection(peer, descriptor, os.fstat(descriptor).st_ino, host)
-    return Connection(peer, descriptor, -1, "a peer")  # It has closed already.
+        return PeerSocket(peer, descriptor, os.fstat(descriptor).st_ino, host)
+    return PeerSocket(peer, descriptor, -1, "a peer")  # It has closed already.
 
 
 def _bind(router: zmq.Socket[bytes], address: str) -> None:
-    if place := host_and_port(address):
-        *others, last = _endpoints(address, *place)
+    if tcp := host_and_port(address):
+        *others, last = _endpoints(address, *tcp)
         for endpoint, is_ipv6 in others:
             router.ipv6 = is_ipv6
             try:
@@ -158,7 +160,7 @@ def _bind(router: zmq.Socket[bytes], address: str) -> None:
 
 
 def _endpoints(address: str, host: str, port: int) -> list[tuple[str, bool]]:
-    """What an address may stand for, and whether each is IPv6. Those of IPv4 come first."""
+    """Return the endpoints that an address may stand for, IPv4 first, and whether each is IPv6."""
     if not is_named(address):
         return [(address, "[" in address)]
     if host in (name for _, name in socket.if_nameindex()):
@@ -170,7 +172,7 @@ def _endpoints(address: str, host: str, port: int) -> list[tuple[str, bool]]:
 
 
 def _refuse_live_path(path: Path) -> None:
-    """ZeroMQ would unlink whatever is at an ipc path, be it a live socket or the user's file."""
+    """Raise if an ipc path is a live socket or the user's file, which ZeroMQ would unlink."""
     if path.exists():
         with socket.socket(socket.AF_UNIX) as probe:
             if not path.is_socket() or probe.connect_ex(str(path)) == 0:

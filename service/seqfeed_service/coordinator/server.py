@@ -13,34 +13,34 @@ from typing import Self
 
 import zmq
 
-from seqfeed.key import Key
-from seqfeed.protocol import Credit
-from seqfeed.wire import Malformed, Message, pack, unpack
-from seqfeed_service.coordinator.account import Account, Misconduct
+from seqfeed.net.auth import Key
+from seqfeed.net.protocol import Credit
+from seqfeed.net.wire import Malformed, Message, pack, unpack
 from seqfeed_service.coordinator.core import Coordinator
-from seqfeed_service.coordinator.router import Connection, Router, connection_of, descriptor_of
-from seqfeed_service.job.resolve import Resolved
+from seqfeed_service.coordinator.rate_limiter import Misconduct, RateLimiter
+from seqfeed_service.coordinator.router import PeerSocket, Router, descriptor_of, peer_socket_of
+from seqfeed_service.job.resolve import ResolvedJob
 
 log = logging.getLogger(__name__)
 _RECEIVE_MAX_S = 0.02  # Then the replies go out, however much more has come in.
 _AUDIT_EVERY_S = 0.02
 _FORGET_AFTER_S = 30.0
 _LOG_EVERY_S = 1.0
-_SOCKETS_FRACTION = 0.25  # Of the memory, for what readers have yet to take from their sockets.
+_SOCKETS_FRACTION = 0.25  # This share of the memory may wait in the readers' sockets.
 
 
 @dataclass
 class _Peer:
-    connection: Connection
-    account: Account
+    socket: PeerSocket
+    limiter: RateLimiter
     expelled: bool = False
 
 
 class Server:
     def __init__(
-        self, jobs: Sequence[Resolved], address: str, memory_bytes: int, key: Key | None = None
+        self, jobs: Sequence[ResolvedJob], address: str, memory_bytes: int, key: Key | None = None
     ) -> None:
-        """`address` is normalized. Port 0 takes a free one, which `self.address` then has."""
+        """Bind to a normalized address. Port 0 takes a free one, which `self.address` then has."""
         self.core = Coordinator(jobs, memory_bytes, secrets.randbits(62) + 1, time.monotonic())
         self._memory_bytes = memory_bytes
         self._router = Router(address, key)
@@ -70,25 +70,23 @@ class Server:
     def _on_frames(self, name: bytes, frames: list[zmq.Frame], now_s: float) -> None:
         peer = self._peers.get(name)
         # A peer that chooses its own name may come back under it.
-        if peer is None or (
-            peer.connection.descriptor != descriptor_of(frames[0]) and not peer.expelled
-        ):
-            peer = self._peers[name] = _Peer(connection_of(name, frames[0]), Account(now_s))
+        if not peer or (peer.socket.descriptor != descriptor_of(frames[0]) and not peer.expelled):
+            peer = self._peers[name] = _Peer(peer_socket_of(name, frames[0]), RateLimiter(now_s))
         if peer.expelled:
             return
         try:
             if not self._router.has_admitted(frames[0]):
                 raise Misconduct("did not show the key")
-            peer.account.charge([len(frame) for frame in frames], now_s)
+            peer.limiter.charge([len(frame) for frame in frames], now_s)
             self._handle(peer, unpack([frame.buffer for frame in frames]), now_s)
         except Exception as fault:
             self._expel(peer, fault, now_s)
 
     def _handle(self, peer: _Peer, message: Message, now_s: float) -> None:
         if isinstance(message, Credit):
-            peer.account.settle(now_s)
-            message = peer.account.limit(message, self._share_bytes())
-        self.core.handle(peer.connection.peer, message, now_s)
+            peer.limiter.settle(now_s)
+            message = peer.limiter.limit(message, self._share_bytes())
+        self.core.handle(peer.socket.peer, message, now_s)
 
     def _step(self, now_s: float) -> list[tuple[bytes, Message]]:
         try:
@@ -97,14 +95,14 @@ class Server:
             # No one message is to blame. Readers hold their positions, so all may start afresh.
             if self._may_log(now_s):
                 log.exception("the coordinator failed, and drops its sessions; please report this")
-            for name in list(self.core.sessions):
-                self.core.drop(name)
+            for name in list(self.core.readers.sessions):
+                self.core.readers.drop(name)
             return []
 
     def _send(self, name: bytes, message: Message, now_s: float) -> None:
         if (peer := self._peers.get(name)) and not peer.expelled:
             try:
-                peer.account.on_sent(message, self._router.send(name, pack(message)), now_s)
+                peer.limiter.on_sent(message, self._router.send(name, pack(message)), now_s)
             except Exception as fault:
                 self._expel(peer, fault, now_s)
 
@@ -112,27 +110,27 @@ class Server:
         self._audited_at_s = now_s
         share_bytes = self._share_bytes()
         for name, peer in list(self._peers.items()):
-            account = peer.account
-            if account.unsent_bytes or account.withheld:
+            limiter = peer.limiter
+            if limiter.unsent_bytes or limiter.withheld:
                 try:
-                    account.settle(now_s)
-                    if account.withheld and not account.is_behind(share_bytes):
-                        self._handle(peer, account.withheld, now_s)
+                    limiter.settle(now_s)
+                    if limiter.withheld and not limiter.is_behind(share_bytes):
+                        self._handle(peer, limiter.withheld, now_s)
                 except Exception as fault:
                     self._expel(peer, fault, now_s)
-            elif now_s - account.heard_at_s > _FORGET_AFTER_S:
+            elif now_s - limiter.heard_at_s > _FORGET_AFTER_S:
                 del self._peers[name]
 
     def _share_bytes(self) -> int:
-        return int(self._memory_bytes * _SOCKETS_FRACTION / max(len(self.core.sessions), 1))
+        return int(self._memory_bytes * _SOCKETS_FRACTION / max(len(self.core.readers.sessions), 1))
 
     def _expel(self, peer: _Peer, fault: Exception, now_s: float) -> None:
-        peer.expelled, peer.account = True, Account(now_s)
-        self._router.hang_up(peer.connection)
-        self.core.drop(peer.connection.peer)
+        peer.expelled, peer.limiter = True, RateLimiter(now_s)
+        self._router.hang_up(peer.socket)
+        self.core.readers.drop(peer.socket.peer)
         if not self._may_log(now_s):
             return
-        host = peer.connection.host
+        host = peer.socket.host
         if isinstance(fault, Misconduct):
             log.warning("hung up on %s: it %s", host, fault)
         elif isinstance(fault, Malformed):
@@ -141,7 +139,7 @@ class Server:
             log.error("hung up on %s: its message could not be handled", host, exc_info=fault)
 
     def _may_log(self, now_s: float) -> bool:
-        """So that no peer can fill the disk."""
+        """Allow one line a second, so that no peer can fill the disk."""
         if due := now_s - self._logged_at_s >= _LOG_EVERY_S:
             self._logged_at_s = now_s
         return due

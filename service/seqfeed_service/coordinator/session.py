@@ -2,24 +2,24 @@
 
 Invariants:
 - `_ahead` holds the next parts of the route. The first has not been sent whole.
-- `_slips` is what is left of that first part. It may be given up at any time, and built again.
+- `_pending` is what is left of that first part. It may be given up at any time, and built again.
 """
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from seqfeed.codec import size_bytes
-from seqfeed.cursor import Cursor
 from seqfeed.errors import Error
-from seqfeed.protocol import Credit, Failed, Open, Opened
-from seqfeed_service.coordinator.crew import Send
+from seqfeed.net.protocol import Answer, Ask, Credit, Failed, Open, Opened
+from seqfeed.net.wire import size_bytes
+from seqfeed.state import Position
 from seqfeed_service.coordinator.meter import Meter, Traffic
-from seqfeed_service.coordinator.work import Build, Cohort, Question, Served
-from seqfeed_service.plan.bounds import check_cost, following_position, read_cursor
+from seqfeed_service.coordinator.work import Build, ConsumerGroup, Question, ServedJob
+from seqfeed_service.coordinator.workers import Send
+from seqfeed_service.plan.bounds import check_cost, following_position, read_position
 from seqfeed_service.plan.resume import resume
 from seqfeed_service.plan.route import Part, first_part, part_after
-from seqfeed_service.plan.slips import Slip, slips
 from seqfeed_service.plan.stream import Stream
+from seqfeed_service.protocol.deliveries import PendingDelivery, pending_deliveries
 
 # Whatever a reader grants, no more than this waits in the socket for it.
 _IN_FLIGHT_BYTES_MAX = 64 << 20
@@ -31,9 +31,9 @@ _EPOCHS_AHEAD_MAX = 2
 class Outgoing:
     """Totals over all sessions."""
 
-    in_flight_bytes_max: int  # Past this, each reader is sent one parcel at a time.
-    in_flight_bytes: int = 0  # Sent, and not yet acknowledged.
-    slip_bytes: int = 0
+    in_flight_bytes_max: int  # Past this, each reader is sent one bundle at a time.
+    in_flight_bytes: int = 0  # These were sent, and are not yet acknowledged.
+    pending_bytes: int = 0
 
 
 class Session:
@@ -44,27 +44,28 @@ class Session:
         self.request = request
         self.rank = request.rank
         self.joined_at_s = self.heard_at_s = self.fed_at_s = now_s
-        self.served: Served | None = None  # Both stay None if the request is refused.
-        self.cohort: Cohort | None = None
+        self.job: ServedJob | None = None  # Both stay None if the request is refused.
+        self.group: ConsumerGroup | None = None
         self.credit = Credit(request.session, 0, 0, False, 0, False, 0.0)
-        self.question: tuple[int, Question] | None = None
+        self.question: Question | None = None
         self.failed = False
         self.has_asked = not request.holds_back  # Until then it shares builds, but starts none.
         self.sent = 0
-        self.slip_bytes = 0
+        self.pending_bytes = 0
         self.traffic = Traffic()
         self.waited = Meter()
         self._send = send
+        self._ask_serial = 0
         self._outgoing = outgoing
-        self._cursor = Cursor()
+        self._position = Position()
         self._first_epoch = 0
         self._stream: Stream | None = None
         self._last: Part | None = None  # How far the route is planned.
         self._dead_end: Error | None = None  # Why the route stops after `_ahead`.
         self._ahead: deque[Part] = deque()
-        self._slips: deque[Slip] = deque()
-        self._next_bytes = 1  # The next parcel's size, once it is known.
-        self._in_flight: deque[int] = deque()  # The sizes of the last messages sent.
+        self._pending: deque[PendingDelivery] = deque()
+        self._next_bytes = 1  # The next bundle's size, once it is known.
+        self._in_flight: deque[int] = deque()  # The sizes of the unacknowledged messages.
         self._in_flight_bytes = 0
 
     @property
@@ -82,53 +83,72 @@ class Session:
 
     @property
     def is_hungry(self) -> bool:
-        """Whether it would be sent its next parcel at once, were that built."""
-        return not self._slips and self._has_room(self._next_bytes)
+        """Whether it would be sent its next bundle at once, were that built."""
+        return not self._pending and self._has_room(self._next_bytes)
+
+    def join(self, job: ServedJob, group: ConsumerGroup) -> None:
+        self.job, self.group = job, group
+
+    def hear(self, now_s: float) -> None:
+        self.heard_at_s = now_s
+
+    def is_new(self, ask: Ask) -> bool:
+        return self.question is None or ask.serial > self._ask_serial
+
+    def await_answer(self, ask: Ask, question: Question) -> None:
+        self._ask_serial, self.question = ask.serial, question
+
+    def send_answer(self) -> None:
+        """Send the answer to the reader's last question, if there is one yet."""
+        if self.question and (error := self.question.error):
+            self._send(self.peer, Answer(self._ask_serial, {}, type(error).__name__, str(error)))
+        elif self.question and self.question.answer is not None:
+            self._send(self.peer, Answer(self._ask_serial, self.question.answer))
 
     def follow(self, earlier: "Session") -> None:
-        """A reader's figures run on through its seeks and reconnections."""
+        """Take over the reader's statistics, which run on through seeks and reconnections."""
         self.joined_at_s = earlier.joined_at_s
         self.traffic, self.waited = earlier.traffic, earlier.waited
 
     def start(self) -> None:
-        """Once the job is prepared. Raises if the cursor does not fit it."""
-        assert self.served
-        assert self.cohort
+        """Resume at the reader's position, once the job is prepared. Raise if it does not fit."""
+        assert self.job
+        assert self.group
         request = self.request
-        stream = self.served.stream(self.cohort.order, self.cohort.per_step)
+        stream = self.job.stream(self.group.order, self.group.per_step)
         with following_position():
-            cursor = read_cursor(request.cursor)
+            position = read_position(request.position)
             resumed = resume(
-                stream, cursor, request.world_size, allow_changes=request.allow_changes
+                stream, position, request.world_size, allow_changes=request.allow_changes
             )
-            check_cost(stream, resumed.position)
-            self._last = first_part(stream, resumed.position, resumed.cursor)
-            outcome = (resumed.cursor.pack(), resumed.starts_new_step, resumed.warnings)
+            check_cost(stream, resumed.plan)
+            self._last = first_part(stream, resumed.plan, resumed.position)
+            outcome = (resumed.position.pack(), resumed.starts_new_step, resumed.warnings)
         self._ahead.append(self._last)
-        self._cursor, self._first_epoch, self._stream = resumed.cursor, resumed.cursor.epoch, stream
-        opened = Opened(request.session, self._number(0), *outcome, stream.warnings)
-        self._send(self.peer, opened)
+        self._stream = stream
+        self._position, self._first_epoch = resumed.position, resumed.position.epoch
+        self._send(self.peer, Opened(request.session, self._number(0), *outcome, stream.warnings))
 
     def fail(self, error: Error) -> None:
         self.failed = True
-        self.give_up_slips()
+        self.give_up_pending()
         self._ahead.clear()
         failure = (type(error).__name__, str(error))
         self._send(self.peer, Failed(self.request.session, self._number(0), *failure))
 
     def end(self) -> None:
-        self.give_up_slips()
-        self._land(0)
+        self.give_up_pending()
+        self._acknowledge(0)
 
-    def outlook(self, count: int) -> list[Part]:
-        """The next parts: `count` of them, unless that is too far ahead of the trainer."""
+    def parts_ahead(self, count: int) -> list[Part]:
+        """Return the next `count` parts, or fewer if that is too far ahead of the trainer."""
         while 0 < len(self._ahead) < count and self._ahead[-1].epoch <= self.horizon:
             if not self._extend():
                 break
         return list(self._ahead)[:count]
 
-    def place_of(self, part: Part, count: int) -> int | None:
-        """How many parts come before this one, if it is among the next `count`."""
+    def distance_to(self, part: Part, count: int) -> int | None:
+        """Return how many parts come before this one, if it is among the next `count`."""
         ahead = self._ahead
         if not ahead or part.progress < ahead[0].progress or part.epoch > self.horizon + 1:
             return None
@@ -137,7 +157,10 @@ class Session:
         return ahead.index(part) if part in ahead else None
 
     def next_part(self) -> Part | None:
-        """None while the trainer is too far behind. Raises at the end of a broken route."""
+        """Return the part to send next, or None while the trainer is too far behind.
+
+        At the end of a broken route, it raises the error that broke it.
+        """
         if self._dead_end and not self._ahead:
             raise self._dead_end
         return self._ahead[0] if self._ahead and self._ahead[0].epoch <= self.horizon else None
@@ -145,44 +168,44 @@ class Session:
     def on_credit(self, credit: Credit, now_s: float) -> None:
         self.heard_at_s = now_s
         self.has_asked |= credit.empty or credit.room_bytes > 0
-        if credit.beat:
+        if credit.is_heartbeat:
             self.waited.hear(credit.waited_s, now_s)
         if self.credit.received <= credit.received:
             self.credit = credit
-            self._land(self.sent - credit.received)
+            self._acknowledge(self.sent - credit.received)
 
     def take(self, build: Build) -> None:
-        """Of the first part ahead, once it holds this rank's parcels."""
-        assert build.total is not None
-        parcels, world_size = build.parcels[self.rank], build.cohort.world_size
-        own = slips(build.part, build.total, build.digest, parcels, self._cursor, world_size)
-        self._slips.extend(own)
-        self._count_slips(sum(size_bytes(each.parcel.frames) for each in own))
+        """Take this rank's bundles from the build of the first part ahead."""
+        world_size = self.request.world_size
+        own = pending_deliveries(build.part, build.built, self.rank, world_size, self._position)
+        self._pending.extend(own)
+        self._count_pending(sum(size_bytes(each.delivery.payload) for each in own))
 
-    def give_up_slips(self) -> None:
-        if self._slips:
-            slip, world_size = self._slips[0], self.request.world_size
-            had = slip.parcel.first + slip.skip
-            self._cursor = slip.addressed(0, 0).cursor_at(had, world_size)
-            self._slips.clear()
-            self._count_slips(-self.slip_bytes)
+    def give_up_pending(self) -> None:
+        """Free what has not been sent. It is built again when the reader has room for it."""
+        if self._pending:
+            delivery = self._pending[0].delivery
+            had = delivery.first + delivery.skip
+            self._position = delivery.position_at(had, self.request.world_size)
+            self._pending.clear()
+            self._count_pending(-self.pending_bytes)
 
-    def send_slips(self, now_s: float) -> bool:
-        """As many as the credit allows. True if that was all, and the session has moved on."""
-        assert self.served
-        while self._slips:
-            slip = self._slips[0]
-            size = self._next_bytes = size_bytes(slip.parcel.frames)
+    def send_pending(self, now_s: float) -> bool:
+        """Send what the credit allows. Return whether that was all, which ends the part."""
+        assert self.job
+        while self._pending:
+            delivery, examples = self._pending[0]
+            size = self._next_bytes = size_bytes(delivery.payload)
             if not self._has_room(size):
                 return False
-            self._slips.popleft()
-            self._count_slips(-size)
-            self._send(self.peer, slip.addressed(self.request.session, self._number(size)))
-            parcel, self.fed_at_s = slip.parcel, now_s
-            sent = (parcel.stop - parcel.first - slip.skip, size, sum(parcel.examples.values()))
+            self._pending.popleft()
+            self._count_pending(-size)
+            number, self.fed_at_s = self._number(size), now_s
+            self._send(self.peer, replace(delivery, session=self.request.session, number=number))
+            sent = (delivery.stop - delivery.first - delivery.skip, size, sum(examples.values()))
             self.traffic.add(*sent)
-            self.served.traffic.add(*sent)
-            self.served.mix.update(parcel.examples)
+            self.job.traffic.add(*sent)
+            self.job.mix.update(examples)
         self._next_bytes = 1
         self._ahead.popleft()
         if not self._ahead:
@@ -211,9 +234,9 @@ class Session:
             and self._outgoing.in_flight_bytes + size <= self._outgoing.in_flight_bytes_max
         )
 
-    def _count_slips(self, more_bytes: int) -> None:
-        self.slip_bytes += more_bytes
-        self._outgoing.slip_bytes += more_bytes
+    def _count_pending(self, more_bytes: int) -> None:
+        self.pending_bytes += more_bytes
+        self._outgoing.pending_bytes += more_bytes
 
     def _number(self, size: int) -> int:
         self._in_flight.append(size)
@@ -222,7 +245,7 @@ class Session:
         self.sent += 1
         return self.sent - 1
 
-    def _land(self, still_in_flight: int) -> None:
+    def _acknowledge(self, still_in_flight: int) -> None:
         while len(self._in_flight) > still_in_flight:
             size = self._in_flight.popleft()
             self._in_flight_bytes -= size

@@ -1,42 +1,51 @@
-"""The three kinds of work that the coordinator gives out, and when it gives up on one."""
+"""The three kinds of work that the coordinator gives out, and when it gives up on one.
 
+A `ServedJob` is to be prepared, a `Build` is a part of a window, and a `Question` is a reader's. An
+`Assignment` is one worker's attempt at any of them. Work outlives its assignments, and counts the
+workers that failed at it.
+"""
+
+import logging
 import statistics
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from seqfeed.errors import DataError, Error, Unavailable
-from seqfeed.protocol import Seat
+from seqfeed.net.protocol import ReaderSpec
 from seqfeed_service.coordinator.meter import Traffic
-from seqfeed_service.job.resolve import Resolved
-from seqfeed_service.job.settings import settle
+from seqfeed_service.job.resolve import ResolvedJob
+from seqfeed_service.job.settings import stream_settings
+from seqfeed_service.plan.mix import Mix
 from seqfeed_service.plan.route import Part
-from seqfeed_service.plan.slips import Packed
 from seqfeed_service.plan.stream import Stream
-from seqfeed_service.store.catalog import Catalog
+from seqfeed_service.prepare.catalog import Catalog
+from seqfeed_service.protocol.tasks import BuiltPart, EncodedBundle
 
+log = logging.getLogger(__name__)
 _DEATHS_AT_ONE_EXAMPLE_MAX = 3
 _DEATHS_MAX = 6
 _STALLS_MAX = 2
 _STREAMS_KEPT = 16
 RETRY_AFTER_S = 20.0  # What was unavailable that long ago may be back.
 _BUILDS_TIMED = 15
+_GROWTH_KEPT = 0.9  # This much of the estimate stays when a build turns out smaller.
 # A task may wait behind another, so twice the usual time is still on time.
 _OVERDUE_FACTOR = 4
 _OVERDUE_S_MIN = 1.0
 _OVERDUE_S_AT_FIRST = 5.0
 
 
-class Mishap(NamedTuple):
+class WorkerFailure(NamedTuple):
     """What happened to a worker while it ran a task."""
 
     cause: str
-    doing: str  # Its last note.
+    doing: str  # The worker's last note of the call that it was in.
     stalled: bool = False
     silent: bool = False  # It was frozen or out of reach, and is not known to have died.
 
 
-class Cohort(NamedTuple):
+class ConsumerGroup(NamedTuple):
     """Readers whose batches come from the same builds."""
 
     stream: str
@@ -47,86 +56,138 @@ class Cohort(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class Work:
-    ticks: int = 0  # Changes while a worker moves it on.
+    ticks: int = 0  # It changes while a worker moves the work on.
     error: Error | None = None
     tried_at_s: float = 0.0  # When its last task ended.
-    mishaps: list[Mishap] = field(default_factory=list)  # Since it last succeeded.
+    failures: list[WorkerFailure] = field(default_factory=list)  # A success clears them.
     failed_on: set[str] = field(default_factory=set)  # Workers whose storage or memory failed.
+    assignments: list["Assignment"] = field(default_factory=list)  # These have not ended.
+
+    def tick(self) -> None:
+        self.ticks += 1
+
+    def succeed(self) -> None:
+        self.failures.clear()
+
+    def fail(self, error: Error) -> None:
+        self.error = error
+
+    def check(self, now_s: float) -> None:
+        """Raise the work's error, if it has one that still counts."""
+        self.forgive(now_s)
+        if self.error:
+            raise self.error.with_traceback(None)
 
     def forgive(self, now_s: float) -> None:
-        """An outage that hit a window built far ahead must not end the run when it gets there."""
+        """Clear an old outage, which must not end the run if it hit a window built far ahead."""
         if isinstance(self.error, Unavailable) and now_s - self.tried_at_s > RETRY_AFTER_S:
             self.error = None
-            self.mishaps.clear()
+            self.failures.clear()
             self.failed_on.clear()
 
-    def blame(self, mishap: Mishap, what: str) -> None:
-        """Workers also die for no fault of their task, so only a pattern is an error."""
-        self.mishaps.append(mishap)
-        alike = Counter(each.doing for each in self.mishaps)[mishap.doing] if mishap.doing else 0
-        where = f"{mishap.doing}, while {what}" if mishap.doing else what
-        place = f"in {where}" if mishap.doing else where
-        if sum(each.stalled for each in self.mishaps) >= _STALLS_MAX:
+    def blame(self, failure: WorkerFailure, what: str) -> None:
+        """Count a worker's failure. Only a pattern is an error, since workers also just die."""
+        self.failures.append(failure)
+        alike = Counter(each.doing for each in self.failures)[failure.doing] if failure.doing else 0
+        where = f"{failure.doing}, while {what}" if failure.doing else what
+        how = f"{'in ' * bool(failure.doing)}{where}: the last {failure.cause}"
+        count, is_one_example = len(self.failures), alike >= _DEATHS_AT_ONE_EXAMPLE_MAX
+        if sum(each.stalled for each in self.failures) >= _STALLS_MAX:
             self.error = Unavailable(
-                f"each worker {mishap.cause} at {where}; is storage or a function stuck?"
+                f"each worker {failure.cause} at {where}; is storage or a function stuck?"
             )
-        elif mishap.silent and (
-            alike >= _DEATHS_AT_ONE_EXAMPLE_MAX or len(self.mishaps) >= _DEATHS_MAX
-        ):
+        elif failure.silent and (is_one_example or count >= _DEATHS_MAX):
             advice = (
                 "Is it stuck in a call that holds Python's GIL, such as a regular expression?"
-                if mishap.doing
+                if failure.doing
                 else "Were their machines ended, paused, swapping or cut off?"
             )
-            self.error = Unavailable(
-                f"{len(self.mishaps)} workers in turn hung {place}: the last {mishap.cause}. "
-                + advice
-            )
-        elif alike >= _DEATHS_AT_ONE_EXAMPLE_MAX:
-            self.error = DataError(f"{alike} workers in turn died {place}: the last {mishap.cause}")
-        elif len(self.mishaps) >= _DEATHS_MAX:
-            self.error = Unavailable(
-                f"{len(self.mishaps)} workers in turn died {place}: the last {mishap.cause}. If "
-                "memory ran out, use fewer workers or a smaller batch.window"
-            )
+            self.error = Unavailable(f"{count} workers in turn hung {how}. {advice}")
+        elif is_one_example:
+            self.error = DataError(f"{alike} workers in turn died {how}")
+        elif count >= _DEATHS_MAX:
+            advice = "If memory ran out, use fewer workers or a smaller batch.window"
+            self.error = Unavailable(f"{count} workers in turn died {how}. {advice}")
 
 
 @dataclass(eq=False)
-class Task:
-    """One worker's attempt at some work."""
-
+class Assignment:
     stream: str
     work: Work
     given_at_s: float
-    ranks: frozenset[int] = frozenset()  # Of a build. Empty once a rival has won.
-    size_bytes: int = 0  # Set aside for its result.
-    rival: "Task | None" = None  # The same task, in another worker's hands.
+    ranks: frozenset[int] = frozenset()  # A build is for these. It is empty once a rival has won.
+    size_bytes: int = 0  # This much of the budget is set aside for its result.
+    rival: "Assignment | None" = None  # This is the same build, in another worker's hands.
+
+    def __post_init__(self) -> None:
+        self.work.assignments.append(self)
+
+    @property
+    def still_counts(self) -> bool:
+        return bool(self.ranks) or not isinstance(self.work, Build)
+
+    def race(self, now_s: float) -> "Assignment":
+        """Return a rival for another worker. The first result wins."""
+        self.rival = Assignment(self.stream, self.work, now_s, self.ranks, rival=self)
+        return self.rival
+
+    def win(self) -> None:
+        if self.rival:
+            self.rival.ranks, self.rival.size_bytes = frozenset(), 0
+
+    def leave_to_rival(self) -> None:
+        if self.rival and self.rival.ranks:
+            self.rival.size_bytes += self.size_bytes
+            self.rival.rival = None
+
+    def end(self, now_s: float) -> None:
+        self.work.assignments.remove(self)
+        self.work.tried_at_s = now_s
 
 
 @dataclass(eq=False)
-class Served(Work):
+class ServedJob(Work):
     """A job. Its work is preparing, which every worker does for itself."""
 
-    resolved: Resolved
-    definition: bytes
+    resolved: ResolvedJob
+    definition: bytes  # This is `resolved`, packed for the workers.
     catalog: Catalog | None = None
-    progress: tuple[int, int] = (0, 0)
+    progress: tuple[int, int] = (0, 0)  # The bytes done and in all, of the worker that is furthest.
     streams: dict[tuple[str | None, int], Stream] = field(default_factory=dict)
     traffic: Traffic = field(default_factory=Traffic)
-    mix: Counter[str] = field(default_factory=Counter)  # Examples sent, by source.
-    growth: float = 1.0  # Built over planned bytes, as padding and functions have made it lately.
+    mix: Counter[str] = field(default_factory=Counter)  # The examples that were sent, by source.
+    growth: float = 1.0  # The recent ratio of built to planned bytes, from padding and functions.
     build_times_s: deque[float] = field(default_factory=lambda: deque(maxlen=_BUILDS_TIMED))
-
-    @property
-    def overdue_s(self) -> float:
-        """After how long a build counts as slow."""
-        if not self.build_times_s:
-            return _OVERDUE_S_AT_FIRST
-        return max(_OVERDUE_FACTOR * statistics.median_low(self.build_times_s), _OVERDUE_S_MIN)
 
     @property
     def name(self) -> str:
         return self.resolved.name
+
+    @property
+    def overdue_s(self) -> float:
+        """A build that takes longer than this counts as slow."""
+        if not self.build_times_s:
+            return _OVERDUE_S_AT_FIRST
+        return max(_OVERDUE_FACTOR * statistics.median_low(self.build_times_s), _OVERDUE_S_MIN)
+
+    def advance(self, done_bytes: int, total_bytes: int) -> bool:
+        """Return whether no worker has come so far in preparing before."""
+        if is_furthest := (done_bytes, total_bytes) > self.progress:
+            self.progress = done_bytes, total_bytes
+            self.succeed()
+        return is_furthest
+
+    def adopt(self, catalog: Catalog) -> None:
+        try:
+            Mix(self.resolved.job, catalog)  # What no reader could get round stops the job now.
+        except Error as error:
+            self.fail(error)
+            return
+        self.catalog = catalog
+        examples = sum(facts.kept for facts in catalog.sources.values())
+        log.info("stream %r is ready, with %s examples", self.name, f"{examples:,}")
+        for warning in catalog.warnings():
+            log.warning("%s", warning)
 
     def stream(self, order: str | None, per_step: int) -> Stream:
         assert self.catalog
@@ -134,45 +195,65 @@ class Served(Work):
             if len(self.streams) >= _STREAMS_KEPT:
                 del self.streams[next(iter(self.streams))]
             job = self.resolved.job
-            settings = settle(job, Seat(None, 0, 1, per_step, order))
+            settings = stream_settings(job, ReaderSpec(None, 0, 1, per_step, order))
             self.streams[order, per_step] = Stream(job, self.catalog, settings)
         return self.streams[order, per_step]
+
+    def learn_from_build(self, took_s: float, planned_bytes: int, built_bytes: int) -> None:
+        self.build_times_s.append(took_s)
+        if planned_bytes:
+            self.growth = max(built_bytes / planned_bytes, self.growth * _GROWTH_KEPT, 1.0)
 
 
 @dataclass(eq=False)
 class Build(Work):
-    """A part of a window, for one cohort. Each rank's parcels come and go on their own."""
+    """A part of a window, for one consumer group. Each rank's bundles come and go on their own."""
 
-    cohort: Cohort
+    group: ConsumerGroup
     part: Part
     total: int | None = None
-    digest: bytes = b""
-    parcels: dict[int, list[Packed]] = field(default_factory=dict)
-    tasks: list[Task] = field(default_factory=list)
-    is_passed: bool = False  # By some reader.
+    fingerprint: bytes = b""
+    # The result buffer alone changes these two, since it counts their bytes.
+    bundles: dict[int, list[EncodedBundle]] = field(default_factory=dict)
+    is_passed: bool = False  # Some reader has taken its bundles.
+
+    @property
+    def built(self) -> BuiltPart:
+        assert self.total is not None
+        return BuiltPart(self.total, self.fingerprint, self.bundles)
+
+    def accept(self, built: BuiltPart) -> bool:
+        """Return whether a result is of the same window as those before it. If not, this fails."""
+        if self.total is not None and (self.total, self.fingerprint) != built[:2]:
+            self.error = DataError(
+                "two workers built one window differently, so a function is not deterministic; "
+                "take every random number from context.rng"
+            )
+            return False
+        self.total, self.fingerprint = built.total, built.fingerprint
+        self.succeed()
+        return True
 
     def lacking(self, ranks: set[int]) -> frozenset[int]:
-        """Those of `ranks` that have neither parcels nor a worker on them."""
-        return frozenset(ranks.difference(self.parcels, *[task.ranks for task in self.tasks]))
-
-    def args(self, ranks: list[int]) -> dict[str, Any]:
-        part = self.part
-        own = {"window": part.window, "part": part.number, "parts": part.count_in_window}
-        return self.cohort._asdict() | own | {"ranks": ranks}
+        """Return those of `ranks` that have neither bundles nor a worker on them."""
+        return frozenset(ranks.difference(self.bundles, *[a.ranks for a in self.assignments]))
 
     def planned_bytes(self, ranks: int) -> int:
-        return self.part.size_bytes * ranks // self.cohort.world_size
+        return self.part.size_bytes * ranks // self.group.world_size
 
 
 @dataclass(eq=False)
 class Question(Work):
-    """Shared by the ranks that ask it at the same time."""
+    """A reader's question. The ranks that ask the same at the same time share one."""
 
-    cohort: Cohort
+    group: ConsumerGroup
     question: str
-    cursor: bytes
-    assigned: bool = False
+    position: bytes
     answer: dict[str, Any] | None = None
 
-    def args(self) -> dict[str, Any]:
-        return self.cohort._asdict() | {"question": self.question, "cursor": self.cursor}
+    @property
+    def is_open(self) -> bool:
+        return self.answer is None and not self.error
+
+    def settle(self, answer: dict[str, Any]) -> None:
+        self.answer = answer

@@ -1,1 +1,1 @@
-"""The whole system on data that it makes itself."""
+"""Runs the whole system on data that it makes itself, for `seqfeed demo`."""

@@ -1,4 +1,4 @@
-"""Runs a daemon, its workers and two trainers, and reports what the trainers got."""
+"""Runs a service, its workers and two trainers, and reports what the trainers got."""
 
 import json
 import subprocess
@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from seqfeed.address import loopback
 from seqfeed.errors import Error
+from seqfeed.net.address import loopback
 from seqfeed_service.demo.data import WEIGHTS, write_job
 from seqfeed_service.job.resolve import resolve
-from seqfeed_service.launch.daemon import Daemon
 from seqfeed_service.launch.pool import python_command
+from seqfeed_service.launch.service import Service
 
 _WORKERS = 2
 _TRAINERS = 2
@@ -22,31 +22,31 @@ _EPOCHS = 20
 def run_demo(folder: Path, cache: Path) -> None:
     print("Making a corpus and a tokenizer from the standard library's docstrings...", flush=True)
     job = resolve(write_job(folder))
-    with Daemon([job], f"tcp://{loopback()}:0", _WORKERS, cache) as daemon, ExitStack() as stack:
-        print(f"The daemon is at {daemon.address}, with {_WORKERS} workers.", flush=True)
+    with Service([job], f"tcp://{loopback()}:0", _WORKERS, cache) as service, ExitStack() as stack:
+        print(f"The service is at {service.address}, with {_WORKERS} workers.", flush=True)
         started_s = time.monotonic()
-        while not (catalog := daemon.core.jobs[job.name].catalog):
-            daemon.turn()
-            daemon.check_preparing()
+        while not (catalog := service.core.jobs[job.name].catalog):
+            service.turn()
+            service.check_preparing()
         pairs = sum(facts.kept for facts in catalog.sources.values())
         print(f"They tokenized {pairs:,} pairs, once, in {time.monotonic() - started_s:.1f} s.")
         print(f"{_TRAINERS} trainers read {_EPOCHS} epochs:\n", flush=True)
         trainers = []
         for rank in range(_TRAINERS):
-            arguments = (daemon.address, rank, _TRAINERS, _EPOCHS)
+            arguments = (service.address, rank, _TRAINERS, _EPOCHS)
             command = python_command("seqfeed_service.demo.trainer", *arguments)
             trainers.append(stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE)))
             stack.callback(trainers[-1].kill)
         while any(trainer.poll() is None for trainer in trainers):
-            daemon.turn()
+            service.turn()
         if any(trainer.returncode for trainer in trainers):
             raise Error("a trainer failed; the reason is printed above")
         _report([json.loads(trainer.communicate()[0]) for trainer in trainers])
 
 
 def _report(results: list[dict[str, Any]]) -> None:
-    def total(key: str) -> int:
-        return sum(result[key] for result in results)
+    def total(name: str) -> int:
+        return sum(result[name] for result in results)
 
     for rank, result in enumerate(results):
         rate = result["pairs"] / result["seconds"]

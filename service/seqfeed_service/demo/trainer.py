@@ -1,4 +1,4 @@
-"""A trainer that only counts. Arguments: the address, its rank, the world size, the epochs."""
+"""A trainer that only counts. It takes the address, its rank, the world size and the epochs."""
 
 import json
 import sys

@@ -1,6 +1,7 @@
 """Fields that refer to other fields: followers, and word alignments.
 
-Both functions change `columns` in place, and return the rows that cannot be mended, with why.
+`align_followers` and `shift_pairs` change `columns` in place. They return the rows that cannot be
+mended, each with the reason.
 """
 
 from collections.abc import Mapping
@@ -8,29 +9,29 @@ from collections.abc import Mapping
 import numpy as np
 
 from seqfeed.errors import JobError
-from seqfeed_service.basics.arrays import Ints, narrowed
-from seqfeed_service.fields.audio.clips import clip_lengths, with_lengths
-from seqfeed_service.fields.coder import Coder
-from seqfeed_service.fields.columns import Columns
-from seqfeed_service.fields.ragged import Ragged
+from seqfeed_service.columns.column import Columns
+from seqfeed_service.columns.ragged import Ragged
+from seqfeed_service.fields.encoder import FieldEncoder
+from seqfeed_service.fields.lazy import reference_lengths, with_lengths
+from seqfeed_service.util.arrays import Ints, narrowed
 
 
-def align_followers(columns: Columns, coders: Mapping[str, Coder]) -> dict[int, str]:
+def align_followers(columns: Columns, encoders: Mapping[str, FieldEncoder]) -> dict[int, str]:
     """Make each followed field exactly `stride` times as long as its followers."""
     bad: dict[int, str] = {}
     settled = set()
-    for name, coder in coders.items():
-        field = coder.field
+    for name, encoder in encoders.items():
+        field = encoder.field
         if field.follows is None or name not in columns or field.follows not in columns:
             continue
-        leader, leading = columns[field.follows], coders[field.follows]
+        leader, leading = columns[field.follows], encoders[field.follows]
         lengths = _lengths(columns, leading)
         if field.stride == 1 and isinstance(leader, Ragged):
-            columns[name] = _cover_specials(sequence(columns, name), coder, leader, leading)
-        wanted = _lengths(columns, coder) * field.stride
+            columns[name] = _cover_specials(sequence(columns, name), encoder, leader, leading)
+        wanted = _lengths(columns, encoder) * field.stride
         allowed = 0 if field.follows in settled else field.max_mismatch
         wrong = (np.abs(wanted - lengths) > allowed) | ((lengths == 0) & (wanted > 0))
-        if leading.field.type == "audio":
+        if leading.lazy:
             wrong |= (wanted == 0) & (lengths > 0)
         for row in np.flatnonzero(wrong).tolist():
             bad[row] = (
@@ -49,13 +50,13 @@ def align_followers(columns: Columns, coders: Mapping[str, Coder]) -> dict[int, 
     return bad
 
 
-def place_pairs(columns: Columns, coders: Mapping[str, Coder]) -> dict[int, str]:
-    """Make word alignments index the rows as batched, and link the two eos as Marian does."""
+def shift_pairs(columns: Columns, encoders: Mapping[str, FieldEncoder]) -> dict[int, str]:
+    """Shift word alignments to index the rows as batched, and link the two eos as Marian does."""
     bad: dict[int, str] = {}
-    for name, coder in coders.items():
-        if coder.field.type != "word_alignment" or name not in columns:
+    for name, encoder in encoders.items():
+        if encoder.field.type != "word_alignment" or name not in columns:
             continue
-        sides = [coders[side] for side in linked_fields(coders)]
+        sides = [encoders[side] for side in linked_fields(encoders)]
         pairs = sequence(columns, name)
         lengths = np.column_stack([sequence(columns, side.name).lengths for side in sides])
         words = lengths - [len(side.front) + len(side.back) for side in sides]
@@ -75,13 +76,13 @@ def place_pairs(columns: Columns, coders: Mapping[str, Coder]) -> dict[int, str]
     return bad
 
 
-def linked_fields(coders: Mapping[str, Coder]) -> list[str]:
-    """The source and target of word alignments: the first two fields of tokens."""
-    tokenized = [name for name, coder in coders.items() if coder.tokenizer]
+def linked_fields(encoders: Mapping[str, FieldEncoder]) -> list[str]:
+    """Return the two fields that word alignments link, which are the first two of tokens."""
+    tokenized = [name for name, encoder in encoders.items() if encoder.tokenizer]
     plain = [
         name
-        for name, coder in coders.items()
-        if coder.field.type in (None, "ints") and not coder.field.follows
+        for name, encoder in encoders.items()
+        if encoder.field.type in (None, "ints") and not encoder.field.follows
     ]
     linked = tokenized if len(tokenized) >= 2 else plain
     if len(linked) < 2:
@@ -96,22 +97,28 @@ def sequence(columns: Columns, name: str) -> Ragged:
     return column
 
 
-def _lengths(columns: Columns, coder: Coder) -> Ints:
-    column = columns[coder.name]
-    if coder.field.type == "audio" and not isinstance(column, Ragged) and column.dtype == object:
-        return clip_lengths(column)
-    return sequence(columns, coder.name).lengths
+def _lengths(columns: Columns, encoder: FieldEncoder) -> Ints:
+    column = columns[encoder.name]
+    if encoder.lazy and not isinstance(column, Ragged) and column.dtype == object:
+        return reference_lengths(column)
+    return sequence(columns, encoder.name).lengths
 
 
-def _cover_specials(follower: Ragged, coder: Coder, leader: Ragged, leading: Coder) -> Ragged:
-    """Weights and labels come for the words, with or without eos. Specials get 1, or a fill."""
+def _cover_specials(
+    follower: Ragged, encoder: FieldEncoder, leader: Ragged, leading: FieldEncoder
+) -> Ragged:
+    """Give a follower items for its leader's special tokens, where it lacks them.
+
+    Weights and labels may come for the words alone, or with the eos. A special token gets the
+    weight 1, or the encoder's `special_fill`.
+    """
     front, back = len(leading.front), len(leading.back)
     short = leader.lengths - follower.lengths
     lacks_both = short == front + back
     if not (front or back) or not short.any():
         return follower
     floats = follower.dtype.kind == "f"
-    fill = np.full((1, *follower.item_shape), 1 if floats else coder.special_fill)
+    fill = np.full((1, *follower.item_shape), 1 if floats else encoder.special_fill)
     fill = fill.astype(follower.dtype) if floats else narrowed(fill)
     before = Ragged.tiled(fill, (lacks_both | (short == front)) * front)
     return Ragged.side_by_side([before, follower, Ragged.tiled(fill, lacks_both * back)])

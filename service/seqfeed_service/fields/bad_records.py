@@ -17,7 +17,7 @@ class BadRecords:
 
     @property
     def room(self) -> int:
-        """So many more are enough to fail."""
+        """The number of further bad records at which `add` raises."""
         return self._allowed - self.count + 1
 
     def add(self, named: list[str], count: int | None = None) -> None:

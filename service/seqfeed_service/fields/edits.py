@@ -1,4 +1,4 @@
-"""How `[concat]` changes each part before the parts are joined, worked out from lengths alone."""
+"""Works out, from lengths alone, how `[concat]` changes each segment before they are joined."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -6,15 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from seqfeed.errors import JobError
-from seqfeed_service.basics.arrays import Ints, Mask, round_up
-from seqfeed_service.fields.source import SourceFields
+from seqfeed_service.fields.source_fields import SourceFields
 from seqfeed_service.job.schema import Concat, ConcatField
+from seqfeed_service.util.arrays import Ints, Mask, round_up
 
 _NO_EDITS = ConcatField.model_construct()
 
 
 class Edit(NamedTuple):
-    """A part keeps its first `keep` items, repeats the last up to `body`, then gets a separator."""
+    """One field's edit, with an entry for each segment.
+
+    A segment keeps its first `keep` items, repeats the last of them until it has `body`, and may
+    then get the separator, which makes `total`.
+    """
 
     keep: Ints
     body: Ints
@@ -25,17 +29,20 @@ class Edit(NamedTuple):
 def plan_edits(
     lengths: Mapping[str, Ints], inner: Mask, concat: Concat, fields: SourceFields
 ) -> dict[str, Edit]:
-    """`inner` marks every part but the last of its row. Followers stay aligned in each part."""
+    """Return each field's edit, such that followers stay aligned in every segment.
+
+    `inner` is true for every segment but the last of its row.
+    """
     edits = {}
     for name, own in lengths.items():
         rule = concat.fields.get(name, _NO_EDITS)
-        separator = fields.coder(name).ids("concat's separator", rule.separator)
+        separator = fields.encoder(name).ids("concat's separator", rule.separator)
         keep = np.maximum(own - (inner & (rule.strip_last is not None)), 0)
         body = np.where(inner, round_up(keep, rule.multiple_of), keep)
         edits[name] = Edit(keep, body, body + inner * len(separator), separator)
 
     for leader in lengths:
-        strides = {n: s for n, s in fields.scope.followers(leader).items() if n in lengths}
+        strides = {n: s for n, s in fields.config.followers(leader).items() if n in lengths}
         if not strides:
             continue
         # A follower with edits of its own sets the length; otherwise the followed field does.
@@ -52,7 +59,7 @@ def plan_edits(
     return edits
 
 
-def inner_parts(offsets: Ints) -> Mask:
+def inner_segments(offsets: Ints) -> Mask:
     inner = np.ones(offsets[-1], bool)
     inner[offsets[1:] - 1] = False
     return inner

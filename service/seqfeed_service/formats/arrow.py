@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from seqfeed_service.files.streams import local_copy
+from seqfeed_service.formats.common.tables import batch_pieces, naming_damage, wanted_columns
 from seqfeed_service.formats.records import Piece, Reading
-from seqfeed_service.formats.streams import local_copy
-from seqfeed_service.formats.tables import batch_pieces, naming_damage, wanted_columns
 from seqfeed_service.job.shards import Shard
 
 _FILE_MAGIC = b"ARROW1"
@@ -23,7 +23,7 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
 
 
 def _open(file: pa.NativeFile, columns: list[int]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    """With no `columns`, all."""
+    """Return the schema and batches of the columns with these indices, or else of all."""
     options = pa.ipc.IpcReadOptions(included_fields=columns, use_threads=False)
     is_file = file.read_at(len(_FILE_MAGIC), 0) == _FILE_MAGIC
     file.seek(0)

@@ -1,7 +1,7 @@
 """Comma-separated text, by RFC 4180: a quoted cell may hold delimiters, quotes and line ends.
 
 Every cell is text. Python's parser is used since it tells the line of each record, which Arrow's
-does not once cells span lines.
+does not once a cell holds several lines.
 """
 
 import csv
@@ -12,17 +12,17 @@ from itertools import chain
 import numpy as np
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.delimited import Delimited, open_delimited
-from seqfeed_service.formats.header import (
+from seqfeed_service.formats.common.delimited import Delimited, open_delimited
+from seqfeed_service.formats.common.header import (
     HEADER_AGAIN,
     column_names,
     stray_value,
     unnamed_columns,
     wrong_count,
 )
-from seqfeed_service.formats.lines import NOT_UTF8
+from seqfeed_service.formats.common.lines import NOT_UTF8
+from seqfeed_service.formats.common.rowwise import in_runs
 from seqfeed_service.formats.records import TEXT_BYTES_MAX, Piece, Reading, Records, select
-from seqfeed_service.formats.rowwise import in_runs
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import Shard
 
@@ -48,7 +48,7 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
 
 
 def _is_spaced(path: str, spec: Files) -> bool:
-    """Whether the header is typed as `a, b, c`. Then such spaces are no part of any cell."""
+    """Return whether the header is typed as `a, b, c`. Such spaces then belong to no cell."""
     _, (_, cells) = next(_Parser(path, open_delimited(path, spec, ",")).rows(), (0, (0, "")))
     later = [cell for cell in cells[1:] if cell] if isinstance(cells, list) else []
     return bool(later) and all(cell.startswith(" ") for cell in later)
@@ -63,7 +63,7 @@ class _Parser:
         self._start_record(table.spec.skip_rows + 1)
 
     def rows(self, *, spaced: bool = False) -> Iterator[tuple[int, _Row]]:
-        """Those that are not blank, each with its size."""
+        """Yield the size and the content of each row that is not blank."""
         csv.field_size_limit(max(csv.field_size_limit(), TEXT_BYTES_MAX))
         reader = csv.reader(
             self._lines(), delimiter=self._delimiter, skipinitialspace=spaced, strict=True
@@ -124,12 +124,12 @@ def _load(run: list[_Row], names: list[str], table: Delimited, reading: Reading)
             bad[index] = wrong_count(len(cells), names, delimiter.join(cells), delimiter)
         elif table.has_header and len(names) > 1 and cells == names:
             bad[index] = HEADER_AGAIN
-        elif unnamed and (stray := [place for place in unnamed if cells[place].strip()]):
+        elif unnamed and (stray := [at for at in unnamed if cells[at].strip()]):
             bad[index] = stray_value(stray[0])
     named = [name for name in names if name]
-    places = {name: place for place, name in enumerate(names)}
+    column_at = {name: at for at, name in enumerate(names)}
     columns = {
-        name: [None if index in bad else row[1][places[name]] for index, row in enumerate(run)]
+        name: [None if index in bad else row[1][column_at[name]] for index, row in enumerate(run)]
         for name in select(named, reading)
     }
     return Records(columns, named, np.array([line for line, _ in run]), bad)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from seqfeed.errors import DataError
-from seqfeed_service.basics.arrays import Ints
-from seqfeed_service.formats.libraries import require
+from seqfeed_service.files.streams import open_seekable
+from seqfeed_service.formats.common.libraries import require
 from seqfeed_service.formats.records import (
     PIECE_BYTES,
     RECORD_BYTES_MAX,
@@ -23,8 +23,8 @@ from seqfeed_service.formats.records import (
     select,
     too_large,
 )
-from seqfeed_service.formats.streams import open_seekable
 from seqfeed_service.job.shards import Shard
+from seqfeed_service.util.arrays import Ints
 
 with require("hdf", "h5py"):
     import h5py
@@ -42,22 +42,16 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
         except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as fault:
             if getattr(fault, "errno", None):
                 raise
-            raise DataError(
-                f"{path} is cut short, damaged, or not RETURNN's HDF: {fault}"
-            ) from None
+            problem = "is cut short, damaged, or not RETURNN's HDF"
+            raise DataError(f"{path} {problem}: {fault}") from None
 
 
 def _pieces(path: str, root: Any, reading: Reading) -> Iterator[Piece]:
     streams = _streams(root)
     names = [*streams, TAG_COLUMN]
     wanted = select(names, reading)
-    frame_bytes = np.array(
-        [
-            each.dtype.itemsize * math.prod(each.shape[1:]) * (name in wanted)
-            for name, each in streams.items()
-        ],
-        np.float64,
-    )
+    widths = [each.dtype.itemsize * math.prod(each.shape[1:]) for each in streams.values()]
+    frame_bytes = np.array(widths, np.float64) * [name in wanted for name in streams]
     starts, done = np.zeros(len(streams), np.int64), 0
     while done < len(root["seqLengths"]):
         lengths = root["seqLengths"][done : done + _PIECE_ROWS_MAX, : len(streams)].astype(np.int64)
@@ -67,8 +61,8 @@ def _pieces(path: str, root: Any, reading: Reading) -> Iterator[Piece]:
         if sizes.max() > RECORD_BYTES_MAX:
             raise too_large(f"{path}, record {done + sizes.argmax() + 1}", int(sizes.max()))
         columns: dict[str, Values] = {
-            name: _cut(name, stream, int(starts[place]), lengths[:, place])
-            for place, (name, stream) in enumerate(streams.items())
+            name: _cut(name, stream, int(starts[index]), lengths[:, index])
+            for index, (name, stream) in enumerate(streams.items())
             if name in wanted
         }
         if TAG_COLUMN in wanted:
@@ -82,7 +76,7 @@ def _pieces(path: str, root: Any, reading: Reading) -> Iterator[Piece]:
 
 
 def _streams(root: Any) -> dict[str, Any]:
-    """In the order of the columns of `seqLengths`."""
+    """Return the file's streams by name, in the order of the columns of `seqLengths`."""
     if "seqLengths" not in root or "seqTags" not in root:
         raise ValueError("it has no seqLengths or no seqTags")
     targets = root.get("targets/data", {})

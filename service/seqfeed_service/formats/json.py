@@ -12,16 +12,16 @@ from itertools import chain
 import numpy as np
 
 from seqfeed.errors import DataError
-from seqfeed_service.basics.arrays import Ints
 from seqfeed_service.formats import jsonl
-from seqfeed_service.formats.json_values import NotJson, parse_json
-from seqfeed_service.formats.lines import NOT_UTF8, read_utf8, split_lines
+from seqfeed_service.formats.common.json_values import NotJson, parse_json
+from seqfeed_service.formats.common.lines import NOT_UTF8, read_utf8, split_lines
+from seqfeed_service.formats.common.rowwise import BadRecord, Row, pieces_of
 from seqfeed_service.formats.records import TEXT_BYTES_MAX, Piece, Reading, json_arrays
-from seqfeed_service.formats.rowwise import BadRecord, Row, pieces_of
 from seqfeed_service.job.shards import Shard
+from seqfeed_service.util.arrays import Ints
 
 _BLANKS = b" \t\r\n"
-_IS_MARK = np.isin(np.arange(256), list(b'",[]{}'))
+_IS_SIGN = np.isin(np.arange(256), list(b'",[]{}'))
 _DEPTH_CHANGE = np.isin(np.arange(256), list(b"[{")) * 1 - np.isin(np.arange(256), list(b"]}"))
 
 
@@ -41,7 +41,7 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
 
 
 def _look_ahead(chunks: Iterator[bytes], skip_rows: int) -> tuple[list[bytes], bytes]:
-    """The chunks up to the first value, and the last of them from that value on."""
+    """Read up to the first value. Return those chunks, and the last one from that value on."""
     held: list[bytes] = []
     for chunk in chunks:
         held.append(chunk)
@@ -54,7 +54,7 @@ def _look_ahead(chunks: Iterator[bytes], skip_rows: int) -> tuple[list[bytes], b
 
 
 def _elements(path: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """The text of each element. `chunks` start after the opening bracket."""
+    """Yield the text of each element. `chunks` start after the opening bracket."""
     finder, count = _EndFinder(), 0
     pending: list[bytes] = []
     for chunk in chunks:
@@ -81,7 +81,7 @@ class _EndFinder:
     """Finds the commas between the array's elements, and the bracket after the last."""
 
     def __init__(self) -> None:
-        self._depth = 0  # Within an element.
+        self._depth = 0  # How many brackets are open within the current element.
         self._is_in_string = self._is_escaped = False
 
     def ends(self, chunk: bytes) -> Ints:
@@ -92,14 +92,14 @@ class _EndFinder:
         chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         self._is_escaped = chunk.endswith(b"\\")
         content = np.frombuffer(chunk, np.uint8)
-        places = np.flatnonzero(_IS_MARK[content])
-        if not len(places):
-            return places
-        marks = content[places]
-        in_string = np.logical_xor.accumulate(marks == ord('"')) ^ self._is_in_string
-        depths = self._depth + np.cumsum(_DEPTH_CHANGE[marks] * ~in_string)
+        offsets = np.flatnonzero(_IS_SIGN[content])
+        if not len(offsets):
+            return offsets
+        signs = content[offsets]
+        in_string = np.logical_xor.accumulate(signs == ord('"')) ^ self._is_in_string
+        depths = self._depth + np.cumsum(_DEPTH_CHANGE[signs] * ~in_string)
         self._depth, self._is_in_string = int(depths[-1]), bool(in_string[-1])
-        ends: Ints = places[(depths < 0) | ((depths == 0) & (marks == ord(",")) & ~in_string)]
+        ends: Ints = offsets[(depths < 0) | ((depths == 0) & (signs == ord(",")) & ~in_string)]
         return ends
 
 

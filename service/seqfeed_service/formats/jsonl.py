@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.json_values import parse_json
-from seqfeed_service.formats.lines import NOT_UTF8, Lines, read_lines
+from seqfeed_service.formats.common.json_values import parse_json
+from seqfeed_service.formats.common.lines import NOT_UTF8, Lines, read_lines
+from seqfeed_service.formats.common.rowwise import BadRecord, Row, records_of
 from seqfeed_service.formats.records import Piece, Reading, Records
-from seqfeed_service.formats.rowwise import BadRecord, Row, records_of
 from seqfeed_service.job.shards import Shard
 
 _ADVICE = "; JSONL has one whole object on each line"
@@ -33,7 +33,7 @@ def pieces_of_lines(path: str, runs: Iterator[Lines], reading: Reading) -> Itera
 
 
 def _check_is_lines(path: str, first_line: bytes) -> None:
-    """Skipping the bad lines of a JSON array would leave its last object, and no error."""
+    """Refuse one JSON value over many lines. Skipping its bad lines would leave just the last."""
     if first_line == b"{":
         raise DataError(
             f"{path} is one JSON value over several lines{_ADVICE}. If it holds the records "

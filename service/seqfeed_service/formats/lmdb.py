@@ -7,10 +7,10 @@ from itertools import islice
 from typing import Any
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.libraries import require
+from seqfeed_service.files.streams import local_copy
+from seqfeed_service.formats.common.libraries import require
+from seqfeed_service.formats.common.rowwise import Row, pieces_of
 from seqfeed_service.formats.records import PIECE_BYTES, RECORD_BYTES_MAX, Piece, Reading, too_large
-from seqfeed_service.formats.rowwise import Row, pieces_of
-from seqfeed_service.formats.streams import local_copy
 from seqfeed_service.job.shards import Shard
 
 with require("lmdb", "lmdb"):

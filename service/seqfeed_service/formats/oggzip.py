@@ -11,11 +11,12 @@ from pathlib import PurePosixPath
 from typing import BinaryIO
 
 from seqfeed.errors import DataError
+from seqfeed_service.files.compression import compression_of
+from seqfeed_service.files.streams import open_seekable
+from seqfeed_service.formats.common.rowwise import BadRecord, Row, pieces_of
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.formats.records import RECORD_BYTES_MAX, Piece, Reading, is_among, too_large
-from seqfeed_service.formats.rowwise import BadRecord, Row, pieces_of
-from seqfeed_service.formats.streams import open_seekable
-from seqfeed_service.job.shards import Shard, compression_of
+from seqfeed_service.job.shards import Shard
 
 AUDIO_COLUMN, TAG_COLUMN = "data", "seq_tag"
 
@@ -69,7 +70,7 @@ class _Archive:
                 yield len(text), BadRecord(f"the archive does not hold its audio, {name}")
 
     def _find_index(self) -> str:
-        """By its place, so that the archive may be renamed."""
+        """Look for the index at the top, whatever its name, since the archive may be renamed."""
         found = [name for name in self._members if name.endswith(".txt") and "/" not in name]
         own = f"{PurePosixPath(self._path).stem}.txt"
         if len(found) != 1 and own not in found:
@@ -106,7 +107,7 @@ class _Archive:
         where = f"{self._path}, member {member.filename}"
         if member.file_size > RECORD_BYTES_MAX:
             raise too_large(where, member.file_size)
-        # Of the other methods, zipfile inflates without bound.
+        # With any other method, zipfile would inflate without bound.
         is_plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
         if not is_plain or _is_encrypted(member):
             raise DataError(f"{where} is encrypted, or neither stored nor deflated; zip it again")
@@ -120,7 +121,7 @@ def _is_encrypted(member: zipfile.ZipInfo) -> bool:
 
 def _literal(text: bytes) -> Row | BadRecord:
     try:
-        with warnings.catch_warnings(action="ignore"):  # Of unknown escapes.
+        with warnings.catch_warnings(action="ignore"):  # Python warns of unknown escapes.
             entry = ast.literal_eval(text.decode())
     except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
         entry = None

@@ -6,9 +6,14 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from seqfeed_service.files.streams import open_seekable
+from seqfeed_service.formats.common.tables import (
+    batch_pieces,
+    naming_damage,
+    piece_rows,
+    wanted_columns,
+)
 from seqfeed_service.formats.records import Piece, Reading
-from seqfeed_service.formats.streams import open_seekable
-from seqfeed_service.formats.tables import batch_pieces, naming_damage, piece_rows, wanted_columns
 from seqfeed_service.job.shards import Shard
 
 _ROWS_TRIED = 16

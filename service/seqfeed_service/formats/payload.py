@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from seqfeed.errors import DataError
-from seqfeed_service.job.remote import is_url, read_range
+from seqfeed_service.files.remote import is_url, read_range
 
 
 class Payload(NamedTuple):

@@ -1,6 +1,23 @@
-"""What every format's `read(shard, reading)` yields, and how columns are found by name."""
+"""What a format's reader is given and what it yields, and how columns are found by name.
 
-import importlib
+A reader is a function `read(shard, reading)` in a module of this package, with a line in the table
+`job.built_ins.FORMATS`. It works in two steps:
+
+1. It goes through the shard from front to back, and yields a `Piece` for each run of records. This
+   step only finds where records end and counts them, so it should be cheap.
+
+2. Whoever wants a piece's content calls its `load`, which parses those records into `Records`. A
+   worker passes over the pieces that other workers prepare, and never loads them.
+
+The `Reading` says how the job wants the file read, and which of its columns are of use. Most
+readers need not build pieces themselves. Given each raw record with its size, and a function that
+parses one into a dict, `common.rowwise.pieces_of` does the rest. `recordio.py` is a short example.
+
+A record that is bad by itself goes into `Records.bad`, so that the job may skip it. If the next
+record cannot be found, the reader raises a DataError. A reader never sees a shard whose files are
+all empty.
+"""
+
 from collections.abc import Callable, Generator, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
@@ -9,14 +26,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqfeed.errors import DataError
-from seqfeed_service.basics.activity import activity
-from seqfeed_service.basics.findings import Finding
-from seqfeed_service.formats.header import other_delimiter
-from seqfeed_service.formats.streams import is_empty
-from seqfeed_service.job.messages import hint, listing
-from seqfeed_service.job.remote import without_query
+from seqfeed_service.files.remote import without_query
+from seqfeed_service.files.streams import is_empty
+from seqfeed_service.formats.common.header import other_delimiter
+from seqfeed_service.job.built_ins import FORMATS, format_module
 from seqfeed_service.job.schema import Files
-from seqfeed_service.job.shards import LINE_FORMATS, Shard
+from seqfeed_service.job.shards import Shard
+from seqfeed_service.util.activity import activity
+from seqfeed_service.util.findings import Finding
+from seqfeed_service.util.messages import hint, quoted
 
 # A piece holds about this much of a file once decompressed, and one record at least.
 PIECE_BYTES = 4 << 20
@@ -24,48 +42,68 @@ RECORD_BYTES_MAX = 256 << 20
 TEXT_BYTES_MAX = 64 << 20  # Parsing and tokenizing need many times the size of the text.
 NESTING_MAX = 64
 
-Values = Any  # An Arrow array, or a list of Python values; null or None where there is none.
+# One column: an Arrow array or a list of Python values. A record without a value has null or None.
+Values = Any
 
 # The `.json` files that were found to hold an array, whose records are not numbered by line.
 json_arrays: set[str] = set()
-# A damaged file can crash the C libraries that read these.
-_LIBRARIES = {"parquet": "Parquet", "arrow": "Arrow", "hdf": "HDF", "lmdb": "LMDB"}
 
 
 class Reading(NamedTuple):
-    spec: Files
-    wanted: Sequence[str] | None  # Columns that may be left out if not here. None wants them all.
-    by_range: Sequence[str] = ()  # Columns to give as a `Payload`, where the format can.
+    """What the caller asks of a reader.
+
+    A job may spell a column in another case than the file does, so match names with `select` or
+    `is_among`. A wanted column that the file lacks is no error here, since the caller reports it.
+    """
+
+    spec: Files  # The job's keys for these files, such as `delimiter` and `skip_rows`.
+    # The columns that the caller will use, or None for all. A reader may leave out the others.
+    wanted: Sequence[str] | None
+    # Columns with heavy values. Where such a value lies in the file as it is, a reader may give a
+    # `Payload`, which says where, instead of the bytes. Giving the bytes is always right too.
+    by_range: Sequence[str] = ()
 
 
 class Records(NamedTuple):
-    columns: dict[str, Values]
-    names: list[str]  # Every column that the file has, wanted or not.
-    numbers: NDArray[np.int64]  # Each record's line, or its number in the file, from 1.
-    bad: dict[int, str]  # Why the record at an index cannot be used. It still takes an id.
-    findings: Sequence[Finding] = ()
+    """The parsed content of one piece, column by column.
+
+    `numbers` and every column have one entry for each record of the piece, bad ones included.
+    """
+
+    columns: dict[str, Values]  # The wanted columns at least, under the file's own names.
+    names: list[str]  # Every column that these records have, wanted or not.
+    numbers: NDArray[np.int64]  # Each record's line or number in the file, from 1, for messages.
+    # Why a record cannot be used, as in "it is not JSON", by its index in the piece. Such a record
+    # still takes an id, so that skipping it does not renumber the others.
+    bad: dict[int, str]
+    findings: Sequence[Finding] = ()  # What is allowed but looks like a mistake, for a warning.
 
 
 class Piece(NamedTuple):
-    """Consecutive records, counted but perhaps not parsed: a worker skips those that others take.
+    """Consecutive records of a shard, which are counted but perhaps not yet parsed.
 
-    Where pieces end must depend on the file's content alone.
+    Blocks are made of whole pieces, by their sizes, and blocks can decide a stream's order. So a
+    file's pieces and their sizes must be the same on every machine and in every release. They may
+    depend on its content and on the `Reading`, but never on its path, its compression or on timing.
     """
 
-    records: int
-    size_bytes: int
-    load: Callable[[], Records]  # Stays valid after the reader has moved on.
+    records: int  # How many there are, bad ones included.
+    size_bytes: int  # About how large they are once decompressed. A reader aims at PIECE_BYTES.
+    # It parses the records. It may be called never, or more than once, and must still work after
+    # the reader has moved on or closed the file.
+    load: Callable[[], Records]
 
 
 def read_shard(shard: Shard, reading: Reading) -> Generator[Piece]:
-    """Raises DataError for a file that cannot be read on, and OSError for a fault of storage."""
+    """Yield the shard's pieces from its format's reader, leaving out those without records.
+
+    It raises DataError for a file that cannot be read further, and OSError for a fault of storage.
+    """
     if all(map(is_empty, shard.files)):
         return
-    module = importlib.import_module(f"seqfeed_service.formats.{shard.format}")
-    pieces = module.read(shard, reading)
-    if shard.format in _LIBRARIES:
-        path = without_query(shard.files[0].path)
-        pieces = _noting(f"the {_LIBRARIES[shard.format]} reader on {path}", pieces)
+    pieces = format_module(shard.format).read(shard, reading)
+    if library := FORMATS[shard.format].library:
+        pieces = _noting(f"the {library} reader on {without_query(shard.files[0].path)}", pieces)
     yield from (piece for piece in pieces if piece.records)
 
 
@@ -84,11 +122,15 @@ def _noting(what: str, pieces: Iterator[Piece]) -> Iterator[Piece]:
         done += piece.records
 
 
-def place(shard: Shard, number: int | str) -> str:
-    """Where a record is, for a message. It ends with the number."""
+def name_record(shard: Shard, number: int | str) -> str:
+    """Say where a record is, for a message. The text ends with the number."""
     is_array = shard.format == "json" and shard.files[0].path in json_arrays
-    unit = "line" if shard.format in LINE_FORMATS and not is_array else "record"
+    unit = "line" if shard.has_lines and not is_array else "record"
     return f"{' and '.join(without_query(file.path) for file in shard.files)}, {unit} {number}"
+
+
+def as_list(values: Values) -> list[Any]:
+    return values if isinstance(values, list) else list(values.to_pylist())
 
 
 def too_large(where: str, size_bytes: int) -> DataError:
@@ -99,12 +141,12 @@ def too_large(where: str, size_bytes: int) -> DataError:
 
 
 def is_among(name: str, wanted: Sequence[str]) -> bool:
-    """Whether `find_column` could give the file's column `name` for one of `wanted`."""
+    """Return whether `find_column` could give the file's column `name` for one of `wanted`."""
     return any(name.strip().casefold() == each.strip().casefold() for each in wanted)
 
 
 def find_column(name: str, names: Sequence[str]) -> str | None:
-    """The column called `name`, or else the only one that differs just in case and spacing."""
+    """Return the column called `name`, or else the only one that differs in case and spacing."""
     if name in names:
         return name
     alike = [each for each in names if each.strip().casefold() == name.strip().casefold()]
@@ -112,7 +154,7 @@ def find_column(name: str, names: Sequence[str]) -> str | None:
 
 
 def select(names: Sequence[str], reading: Reading) -> list[str]:
-    """The file's names for the wanted columns that it has."""
+    """Return the file's own names for the wanted columns that it has, in the file's order."""
     if reading.wanted is None:
         return list(names)
     found = {find_column(name, names) for name in reading.wanted}
@@ -120,7 +162,7 @@ def select(names: Sequence[str], reading: Reading) -> list[str]:
 
 
 def no_column(name: str, shard: Shard, records: Records, spec: Files) -> str:
-    """The message for a column that is not there, with the likely cause."""
+    """Return the message for a column that is not there, with the likely cause."""
     names = records.names
     advice = f"{hint(name, names)}; " if get_close_matches(name, names) else ""
     if shard.format in ("tsv", "csv") and not spec.columns:
@@ -136,6 +178,5 @@ def no_column(name: str, shard: Shard, records: Records, spec: Files) -> str:
     else:
         advice += "name one of those, with `column` if the field is called otherwise"
     files = " and ".join(file.path for file in shard.files)
-    return (
-        f"{files}: there is no column {name!r}, only {listing(names)}; {advice.replace('?;', '?')}"
-    )
+    advice = advice.replace("?;", "?")
+    return f"{files}: there is no column {name!r}, only {quoted(names)}; {advice}"

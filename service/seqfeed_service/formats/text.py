@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.lines import Lines, read_lines
+from seqfeed_service.formats.common.lines import Lines, read_lines
 from seqfeed_service.formats.records import Piece, Reading, Records
 from seqfeed_service.job.shards import Shard
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.binary import Scanner, scan
-from seqfeed_service.formats.libraries import require
+from seqfeed_service.formats.common.binary import Scanner, scan
+from seqfeed_service.formats.common.libraries import require
+from seqfeed_service.formats.common.rowwise import BadRecord, Row, pieces_of
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.formats.records import Piece, Reading, Records, Values, is_among
-from seqfeed_service.formats.rowwise import BadRecord, Row, pieces_of
 from seqfeed_service.job.shards import Shard
 
 with require("tfrecord", "google-crc32c protobuf"):

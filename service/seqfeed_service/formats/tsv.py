@@ -8,17 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.delimited import Delimited, open_delimited
-from seqfeed_service.formats.header import (
+from seqfeed_service.formats.common.delimited import Delimited, open_delimited
+from seqfeed_service.formats.common.header import (
     HEADER_AGAIN,
     column_names,
     stray_value,
     unnamed_columns,
     wrong_count,
 )
-from seqfeed_service.formats.lines import Lines
-from seqfeed_service.formats.quoting import csv_advice, quoting_findings
-from seqfeed_service.formats.records import Piece, Reading, Records, place, select
+from seqfeed_service.formats.common.lines import Lines
+from seqfeed_service.formats.common.quoting import csv_advice, quoting_findings
+from seqfeed_service.formats.records import Piece, Reading, Records, name_record, select
 from seqfeed_service.job.shards import Shard
 
 
@@ -31,7 +31,7 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
         if names is None and lines.total:
             first, bad = lines.only(slice(1)).text()
             if bad and not spec.columns:
-                raise DataError(f"{place(shard, int(lines.numbers[0]))}: {bad[0]}")
+                raise DataError(f"{name_record(shard, int(lines.numbers[0]))}: {bad[0]}")
             names = column_names(path, (first[0].as_py() or "").split(delimiter), spec, delimiter)
             if all(name[:1] == name[-1:] == '"' for name in names if name):
                 raise DataError(
@@ -40,9 +40,8 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
                 )
             lines = lines if spec.columns else lines.only(slice(1, None))
         if names:
-            yield Piece(
-                lines.total, every_line.size_bytes, partial(_load, lines, names, table, reading)
-            )
+            load = partial(_load, lines, names, table, reading)
+            yield Piece(lines.total, every_line.size_bytes, load)
 
 
 def _load(lines: Lines, names: list[str], table: Delimited, reading: Reading) -> Records:
@@ -59,8 +58,8 @@ def _load(lines: Lines, names: list[str], table: Delimited, reading: Reading) ->
             if any(cell[:1] == '"' and cell.count('"') % 2 for cell in line.split(delimiter)):
                 bad[index] += f"; if its cells are quoted, {csv_advice(delimiter)}"
 
-    def cells(place: int) -> pa.Array:
-        return rows.values.take(pa.array(offsets[:-1] + place, mask=wrong))
+    def cells(column: int) -> pa.Array:
+        return rows.values.take(pa.array(offsets[:-1] + column, mask=wrong))
 
     if table.has_header and len(names) > 1:
         again = pc.indices_nonzero(pc.equal(text, delimiter.join(names)))
@@ -70,9 +69,5 @@ def _load(lines: Lines, names: list[str], table: Delimited, reading: Reading) ->
         bad = dict.fromkeys(pc.indices_nonzero(filled).to_pylist(), stray_value(unnamed)) | bad
     named = [name for name in names if name]
     columns = {name: cells(names.index(name)) for name in select(named, reading)}
-    findings = [
-        finding
-        for name, column in columns.items()
-        for finding in quoting_findings(name, column, delimiter)
-    ]
+    findings = [f for name in columns for f in quoting_findings(name, columns[name], delimiter)]
     return Records(columns, named, lines.numbers, bad, findings)

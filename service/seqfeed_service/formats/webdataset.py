@@ -18,8 +18,10 @@ import msgpack
 import numpy as np
 
 from seqfeed.errors import DataError
-from seqfeed_service.formats.binary import Scanner, scan
-from seqfeed_service.formats.json_values import parse_json
+from seqfeed_service.formats.common.binary import Scanner, scan
+from seqfeed_service.formats.common.json_values import parse_json
+from seqfeed_service.formats.common.rowwise import BadRecord, Row, pieces_of
+from seqfeed_service.formats.common.tar import members
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.formats.records import (
     RECORD_BYTES_MAX,
@@ -29,8 +31,6 @@ from seqfeed_service.formats.records import (
     is_among,
     too_large,
 )
-from seqfeed_service.formats.rowwise import BadRecord, Row, pieces_of
-from seqfeed_service.formats.tar import members
 from seqfeed_service.job.shards import Shard
 
 KEY_COLUMN = "__key__"
@@ -121,7 +121,7 @@ def _text(content: bytes) -> str:
 
 
 def _integer(content: bytes) -> int:
-    """NumPy and pandas write the class 3 as 3.0."""
+    """Parse a whole number. NumPy and pandas write the class 3 as 3.0, so that is one too."""
     text = _text(content)
     try:
         return int(text)
@@ -132,11 +132,11 @@ def _integer(content: bytes) -> int:
 
 
 def _array(content: bytes) -> Any:
-    """`np.load` would allocate whatever the header claims."""
+    """Parse a `.npy` file. `np.load` would allocate whatever the header claims."""
     file, npy = io.BytesIO(content), np.lib.format
     is_old = npy.read_magic(file) == (1, 0)
     try:
-        with warnings.catch_warnings(action="ignore"):  # Of headers that Python 2 wrote.
+        with warnings.catch_warnings(action="ignore"):  # NumPy warns of Python 2's headers.
             header = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
     except (SyntaxError, TokenError):
         raise ValueError("its header is damaged") from None

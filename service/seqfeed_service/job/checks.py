@@ -1,41 +1,57 @@
-"""The rules that span several keys. Each refuses an option that could not be honoured."""
+"""The rules that concern several keys. Each refuses an option that could not be honoured."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+
+import pydantic
 
 from seqfeed.errors import JobError
-from seqfeed_service.job.audio_checks import check_audio
-from seqfeed_service.job.messages import hint, listing
-from seqfeed_service.job.schema import Field, ForSources, Job, Table, means
-from seqfeed_service.job.scope import BUILT_INS, Scope, scopes, stage_of
+from seqfeed_service.job.built_ins import TRANSFORMS, built_in_transform, lazy_type
+from seqfeed_service.job.schema import KEYS_OF_TYPES, Field, ForSources, Job, Table, means
+from seqfeed_service.job.source_config import SourceConfig, source_configs, stage_of
+from seqfeed_service.util.messages import hint, quoted
 
 
 def check_job(job: Job) -> None:
-    for scope in scopes(job):
-        _check_source(scope)
-        for name, field in scope.fields.items():
-            _check_field(scope, name, field)
+    for config in source_configs(job):
+        _check_source(config)
+        for name, field in config.fields.items():
+            _check_field(config, name, field)
     _check_mix(job)
     _check_batch(job)
     _check_functions(job)
     _check_regrouping(job)
-    check_audio(job)
     if job.fields:
         check_field_names(job, job.fields, sequences=job.fields)
 
 
 def check_field_names(job: Job, fields: Collection[str], sequences: Collection[str]) -> None:
-    """Called again once the data has shown which fields there are, and which are sequences."""
+    """Refuse a key that names no field, or that needs a sequence and names another field.
+
+    This is called again once the data has shown which fields there are, and which are sequences.
+    """
     for key, name, needs_sequence in _field_uses(job):
         if name not in fields:
             raise JobError(f"{key} names {name!r}, which is no field; {hint(name, fields)}")
         if needs_sequence and name not in sequences:
-            raise JobError(
-                f"{key} names {name!r}, which has no length: give it a tokenizer or a type"
-            )
+            advice = "give it a tokenizer or a type"
+            raise JobError(f"{key} names {name!r}, which has no length: {advice}")
+
+
+def check_args(job: Job, number: int, table: type[Table]) -> None:
+    """Hold the args of a built-in transform against the table of those that it takes."""
+    try:
+        table.model_validate(job.transform[number].args)
+    except pydantic.ValidationError as refusal:
+        first = refusal.errors()[0]
+        key, why = str(first["loc"][0]), first["msg"].lower()
+        if first["type"] == "extra_forbidden":
+            why = f"there is no such key; {hint(key, table.model_fields)}"
+        raise JobError(f"transform[{number}].args.{key}: {why}") from None
 
 
 def _field_uses(job: Job) -> Iterator[tuple[str, str, bool]]:
+    """Yield each key that names a field, that name, and whether the field must be a sequence."""
+
     def keys(table: object) -> Iterable[str]:
         return table if isinstance(table, dict) else ()
 
@@ -66,7 +82,7 @@ def _refuse(where: str, table: Table, keys: Iterable[str], reason: str) -> None:
         raise JobError(f"{where}{given[0]} {reason}")
 
 
-def _check_field(scope: Scope, name: str, field: Field) -> None:
+def _check_field(config: SourceConfig, name: str, field: Field) -> None:
     where = f"fields.{name}."
     if field.tokenizer:
         _refuse(where, field, ["type", "follows"], "does not go with a tokenizer")
@@ -82,42 +98,46 @@ def _check_field(scope: Scope, name: str, field: Field) -> None:
         raise JobError(f"{where}min_length is above max_length, so nothing would be left")
     if field.follows is None:
         _refuse(where, field, ["stride", "max_mismatch"], "needs follows")
-    elif field.follows in scope.fields and scope.fields[field.follows].follows:
+    elif field.follows in config.fields and config.fields[field.follows].follows:
         raise JobError(f"{where}follows names {field.follows!r}, which itself follows a field")
-    elif field.follows in scope.fields and scope.fields[field.follows].online:
+    elif field.follows in config.fields and config.fields[field.follows].online:
         raise JobError(f"{where}follows names {field.follows!r}, whose tokens change when online")
     if field.too_long == "crop" and (field.follows or field.type == "word_alignment"):
         raise JobError(f'{where}too_long = "crop" belongs on the field that {name!r} refers to')
     if field.type == "word_alignment":
         _refuse(where, field, ["bos", "eos", "prefix", "follows"], "does not go with an alignment")
-        if any(each.online for each in scope.fields.values()):
+        if any(each.online for each in config.fields.values()):
             raise JobError(f"{where}type: an alignment cannot link tokens that are made online")
-        if scope.chunk or scope.pack or (scope.concat and not scope.concat.merge):
+        if config.chunk or config.pack or (config.concat and not config.concat.merge):
             raise JobError(f"{where}type: an alignment does not survive concat, chunk or pack")
+    for type_name, keys in KEYS_OF_TYPES.items():
+        if field.type != type_name:
+            _refuse(where, field, keys, f'needs type = "{type_name}"')
+    if lazy := lazy_type(field.type):
+        _refuse(where, field, ["bos", "eos", "prefix"], f"does not go with {field.type}")
+        lazy.check(where, field)
 
 
-def _check_source(scope: Scope) -> None:
-    source, where = scope.source, f"sources.{scope.name}."
+def _check_source(config: SourceConfig) -> None:
+    source, where = config.source, f"sources.{config.name}."
     if source.key is None:
         keys = ["keep_keys"] + ["unique_keys"] * source.unique_keys + ["join"]
         _refuse(where, source, keys, "needs key, the column that names an example")
-        if scope.grouped:
+        if config.grouped:
             raise JobError(f"concat.groups lists keys, so {where}key is needed")
-    if scope.grouped:
-        _refuse(
-            where, source, ["keep_keys"], "does not go with concat.groups, which lists the keys"
-        )
-    if scope.grouped or source.draw == "stored":
-        _refuse(
-            where, source, ["shuffle_span"], 'does not go with concat.groups or draw = "stored"'
-        )
+    if config.grouped:
+        reason = "does not go with concat.groups, which lists the keys"
+        _refuse(where, source, ["keep_keys"], reason)
+    if config.grouped or source.draw == "stored":
+        reason = 'does not go with concat.groups or draw = "stored"'
+        _refuse(where, source, ["shuffle_span"], reason)
     if source.split and source.split[0] >= source.split[1]:
         raise JobError(f"{where}split is [from, to], and from must be below to")
     if not source.split:
         _refuse(where, source, ["split_by"], "needs split, the share that this job takes")
-    if source.fields and not scope.job.fields:
+    if source.fields and not config.job.fields:
         raise JobError(f"{where}fields overrides fields, but the job declares none")
-    if scope.job.mix.mode == "mix" and len(scope.job.sources) > 1:
+    if config.job.mix.mode == "mix" and len(config.job.sources) > 1:
         reason = 'needs batches of one source: set mix.mode to "polling" or "sequential"'
         _refuse(where, source, ["collate"], reason)
         for name, override in source.fields.items():
@@ -134,7 +154,7 @@ def _check_mix(job: Job) -> None:
     if len(ways) > 1:
         raise JobError(f"{ways[0]} and {ways[1]} both set the shares; keep one")
     if weighted and (bare := [name for name in sources if name not in weighted]):
-        raise JobError(f"weights are relative, so every source needs one; {listing(bare)} has none")
+        raise JobError(f"weights are relative, so every source needs one; {quoted(bare)} has none")
     if weighted and not any(source.weight for source in sources.values()):
         raise JobError("every source has weight 0; at least one must be above 0")
     if mix.by != "examples" and not (weighted or mix.temperature or mix.schedule):
@@ -151,18 +171,18 @@ def _check_mix(job: Job) -> None:
 
 def _check_schedule(job: Job, *, has_weights: bool) -> None:
     after = 0
-    for number, phase in enumerate(job.mix.schedule):
+    for number, entry in enumerate(job.mix.schedule):
         where = f"mix.schedule[{number}]"
-        if phase.after <= after:
+        if entry.after <= after:
             raise JobError(f"{where}.after must be above the one before it, {after}")
-        if (phase.weights is None) == (phase.temperature is None):
+        if (entry.weights is None) == (entry.temperature is None):
             raise JobError(f"{where} needs either weights or temperature")
-        if phase.weights is not None:
-            _check_patterns(job, f"{where}.weights", phase.weights)
-            bare = [name for name in job.sources if not any(means(name, p) for p in phase.weights)]
+        if entry.weights is not None:
+            _check_patterns(job, f"{where}.weights", entry.weights)
+            bare = [name for name in job.sources if not any(means(name, p) for p in entry.weights)]
             if bare and not has_weights:
-                raise JobError(f"{where}.weights leaves out {listing(bare)}, which has no weight")
-        after, has_weights = phase.after, phase.weights is not None
+                raise JobError(f"{where}.weights leaves out {quoted(bare)}, which has no weight")
+        after, has_weights = entry.after, entry.weights is not None
 
 
 def _check_batch(job: Job) -> None:
@@ -174,7 +194,7 @@ def _check_batch(job: Job) -> None:
             raise JobError(f"batch.{key} must list its lengths in rising order, each once")
     if batch.drop_last and not batch.rows_only:
         raise JobError("batch.drop_last needs max_rows as the only limit")
-    if batch.drop_last and any(scope.regroups for scope in scopes(job)):
+    if batch.drop_last and any(config.regroups for config in source_configs(job)):
         raise JobError("batch.drop_last counts examples, so it cannot follow concat, chunk or pack")
     if batch.sort and job.order in ("sorted", "laplace"):
         raise JobError(f"batch.sort puts the longest first, which would undo order {job.order!r}")
@@ -195,34 +215,21 @@ def _check_functions(job: Job) -> None:
     for table, functions in (("prepare", job.prepare), ("transform", job.transform)):
         for number, function in enumerate(functions):
             _check_sources(job, f"{table}[{number}]", function)
-            if ":" not in function.call and function.call not in BUILT_INS:
+            if ":" not in function.call and function.call not in TRANSFORMS:
                 raise JobError(
                     f'{table}[{number}].call is {function.call!r}: write "module:function", or '
-                    f"for a built-in, {hint(function.call, BUILT_INS)}"
+                    f"for a built-in, {hint(function.call, TRANSFORMS)}"
                 )
+    for number, function in enumerate(job.prepare):
+        if (built_in := built_in_transform(function.call)) and built_in.stage == "row":
+            raise JobError(f"prepare[{number}]: {function.call} is a [[transform]]")
     for number, transform in enumerate(job.transform):
-        built_in = BUILT_INS.get(transform.call)
-        if built_in and stage_of(transform) != built_in.stage:
+        if not (built_in := built_in_transform(transform.call)):
+            continue
+        if stage_of(transform) != built_in.stage:
             raise JobError(f"transform[{number}]: {transform.call} has the {built_in.stage} stage")
-        if transform.call == "casing":
-            _check_casing(job, f"transform[{number}].args", transform.args)
-
-
-def _check_casing(job: Job, where: str, args: dict[str, Any]) -> None:
-    odds = [args.get(key, 0) for key in ("lower", "upper", "title")]
-    if (
-        not all(isinstance(each, int | float) and each >= 0 for each in odds)
-        or sum(odds) > 1 + 1e-9
-    ):
-        raise JobError(f"{where}: lower, upper and title are probabilities, 1 at most in all")
-    if not isinstance(args.get("fields"), list):
-        raise JobError(f"{where}.fields must list the fields to recase")
-    for name in args["fields"] if job.fields else ():
-        field = job.fields.get(str(name))
-        if field is None or (field.tokenizer and not field.online):
-            raise JobError(
-                f"{where}.fields: {name!r} must be a field of text, or have online = true"
-            )
+        if built_in.check:
+            built_in.check(job, number)
 
 
 def _check_regrouping(job: Job) -> None:

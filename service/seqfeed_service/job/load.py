@@ -1,18 +1,25 @@
-"""From a job file on disk to a checked Job whose paths are absolute."""
+"""Turns a job file on disk into a checked Job whose paths are absolute.
+
+A file may extend another, its base. Each file's paths are made absolute from its own folder. The
+base then loses what the child leaves no sense in, and the two are merged table by table. Only the
+merged result is held against the schema, so until then any value may have a wrong type.
+"""
 
 import os
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from seqfeed.errors import JobError
+from seqfeed_service.files.remote import is_url
 from seqfeed_service.job.checks import check_job
-from seqfeed_service.job.messages import explain, hint
-from seqfeed_service.job.remote import is_url
+from seqfeed_service.job.explain import explain
 from seqfeed_service.job.schema import Job, is_tokenizer_file, means
 from seqfeed_service.job.settings import BY_LENGTH
+from seqfeed_service.util.messages import hint
 
 Raw = dict[str, Any]
 JOB_BYTES_MAX = 16 << 20
@@ -52,7 +59,7 @@ _NOT_FOR_EVALUATION = [
 
 
 def load_job(path: Path) -> tuple[Job, list[str]]:
-    """The job, and the folders of its files, where its functions' modules may lie."""
+    """Return the job, and the folders of its job files, where its functions' modules may lie."""
     raw, folders = _read_chain(Path(os.path.abspath(path.expanduser())), ())
     try:
         job = Job.model_validate(raw)
@@ -71,9 +78,8 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> tuple[Raw, list[str]]
     if path.resolve() in children:
         raise JobError(f"{path} extends itself, by way of {children[-1]}")
     raw = _read(path)
-    for pattern in _PATHS:
-        for table, key in _places(raw, pattern):
-            table[key] = _absolute(table[key], path.parent, is_tokenizer=key == "tokenizer")
+    for table, key in _find_keys(raw, _PATHS):
+        table[key] = _absolute(table[key], path.parent, is_tokenizer=key == "tokenizer")
     parent = raw.pop("extends", None)
     fields = raw.get("fields")
     removed = [n for n, f in fields.items() if f is False] if isinstance(fields, dict) else []
@@ -89,7 +95,7 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> tuple[Raw, list[str]]
 
 
 def _remove_fields(path: Path, names: list[str], base: Raw, child: Raw) -> None:
-    """For `fields.NAME = false`. The base's other keys stop naming the field, too."""
+    """Carry out `fields.NAME = false`. The base's other keys stop naming the field, too."""
     for name in names:
         inherited = base["fields"] if isinstance(base.get("fields"), dict) else {}
         if name not in inherited:
@@ -98,7 +104,7 @@ def _remove_fields(path: Path, names: list[str], base: Raw, child: Raw) -> None:
                 f"{hint(name, inherited) if inherited else 'leave it out'}"
             )
         del child["fields"][name]
-        for table, key in (place for pattern in _FIELD_NAMES for place in _places(base, pattern)):
+        for table, key in _find_keys(base, _FIELD_NAMES):
             named = table[key]
             if isinstance(named, dict) and name in named:
                 del named[name]
@@ -117,10 +123,10 @@ def _disinherit(base: Raw, child: Raw) -> None:
     dropped += _NOT_FOR_EVALUATION if evaluates else []
     if evaluates or child.get("order") in BY_LENGTH:
         dropped += ["batch.sort", "batch.shuffle"]
-    for table, key in (place for pattern in dropped for place in _places(base, pattern)):
+    for table, key in _find_keys(base, dropped):
         del table[key]
-    for pattern in ("fields.*.too_long", "sources.*.fields.*.too_long") if evaluates else ():
-        for table, key in _places(base, pattern):
+    if evaluates:
+        for table, key in _find_keys(base, ["fields.*.too_long", "sources.*.fields.*.too_long"]):
             if table[key] == "drop":
                 del table[key]
     if isinstance(sources := child.get("sources"), dict):
@@ -132,7 +138,7 @@ def _disinherit(base: Raw, child: Raw) -> None:
 
 
 def _narrow(stage: Any, sources: Raw) -> bool:
-    """Keep a stage to the sources that are left. False if it has none."""
+    """Keep a stage to the sources that are left. Return False if it covers none of them."""
     patterns = stage.get("sources") if isinstance(stage, dict) else None
     if not isinstance(patterns, str | list):
         return True
@@ -156,18 +162,19 @@ def _read(path: Path) -> Raw:
         raise JobError(f"{path} is not valid TOML: {fault}") from None
 
 
-def _places(raw: Raw, pattern: str) -> list[tuple[Raw, str]]:
-    """Each table and key that the pattern names. What has the wrong type is left to the schema."""
-    *steps, key = pattern.split(".")
-    found: list[Any] = [raw]
-    for step in steps:
-        if step == "*":
-            groups = [each.values() if isinstance(each, dict) else each for each in found]
-            found = [entry for group in groups for entry in group]
-        else:
-            found = [each.get(step) for each in found if isinstance(each, dict)]
-        found = [each for each in found if isinstance(each, dict | list)]
-    return [(table, key) for table in found if isinstance(table, dict) and key in table]
+def _find_keys(raw: Raw, patterns: list[str]) -> Iterator[tuple[Raw, str]]:
+    """Yield each table and key that the patterns name. A wrong type is left to the schema."""
+    for pattern in patterns:
+        *steps, key = pattern.split(".")
+        found: list[Any] = [raw]
+        for step in steps:
+            if step == "*":
+                groups = [each.values() if isinstance(each, dict) else each for each in found]
+                found = [entry for group in groups for entry in group]
+            else:
+                found = [each.get(step) for each in found if isinstance(each, dict)]
+            found = [each for each in found if isinstance(each, dict | list)]
+        yield from [(table, key) for table in found if isinstance(table, dict) and key in table]
 
 
 def _absolute(value: Any, folder: Path, *, is_tokenizer: bool = False) -> Any:

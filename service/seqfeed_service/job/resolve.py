@@ -11,51 +11,42 @@ from typing import Any
 import msgpack
 
 from seqfeed.errors import JobError
-from seqfeed_service.job.files import File, look_up
-from seqfeed_service.job.globs import expand
+from seqfeed_service.files.globs import expand
+from seqfeed_service.files.listing import File, look_up
 from seqfeed_service.job.load import load_job
 from seqfeed_service.job.schema import Job, is_tokenizer_file
-from seqfeed_service.job.scope import scopes
 from seqfeed_service.job.shards import Shard, find_shards
+from seqfeed_service.job.source_config import source_configs
 
 
 @dataclass(frozen=True)
-class Resolved:
-    name: str  # The stream's: the job file's stem.
+class ResolvedJob:
+    name: str  # The stream's name, which is the job file's stem.
     job: Job
     folders: list[str]  # Where the job's own modules may lie.
     shards: dict[str, list[Shard]]
     joins: dict[str, list[list[Shard]]]
     side_files: dict[str, File]  # Tokenizers, and lists of keys.
     dependencies: list[list[File]]  # For each `[[prepare]]`, what its `depends_on` names.
-    run: str  # Differs at each start. What is known of a file with a weak stamp holds for one run.
+    run: str  # It differs at each start. What is known of a weakly stamped file holds for one run.
 
     def pack(self) -> bytes:
-        parts = [
-            self.name,
-            self.job.plain(),
-            self.folders,
-            self.shards,
-            self.joins,
-            self.side_files,
-            self.dependencies,
-            self.run,
-        ]
+        files = [self.shards, self.joins, self.side_files, self.dependencies]
+        values = [self.name, self.job.plain(), self.folders, *files, self.run]
         try:
-            packed: bytes = msgpack.packb(parts)
+            packed: bytes = msgpack.packb(values)
         except (TypeError, OverflowError, ValueError) as fault:
-            raise JobError(
-                f"{self.name}: write args and file names as plain text: {fault}"
-            ) from None
+            advice = "write args and file names as plain text"
+            raise JobError(f"{self.name}: {advice}: {fault}") from None
         return packed
 
     @staticmethod
-    def unpack(packed: bytes) -> "Resolved":
+    def unpack(packed: bytes) -> "ResolvedJob":
         def restore(shards: list[Any]) -> list[Shard]:
             return [Shard(kind, [File(*file) for file in files]) for kind, files in shards]
 
         name, job, folders, shards, joins, side_files, dependencies, run = msgpack.unpackb(packed)
-        return Resolved(
+        return ResolvedJob(
             name,
             Job.model_validate(job),
             folders,
@@ -67,22 +58,22 @@ class Resolved:
         )
 
 
-def resolve(path: str | os.PathLike[str]) -> Resolved:
-    """Read and check a job file, and find every file that it names. Reads no data."""
+def resolve(path: str | os.PathLike[str]) -> ResolvedJob:
+    """Read and check a job file, and find every file that it names. No data is read."""
     job, folders = load_job(Path(path))
-    resolved = Resolved(Path(path).stem, job, folders, {}, {}, {}, [], uuid.uuid4().hex)
+    resolved = ResolvedJob(Path(path).stem, job, folders, {}, {}, {}, [], uuid.uuid4().hex)
     for number, function in enumerate(job.prepare):
         with _blaming(path, f"prepare[{number}].depends_on"):
             resolved.dependencies.append([f for p in function.depends_on or () for f in expand(p)])
-    for scope in scopes(job):
-        where, source = f"sources.{scope.name}", scope.source
+    for config in source_configs(job):
+        where, source = f"sources.{config.name}", config.source
         with _blaming(path, where):
-            resolved.shards[scope.name] = find_shards(source)
+            resolved.shards[config.name] = find_shards(source)
         with _blaming(path, f"{where}.join"):
-            resolved.joins[scope.name] = [find_shards(join) for join in source.join]
-        side_files = {f"fields.{name}.tokenizer": f.tokenizer for name, f in scope.fields.items()}
+            resolved.joins[config.name] = [find_shards(join) for join in source.join]
+        side_files = {f"fields.{name}.tokenizer": f.tokenizer for name, f in config.fields.items()}
         side_files[f"{where}.keep_keys"] = source.keep_keys
-        side_files["concat.groups"] = scope.concat.groups if scope.concat else None
+        side_files["concat.groups"] = config.concat.groups if config.concat else None
         for key, file in side_files.items():
             if file and is_tokenizer_file(file):
                 with _blaming(path, key):

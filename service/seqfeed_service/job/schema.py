@@ -1,10 +1,16 @@
-"""The job file's keys and types. Rules that span several keys are in `checks`."""
+"""The job file's keys and their types. Rules that concern several keys are in `checks`.
+
+Users keep their job files, so a key is never removed or given another meaning. A new key has a
+default that changes nothing, which also keeps it out of the fingerprints in saved states.
+"""
 
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, ValidationError, WrapValidator
+
+from seqfeed_service.job.built_ins import LAZY_TYPES, Stage
 
 WINDOW_MAX = 20_000_000
 PACK_LENGTH_MAX = 100_000_000
@@ -13,7 +19,7 @@ SAMPLE_RATE_MAX = 1_000_000
 
 
 def _expects(what: str) -> WrapValidator:
-    """One message for a key that takes several forms, in place of one for each form."""
+    """Give one message for a key that takes several forms, instead of one for each form."""
 
     def validate(value: Any, handler: pydantic.ValidatorFunctionWrapHandler) -> Any:
         try:
@@ -29,14 +35,21 @@ def _listed(value: Any) -> Any:
 
 
 def _not_true(value: Any) -> Any:
-    """`Literal[False]` would take 0 for false."""
+    """Refuse true. `Literal[False]` would not do, since it takes 0 for false."""
     if value is True:
         raise ValueError
     return value
 
 
+def _known_type(name: str) -> str:
+    *others, last = known = ("ints", "floats", "word_alignment", *LAZY_TYPES)
+    if name not in known:
+        raise ValueError(f"should be {', '.join(map(repr, others))} or {last!r}")
+    return name
+
+
 def int_if_whole(value: Any) -> Any:
-    """Many tools write 16000 as 16000.0."""
+    """Turn a whole float into an int, since many tools write 16000 as 16000.0."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -73,6 +86,7 @@ TimeColumn = Annotated[
     pydantic.AfterValidator(_not_true),
     _expects("the name of a column of seconds, or false"),
 ]
+FieldType = Annotated[str, pydantic.AfterValidator(_known_type)]
 Order = Literal["shuffle", "stored", "reverse", "sorted", "sorted_reverse", "laplace"]
 Mode = Literal["mix", "polling", "sequential"]
 Dtype = Literal[
@@ -85,8 +99,16 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
 
     def given(self, *keys: str) -> list[str]:
-        """Those of `keys` that the job file sets."""
+        """Return those of `keys` that the job file sets."""
         return [key for key in keys if key in self.model_fields_set]
+
+
+# These keys of a field cut a clip from its recording.
+TIME_KEYS = ("offset", "duration", "end")
+# `evaluate` leaves these keys of a field out.
+AUGMENTING_KEYS = ("sampling", "speeds")
+# These keys of a field go with one lazy type alone.
+KEYS_OF_TYPES = {"audio": ("sample_rate", "speeds", *TIME_KEYS)}
 
 
 class FieldOverride(Table):
@@ -108,11 +130,18 @@ class FieldOverride(Table):
     duration: TimeColumn | None = None
     end: TimeColumn | None = None
 
+    def applied_to(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """Return the keys of the job's field, overridden by this source's own."""
+        # The source's own way to end a clip, or its not cutting at all, replaces the job's.
+        if self.duration or self.end or self.offset is False:
+            keys = {key: each for key, each in keys.items() if key not in ("duration", "end")}
+        return keys | self.model_dump(exclude_unset=True)
+
 
 class Field(FieldOverride):
     dtype: Dtype | None = None
     online: bool = False
-    type: Literal["ints", "floats", "word_alignment", "audio"] | None = None
+    type: FieldType | None = None
     sample_rate: SampleRate | None = None
     follows: Text | None = None
     stride: Length = 1
@@ -155,29 +184,29 @@ class Source(Files):
 
     @property
     def split_columns(self) -> list[str]:
-        """The columns that decide an example's side of `split`. None do if its position does."""
+        """The columns that decide an example's side of `split`. It is empty for "position"."""
         return [] if self.split_by in (None, ["position"]) else self.split_by or []
 
 
-class Phase(Table):
+class ScheduleEntry(Table):
     after: Positive
     weights: dict[str, Amount] | None = None
     temperature: Temperature | None = None
 
 
-class Mix(Table):
+class MixTable(Table):
     mode: Mode = "mix"
     sizes: Literal["truncate_to_least", "pad_to_most"] | None = None
     temperature: Temperature | None = None
     by: Text = "examples"
-    schedule: list[Phase] = []
+    schedule: list[ScheduleEntry] = []
 
 
 _Pair = Annotated[list[Length], pydantic.Field(min_length=2, max_length=2)]
 
 
-class Limits(Table):
-    """What bounds one batch. A position records these, to cut an old window as it was cut."""
+class BatchLimits(Table):
+    """What bounds one batch. A window's plan records these, to cut an old window as it was cut."""
 
     max_tokens: ByField | None = None
     max_rows: Length | None = None
@@ -197,7 +226,7 @@ class Limits(Table):
 PerStep = Annotated[int, pydantic.Field(gt=0, le=PER_STEP_MAX)]
 
 
-class Batch(Limits):
+class BatchTable(BatchLimits):
     per_step: PerStep | None = None
     window: Annotated[int, pydantic.Field(gt=0, le=WINDOW_MAX)] | None = None
     sort: bool | None = None
@@ -223,7 +252,7 @@ class Prepare(Function):
 
 
 class Transform(Function):
-    stage: Literal["example", "row"] | None = None
+    stage: Stage | None = None
     augment: bool | None = None
 
 
@@ -277,8 +306,8 @@ class Job(Table):
     max_errors: Count = 100
     fields: dict[str, Field] = {}
     sources: Annotated[dict[str, Source], pydantic.Field(min_length=1, max_length=10_000)]
-    mix: Mix = Mix.model_construct()
-    batch: Batch
+    mix: MixTable = MixTable.model_construct()
+    batch: BatchTable
     prepare: list[Prepare] = []
     transform: list[Transform] = []
     concat: Concat | None = None
@@ -286,7 +315,7 @@ class Job(Table):
     pack: Pack | None = None
 
     def plain(self) -> dict[str, Any]:
-        """As a job file would hold it."""
+        """Return the job as plain values, with just the keys that its file sets."""
         return self.model_dump(exclude_unset=True, by_alias=True)
 
 
@@ -295,5 +324,5 @@ def is_tokenizer_file(tokenizer: str) -> bool:
 
 
 def means(source: str, pattern: str) -> bool:
-    """Whether a name or glob in the job file means this source."""
+    """Return whether a name or glob in the job file means this source."""
     return source == pattern or fnmatchcase(source, pattern)

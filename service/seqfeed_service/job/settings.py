@@ -4,16 +4,16 @@ import typing
 from dataclasses import dataclass
 
 from seqfeed.errors import JobError
-from seqfeed.protocol import Seat
-from seqfeed_service.job.messages import hint
-from seqfeed_service.job.schema import PER_STEP_MAX, Job, Limits, Names, Order, PerStep
+from seqfeed.net.protocol import ReaderSpec
+from seqfeed_service.job.schema import PER_STEP_MAX, BatchLimits, Job, Names, Order, PerStep
+from seqfeed_service.util.messages import hint
 
 ORDERS: tuple[str, ...] = typing.get_args(Order)
 BY_LENGTH = ("sorted", "sorted_reverse", "laplace")
 
 
-class Rules(Limits):
-    """All that decides how a window's rows become batches."""
+class BatchSettings(BatchLimits):
+    """All that decides how a window's rows become batches. Saved states hold these."""
 
     per_step: PerStep
     sort: bool
@@ -21,49 +21,55 @@ class Rules(Limits):
     balance: bool
     sort_by: Names | None = None
 
+    @property
+    def whole_step(self) -> int | None:
+        """The number of rows in a full step if `max_rows` is the only limit, or else None."""
+        rows = None if self.shapes else self.rows_only
+        return rows * self.per_step if rows else None
+
 
 @dataclass(frozen=True)
-class Settings:
+class StreamSettings:
     order: str
-    rules: Rules
+    batch: BatchSettings
 
     def draw(self, job: Job, source: str) -> str:
-        """The order of a pass over `source`: shuffle, stored or reverse."""
+        """Return the order of a pass over `source`: shuffle, stored or reverse."""
         by_order = {"laplace": "shuffle", "sorted": "stored", "sorted_reverse": "stored"}
         return job.sources[source].draw or by_order.get(self.order, self.order)
 
 
-def settle(job: Job, seat: Seat) -> Settings:
+def stream_settings(job: Job, spec: ReaderSpec) -> StreamSettings:
     batch = job.batch
     own_order = job.order or ("sorted_reverse" if job.evaluate else "shuffle")
-    order = own_order if seat.order is None else seat.order
+    order = own_order if spec.order is None else spec.order
     if order not in ORDERS:
         raise JobError(f"order {order!r} is unknown; {hint(order, ORDERS)}")
     if order == "laplace" and not job.laplace_bin:
         raise JobError('order "laplace" needs laplace_bin, the examples in a bin, in the job file')
     # The job's own sort and shuffle were chosen for its own order, and would undo this one.
-    imposed = seat.order in BY_LENGTH
+    imposed = spec.order in BY_LENGTH
     if imposed and order != own_order and job.mix.mode != "mix" and len(job.sources) > 1:
         raise JobError(f"order {order!r} cannot hold across sources in mix.mode {job.mix.mode!r}")
 
-    per_step = batch.per_step or seat.world_size if seat.per_step is None else seat.per_step
+    per_step = batch.per_step or spec.world_size if spec.per_step is None else spec.per_step
     if not 0 < per_step <= PER_STEP_MAX:
         raise JobError(f"per_step is {per_step}, but must be from 1 to {PER_STEP_MAX}")
-    if not 0 <= seat.rank < seat.world_size or per_step % seat.world_size:
+    if not 0 <= spec.rank < spec.world_size or per_step % spec.world_size:
         raise JobError(
-            f"the world size, {seat.world_size}, must divide per_step, {per_step}, so that every "
+            f"the world size, {spec.world_size}, must divide per_step, {per_step}, so that every "
             "rank gets as many batches; change one of them"
         )
 
     def flag(value: bool | None) -> bool:
         return order == "shuffle" if value is None else value
 
-    rules = Rules(
-        **batch.model_dump(include=set(Limits.model_fields), exclude_defaults=True),
+    settled = BatchSettings(
+        **batch.model_dump(include=set(BatchLimits.model_fields), exclude_defaults=True),
         per_step=per_step,
         sort=flag(batch.sort) and not imposed,
         shuffle=flag(batch.shuffle) and not imposed and job.mix.mode != "polling",
         balance=flag(batch.balance),
         sort_by=job.sort_by,
     )
-    return Settings(order, rules)
+    return StreamSettings(order, settled)

@@ -7,47 +7,16 @@ from collections import Counter
 from typing import NamedTuple
 
 from seqfeed.errors import JobError
-from seqfeed_service.job.companions import is_marker, without_companions
-from seqfeed_service.job.files import File
-from seqfeed_service.job.globs import expand
-from seqfeed_service.job.messages import hint
-from seqfeed_service.job.parallel import matched_sets
-from seqfeed_service.job.remote import without_query
+from seqfeed_service.files.companions import is_marker, without_companions
+from seqfeed_service.files.compression import COMPRESSIONS
+from seqfeed_service.files.globs import expand
+from seqfeed_service.files.listing import File
+from seqfeed_service.files.parallel import matched_sets
+from seqfeed_service.files.remote import without_query
+from seqfeed_service.job.built_ins import FORMATS, READING_KEYS
 from seqfeed_service.job.schema import Files
+from seqfeed_service.util.messages import hint
 
-
-class Format(NamedTuple):
-    """Its reader is the module of the same name in `formats`."""
-
-    suffixes: tuple[str, ...]
-    keys: tuple[str, ...] = ()  # Those of READING_KEYS that it honours.
-
-
-READING_KEYS = ("columns", "delimiter", "skip_rows", "encoding")
-FORMATS = {
-    "text": Format((".txt", ".text"), ("columns", "skip_rows", "encoding")),
-    "tsv": Format((".tsv", ".tab"), READING_KEYS),
-    "csv": Format((".csv",), READING_KEYS),
-    "jsonl": Format((".jsonl", ".ndjson"), ("skip_rows", "encoding")),
-    "json": Format((".json",), ("skip_rows", "encoding")),
-    "parquet": Format((".parquet", ".pq")),
-    "arrow": Format((".arrow", ".arrows", ".feather", ".ipc")),
-    "tfrecord": Format((".tfrecord", ".tfrecords", ".tfrec")),
-    "webdataset": Format((".tar", ".tgz")),
-    "hdf": Format((".hdf", ".hdf5", ".h5")),
-    "oggzip": Format((".zip",)),
-    "lmdb": Format((".mdb", ".lmdb")),
-    "recordio": Format((".rec", ".recordio")),
-}
-LINE_FORMATS = ("text", "tsv", "csv", "jsonl", "json")
-COMPRESSIONS = {
-    ".gz": "gzip",
-    ".tgz": "gzip",
-    ".zst": "zstd",
-    ".zstd": "zstd",
-    ".bz2": "bz2",
-    ".xz": "xz",
-}
 _SHARD_NUMBER = re.compile(r"[-._]\d+(-of-\d+)?$")
 
 
@@ -59,9 +28,9 @@ class Shard(NamedTuple):
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
-
-def compression_of(path: str) -> str | None:
-    return COMPRESSIONS.get(posixpath.splitext(without_query(path))[1].lower())
+    @property
+    def has_lines(self) -> bool:
+        return FORMATS[self.format].has_lines
 
 
 def find_shards(spec: Files) -> list[Shard]:

@@ -5,10 +5,10 @@ from typing import Any
 
 from seqfeed.errors import Unavailable
 from seqfeed.feed import no_answer
-from seqfeed.key import KeyPath, read_key
-from seqfeed.link import Link
-from seqfeed.protocol import BEAT_S, Status, StatusRequest
-from seqfeed.wire import Message
+from seqfeed.net.auth import KeyPath, read_key
+from seqfeed.net.link import Link
+from seqfeed.net.protocol import HEARTBEAT_S, Status, StatusRequest
+from seqfeed.net.wire import Message
 
 
 class Messenger:
@@ -38,7 +38,7 @@ def ask_status(address: str, timeout_s: float, key_file: KeyPath | None = None) 
             return messenger.reply
         if time.monotonic() > deadline_s:
             raise Unavailable(no_answer(address, timeout_s))
-        if time.monotonic() - asked_at_s > BEAT_S:  # The request may have been lost.
+        if time.monotonic() - asked_at_s > HEARTBEAT_S:  # The request may have been lost.
             asked_at_s = time.monotonic()
             messenger.send(StatusRequest())
         return None

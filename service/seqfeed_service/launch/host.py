@@ -6,11 +6,11 @@ import time
 from functools import partial
 from pathlib import Path
 
-from seqfeed.key import Key
-from seqfeed.link import Link
+from seqfeed.net.auth import Key
+from seqfeed.net.link import Link
 from seqfeed_service.launch.ask import Messenger
 from seqfeed_service.launch.pool import Pool
-from seqfeed_service.tasks import Died
+from seqfeed_service.protocol.tasks import Died
 
 log = logging.getLogger(__name__)
 _TEND_EVERY_S = 0.05
@@ -19,7 +19,10 @@ _TEND_EVERY_S = 0.05
 def host_workers(
     address: str, count: int, cache: Path, key: Key | None, stop: threading.Event
 ) -> None:
-    """Until `stop` is set. Those that die or freeze are replaced, and the coordinator is told."""
+    """Run workers until `stop` is set.
+
+    Those that die or freeze are replaced, and the coordinator is told.
+    """
     link = Link(address, Messenger(), key)
     try:
         with Pool(address, count, cache, key) as pool:

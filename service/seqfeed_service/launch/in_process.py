@@ -3,56 +3,56 @@
 import os
 from typing import Any, NamedTuple
 
-from seqfeed.cursor import Cursor
-from seqfeed.protocol import Delivery, Opened, Seat
+from seqfeed.net.protocol import Delivery, Opened, ReaderSpec
+from seqfeed.state import Position
+from seqfeed_service.batching.executor import JobExecutor
+from seqfeed_service.cache.cache import Cache
 from seqfeed_service.job.resolve import resolve
-from seqfeed_service.job.settings import settle
+from seqfeed_service.job.settings import stream_settings
 from seqfeed_service.launch.progress import ProgressBars
 from seqfeed_service.plan.bounds import following_position
 from seqfeed_service.plan.resume import resume
 from seqfeed_service.plan.route import Part, first_part, part_after
-from seqfeed_service.plan.slips import slips
-from seqfeed_service.store.cache import Cache
-from seqfeed_service.store.catalog import Catalog
-from seqfeed_service.window.workshop import Workshop
+from seqfeed_service.prepare.catalog import Catalog
+from seqfeed_service.protocol.deliveries import pending_deliveries
 
 
 class _Built(NamedTuple):
-    """It is replaced as a whole, so that an interrupted build leaves the feed where it was."""
+    """Where the feed stands. It is replaced as a whole, so an interrupted build changes nothing."""
 
     part: Part
-    left: list[Delivery] | None  # From the one that was given last. None until the part is built.
+    # The part's deliveries from the one that was given last, or None until it is built.
+    left: list[Delivery] | None
 
 
 class InProcessFeed:
     def __init__(
-        self, job: str | os.PathLike[str], cache: str | os.PathLike[str] | None, seat: Seat
+        self, job: str | os.PathLike[str], cache: str | os.PathLike[str] | None, spec: ReaderSpec
     ) -> None:
         resolved = resolve(job)
-        self.per_step = settle(resolved.job, seat).rules.per_step
-        self._seat = seat._replace(per_step=self.per_step)
-        self.workshop = Workshop(resolved, Cache(cache))
+        self.per_step = stream_settings(resolved.job, spec).batch.per_step
+        self._spec = spec._replace(per_step=self.per_step)
+        self.executor = JobExecutor(resolved, Cache(cache))
         try:
             with ProgressBars() as bars:
-                while not isinstance(result := self.workshop.prepare_some(), Catalog):
+                while not isinstance(result := self.executor.prepare_some(), Catalog):
                     bars.show({resolved.name: result})
-            self._stream = self.workshop.builder(seat.order, self.per_step).stream
+            self._stream = self.executor.builder(spec.order, self.per_step).stream
         except BaseException:
             self.close()
             raise
-        self.seek(Cursor())
+        self.seek(Position())
 
-    def seek(self, cursor: Cursor, *, allow_changes: bool = False) -> None:
-        stream, world_size = self._stream, self._seat.world_size
+    def seek(self, position: Position, *, allow_changes: bool = False) -> None:
+        stream, world_size = self._stream, self._spec.world_size
         with following_position():
-            self._resumed = resumed = resume(
-                stream, cursor, world_size, allow_changes=allow_changes
-            )
-            self._built = _Built(first_part(stream, resumed.position, resumed.cursor), None)
+            resumed = resume(stream, position, world_size, allow_changes=allow_changes)
+            self._resumed = resumed
+            self._built = _Built(first_part(stream, resumed.plan, resumed.position), None)
 
     def opened(self) -> Opened:
         resumed = self._resumed
-        outcome = (resumed.cursor.pack(), resumed.starts_new_step, resumed.warnings)
+        outcome = (resumed.position.pack(), resumed.starts_new_step, resumed.warnings)
         return Opened(0, 0, *outcome, self._stream.warnings)
 
     def next(self, after: Delivery | None) -> Delivery:
@@ -66,17 +66,14 @@ class InProcessFeed:
         assert built.left
         return built.left[0]
 
-    def ask(self, question: str, cursor: Cursor) -> dict[str, Any]:
-        return self.workshop.answer(self._seat, question, cursor)
+    def ask(self, question: str, position: Position) -> dict[str, Any]:
+        return self.executor.answer(self._spec, question, position)._asdict()
 
     def close(self) -> None:
-        self.workshop.close()
+        self.executor.close()
 
     def _build(self, part: Part) -> list[Delivery]:
-        seat, cursor = self._seat, self._resumed.cursor
-        built = self.workshop.build(
-            seat, part.window, part.number, part.count_in_window, [seat.rank]
-        )
-        parcels = built.parcels[seat.rank]
-        own = slips(part, built.total, built.digest, parcels, cursor, seat.world_size)
-        return [slip.addressed(0, 0) for slip in own]
+        spec, position = self._spec, self._resumed.position
+        built = self.executor.build(spec, part.plan, part.number, part.count_in_window, [spec.rank])
+        pending = pending_deliveries(part, built, spec.rank, spec.world_size, position)
+        return [each.delivery for each in pending]

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqfeed import errors
-from seqfeed.address import is_loopback
 from seqfeed.errors import Error
-from seqfeed.key import read_key
+from seqfeed.net.address import is_loopback
+from seqfeed.net.auth import read_key
+from seqfeed_service.cache.folder import cache_folder
 from seqfeed_service.launch.host import host_workers
 from seqfeed_service.launch.pool import DEFAULT_WORKERS_MAX
 from seqfeed_service.launch.signals import stop_requests
-from seqfeed_service.store.folder import cache_folder
 
 try:
     import ray
@@ -32,7 +32,7 @@ _STOP_WAIT_S = 4.0
 
 
 class Orders(NamedTuple):
-    """Paths are absolute, and are looked up on the actor's node."""
+    """What each actor is told. The paths are absolute, and are looked up on the actor's node."""
 
     address: str
     cache: Path | None
@@ -49,7 +49,7 @@ class SeqfeedWorker:
         self._running = ThreadPoolExecutor(1).submit(self._run, orders)
 
     def fault(self) -> tuple[str, str] | None:
-        """The kind and text of the error that ended its work, if one has."""
+        """Return the kind and text of the error that ended its work, if one has."""
         if self._running.done() and (error := self._running.exception()):
             return type(error).__name__, f"on {ray.util.get_node_ip_address()}: {error}"
         return None
@@ -64,7 +64,7 @@ class SeqfeedWorker:
 
 
 def host_on_ray(orders: Orders, count: int | None) -> None:
-    """Until this process is told to stop. The actors end with it, however it ends."""
+    """Run actors until this process is told to stop. They end with it, however it ends."""
     try:
         ray.init(address="auto", logging_level=logging.WARNING)
     except ConnectionError as fault:
@@ -78,23 +78,21 @@ def host_on_ray(orders: Orders, count: int | None) -> None:
             log.warning("only actors on the service's machine can reach %s", orders.address)
         if count > cores:
             log.warning("the cluster has %d CPUs, so some workers wait for it to grow", cores)
-        # Spread, since a lost node then takes the fewest workers with it.
-        actor_class = ray.remote(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD")(
-            SeqfeedWorker
-        )
-        with stop_requests() as stop:  # After Ray has set its own handler.
+        # They are spread out, since a lost node then takes the fewest workers with it.
+        as_actor = ray.remote(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD")
+        actor_class = as_actor(SeqfeedWorker)
+        with stop_requests() as stop:  # This must come after Ray has set its own handler.
             actors = [actor_class.remote(orders) for _ in range(count)]
             log.info("running %d workers on Ray for %s", count, orders.address)
             _watch(actors, stop)
-            ray.wait(
-                [each.stop.remote() for each in actors], num_returns=count, timeout=_STOP_WAIT_S
-            )
+            stopping = [each.stop.remote() for each in actors]
+            ray.wait(stopping, num_returns=count, timeout=_STOP_WAIT_S)
     finally:
         ray.shutdown()
 
 
 def _watch(actors: list[Any], stop: threading.Event) -> None:
-    """Raises what no restart would cure, such as another key or a node without seqfeed."""
+    """Wait for `stop`. Raise what no restart would cure, such as a wrong key."""
     asked = {actor.fault.remote(): actor for actor in actors}
     while not stop.is_set():
         time.sleep(_POLL_S)

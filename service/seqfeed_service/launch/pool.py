@@ -1,4 +1,9 @@
-"""Starts worker processes, and replaces those that die or freeze."""
+"""Starts worker processes, and replaces those that die or freeze.
+
+Each worker shares a small file with this process, in which it counts heartbeats and notes the call
+that it is in. So that call can be named even when the worker can no longer speak. A worker exits
+when its standard input closes, so it does not outlive this process.
+"""
 
 import os
 import secrets
@@ -15,17 +20,17 @@ from pathlib import Path
 from typing import IO, Self
 
 from seqfeed.errors import Error
-from seqfeed.key import Key
-from seqfeed.protocol import BEAT_S
-from seqfeed_service.basics.activity import SHARED_BYTES, as_note, read_beats, read_note
-from seqfeed_service.store.folder import discard_scratch
-from seqfeed_service.tasks import REFUSED_STATUS, Died, Frozen
+from seqfeed.net.auth import Key
+from seqfeed.net.protocol import HEARTBEAT_S
+from seqfeed_service.cache.folder import discard_scratch
+from seqfeed_service.protocol.tasks import REFUSED_STATUS, Died, Frozen
+from seqfeed_service.util.activity import SHARED_BYTES, as_note, read_beats, read_note
 
 _STARTING = "starting"
 _FAILED_STARTS_MAX = 5
 _STOP_WAIT_S = 2.0
 DEFAULT_WORKERS_MAX = 16
-# Longer than the coordinator waits, so that a worker whose work has moved can still come back.
+# This is longer than the coordinator waits, so a worker whose work has moved can still come back.
 FROZEN_MAX_S = 20.0
 _START_MAX_S = 300.0  # Imports from a cold network folder can take minutes.
 _FROZEN_MIN_S = 2.0
@@ -37,9 +42,10 @@ def default_workers() -> int:
 
 
 def python_command(module: str, *arguments: object) -> list[str]:
-    """Not multiprocessing, whose spawn would run the trainer's script again.
+    """Return the command that runs a module in a new Python.
 
-    -P keeps the current folder off the path, where a `tokenizers.py` would hide the library.
+    multiprocessing is of no use, since its spawn would run the trainer's script again. -P keeps the
+    current folder off the path, where a `tokenizers.py` would hide the library.
     """
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
@@ -47,8 +53,8 @@ def python_command(module: str, *arguments: object) -> list[str]:
 class _Child:
     def __init__(self, address: str, cache: Path, key: Key | None) -> None:
         self.name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        self._beats = 0
-        self._still_s = 0.0  # Since its last beat.
+        self._heartbeats = 0
+        self._still_s = 0.0  # How long its count of heartbeats has stood still.
         self._note = _unnamed_file()
         self._note.write(as_note(_STARTING).ljust(SHARED_BYTES, b"\0"))
         self._note.flush()
@@ -63,31 +69,33 @@ class _Child:
             # The workers are the parallelism; a thread pool in each would only compete.
             env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | os.environ,
         )
-        # Not in its arguments or its environment, which others may see or inherit.
+        # The key stays out of its arguments and environment, which others may see or inherit.
+        secret = key.secret.hex() if key else ""
         assert self.process.stdin
         with suppress(BrokenPipeError):
-            os.write(
-                self.process.stdin.fileno(), (key.secret.hex() if key else "").encode() + b"\n"
-            )
+            os.write(self.process.stdin.fileno(), f"{secret}\n".encode())
 
     def watch(self, passed_s: float) -> Frozen | None:
-        """None while it beats. It stops if it is suspended, or is in a call that holds the GIL."""
+        """Return a Frozen if the worker's heartbeats have stopped.
+
+        They stop if it is suspended, or is in a call that holds the GIL.
+        """
         content = os.pread(self._note.fileno(), SHARED_BYTES, 0)
-        beats = read_beats(content)
-        self._still_s = self._still_s + passed_s if beats == self._beats else 0.0
-        self._beats = beats
+        heartbeats = read_beats(content)
+        self._still_s = self._still_s + passed_s if heartbeats == self._heartbeats else 0.0
+        self._heartbeats = heartbeats
         return Frozen(self.name, read_note(content)) if self._still_s > _FROZEN_MIN_S else None
 
     @property
     def is_frozen_for_good(self) -> bool:
-        return self._still_s > (FROZEN_MAX_S if self._beats else _START_MAX_S)
+        return self._still_s > (FROZEN_MAX_S if self._heartbeats else _START_MAX_S)
 
     def ask_to_stop(self) -> None:
         assert self.process.stdin
         self.process.stdin.close()
 
     def bury(self) -> str:
-        """Kill it if need be, and clean up. Returns its last note."""
+        """Kill the worker if need be, clean up after it, and return its last note."""
         self.ask_to_stop()
         self.process.kill()
         self.process.wait()
@@ -108,7 +116,7 @@ class Pool:
         return {child.name for child in self._children}
 
     def tend(self, kill: Collection[str] = ()) -> list[Died | Frozen]:
-        """Replace the dead, the frozen and those in `kill`. Returns news for the coordinator."""
+        """Replace the dead, the frozen and those in `kill`. Return news for the coordinator."""
         news: list[Died | Frozen] = [*self._watch()]
         for number, child in enumerate(self._children):
             is_frozen = child.is_frozen_for_good
@@ -141,16 +149,16 @@ class Pool:
         self.stop()
 
     def _watch(self) -> list[Frozen]:
-        if (passed_s := time.monotonic() - self._watched_at_s) < BEAT_S:
+        if (passed_s := time.monotonic() - self._watched_at_s) < HEARTBEAT_S:
             return []
         self._watched_at_s += passed_s
-        # If this process was paused, its workers may have been too, and must have time to beat.
-        passed_s = min(passed_s, 2 * BEAT_S)
+        # If this process was paused, its workers may have been too, and need time to show life.
+        passed_s = min(passed_s, 2 * HEARTBEAT_S)
         return [frozen for child in self._children if (frozen := child.watch(passed_s))]
 
 
 def _unnamed_file() -> IO[bytes]:
-    """In memory where the system can do that, so that workers start on a full disk too."""
+    """Open a file with no name, in memory if possible, so that workers start on a full disk too."""
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("seqfeed-note"), "r+b")
     return tempfile.TemporaryFile()

@@ -20,7 +20,7 @@ class ProgressBars:
         self._tasks: dict[str, Any] = {}
 
     def show(self, preparing: Mapping[str, tuple[int, int]]) -> None:
-        """The bytes done and in all, for each job that is not ready."""
+        """Show the bytes done and the bytes in all, for each job that is not ready."""
         now_s = time.monotonic()
         if not preparing:
             self.close()

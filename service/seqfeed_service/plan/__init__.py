@@ -1,1 +1,5 @@
-"""Which examples make each window. Pure: a position in, a window plan out."""
+"""Says which examples make each window, and where a saved position stands.
+
+All of it is arithmetic on the job and its catalog, and reads no data. Its results are in users'
+checkpoints and decide the stream, so for a given job they may never change.
+"""

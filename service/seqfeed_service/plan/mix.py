@@ -1,20 +1,72 @@
-"""How many examples each source gives to each stretch of the stream."""
+"""Says how many examples each source gives to any range of the stream's draws.
 
+Draws are counted over all sources, from the start of epoch 0. The counts come from exact arithmetic
+on that number alone, so any epoch is found without going through those before it.
+"""
+
+import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from decimal import Context, Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 from seqfeed.errors import DataError, JobError
-from seqfeed_service.basics.arrays import round_up
-from seqfeed_service.job.messages import listing
 from seqfeed_service.job.schema import Job, means
-from seqfeed_service.plan.shares import Shares, as_typed, tempered
-from seqfeed_service.store.catalog import Catalog
+from seqfeed_service.prepare.catalog import Catalog
+from seqfeed_service.util.arrays import round_up
+from seqfeed_service.util.messages import quoted
+
+
+class Shares:
+    """Divides any number of draws among the sources, by their weights.
+
+    `counts(n)` adds up to n, never falls as n grows, and is exact where the shares are whole. So
+    the counts for a range of draws are a difference, and rounding carries over by itself. The
+    sources are the leaves of a Huffman tree, and each node rounds once. Every two levels at least
+    halve the weight, so a count is within 2 of its share however many sources there are.
+    """
+
+    def __init__(self, weights: Sequence[int | Fraction]) -> None:
+        scale = math.lcm(*(weight.denominator for weight in weights))
+        self._size = len(weights)
+        heap = [(int(weight * scale), node) for node, weight in enumerate(weights) if weight]
+        heapq.heapify(heap)
+        self._forks: list[tuple[int, int, int, int]] = []
+        while len(heap) > 1:
+            (light, left), (heavy, right) = heapq.heappop(heap), heapq.heappop(heap)
+            heapq.heappush(heap, (light + heavy, self._size + len(self._forks)))
+            self._forks.append((left, right, light, light + heavy))
+        self._root = heap[0][1]
+
+    def counts(self, draws: int) -> list[int]:
+        counts = [0] * (self._size + len(self._forks))
+        counts[self._root] = draws
+        for fork in reversed(range(len(self._forks))):
+            left, right, light, both = self._forks[fork]
+            here = counts[self._size + fork]
+            counts[left] = (2 * here * light + both) // (2 * both)
+            counts[right] = here - counts[left]
+        return counts[: self._size]
+
+
+@lru_cache(maxsize=64)
+def shares_of(weights: tuple[int, ...]) -> Shares:
+    return Shares(weights)
+
+
+def as_typed(number: float) -> Fraction:
+    """Return the decimal that the user wrote: 0.41 is 41/100, not the float just below it."""
+    return Fraction(repr(number))
+
+
+def tempered(size: int, temperature: float) -> Fraction:
+    """Return size ** (1 / temperature) in decimal arithmetic, which is alike on every machine."""
+    context = Context(prec=24)
+    return Fraction(context.power(Decimal(size), context.divide(1, Decimal(repr(temperature)))))
 
 
 class Mix:
-    """Places count draws over all sources, from the start of epoch 0."""
-
     def __init__(self, job: Job, catalog: Catalog) -> None:
         self._job = job
         self._facts = [catalog.sources[name] for name in job.sources]
@@ -25,9 +77,11 @@ class Mix:
             told = "; ".join(self._describe(number) for number in range(min(len(sizes), 5)))
             raise DataError(f"an epoch would be empty: {told}")
         self._size = job.epoch_size or sum(self._quotas)
-        self._parts = job.partition_epoch
-        if self._parts > self._size:
-            raise JobError(f"partition_epoch is {self._parts}, but there are {self._size} examples")
+        self._partitions = job.partition_epoch
+        if self._partitions > self._size:
+            raise JobError(
+                f"partition_epoch is {self._partitions}, but there are {self._size} examples"
+            )
 
         asked = [as_typed(source.weight or 0) for source in job.sources.values()]
         if job.mix.temperature:
@@ -35,55 +89,55 @@ class Mix:
         by_share = weighted or bool(job.mix.temperature)
         self.weights = self._by_examples(asked) if by_share else list(map(Fraction, self._quotas))
         self._check_drawable(self.weights)
-        self._phases = [(0, Shares(self.weights))]
-        for phase in job.mix.schedule:
-            asked = self._tempered(phase.temperature) if phase.temperature else asked
-            for pattern, weight in sorted((phase.weights or {}).items(), key=self._is_exact):
-                matches = [means(name, pattern) for name in job.sources]
-                asked = [
-                    as_typed(weight) if m else old for m, old in zip(matches, asked, strict=True)
-                ]
+        self._schedule = [(0, Shares(self.weights))]
+        for entry in job.mix.schedule:
+            asked = self._tempered(entry.temperature) if entry.temperature else asked
+            for pattern, weight in sorted((entry.weights or {}).items(), key=self._is_exact):
+                pairs = zip(job.sources, asked, strict=True)
+                asked = [as_typed(weight) if means(name, pattern) else old for name, old in pairs]
             if not any(asked):
-                raise JobError(f"mix.schedule: after {phase.after}, every source has weight 0")
-            self._phases.append((phase.after, Shares(self._by_examples(asked))))
-        fixed = not (by_share or job.mix.schedule or job.epoch_size or self._parts > 1)
+                raise JobError(f"mix.schedule: after {entry.after}, every source has weight 0")
+            self._schedule.append((entry.after, Shares(self._by_examples(asked))))
+        fixed = not (by_share or job.mix.schedule or job.epoch_size or self._partitions > 1)
         # What each source gives to every epoch, unless the job speaks in shares.
         self.quotas = self._quotas if fixed else None
 
     @property
     def longest_epoch(self) -> int:
-        return self.epoch_start(1)
+        return self.first_draw(1)
 
-    def epoch_start(self, epoch: int) -> int:
-        rounds, part = divmod(epoch, self._parts)
-        size, longer = divmod(self._size, self._parts)
-        return rounds * self._size + part * size + min(part, longer)
+    def first_draw(self, epoch: int) -> int:
+        wholes, partition = divmod(epoch, self._partitions)
+        size, longer = divmod(self._size, self._partitions)
+        return wholes * self._size + partition * size + min(partition, longer)
 
-    def stretches(self, start: int, stop: int, lead: int, *, by_epoch: bool) -> list[list[int]]:
-        """The counts from `start` up to `stop`, for each phase of the schedule that has any.
+    def counts(self, start: int, stop: int, surplus: int, *, by_epoch: bool) -> list[list[int]]:
+        """Return each source's count of the draws `start` up to `stop`, for each stretch of them.
 
-        `lead` is how many more examples were drawn than the place says, after changes at a resume.
-        With `by_epoch`, a phase waits for an epoch to start.
+        The schedule goes by the examples that were really drawn. After a resume has changed the
+        epochs, those are `surplus` more than the draws say. With `by_epoch`, an entry of the
+        schedule waits for an epoch to start.
         """
         return [
             [b - a for a, b in zip(shares.counts(first), shares.counts(last), strict=True)]
-            for first, last, shares in self._spans(start, stop, lead, by_epoch)
+            for first, last, shares in self._stretches(start, stop, surplus, by_epoch)
         ]
 
-    def _spans(
-        self, start: int, stop: int, lead: int, by_epoch: bool
+    def _stretches(
+        self, start: int, stop: int, surplus: int, by_epoch: bool
     ) -> Iterator[tuple[int, int, Shares]]:
-        begins = [0] + [max(after - lead, 0) for after, _ in self._phases[1:]]
+        begins = [0] + [max(after - surplus, 0) for after, _ in self._schedule[1:]]
         begins = [self._next_epoch_start(each) for each in begins] if by_epoch else begins
-        for begin, end, (_, shares) in zip(begins, [*begins[1:], stop], self._phases, strict=True):
+        ends = [*begins[1:], stop]
+        for begin, end, (_, shares) in zip(begins, ends, self._schedule, strict=True):
             if max(begin, start) < min(end, stop):
                 yield max(begin, start), min(end, stop), shares
 
-    def _next_epoch_start(self, place: int) -> int:
-        epoch = round_up(place * self._parts, self._size) // self._size
-        while epoch and self.epoch_start(epoch - 1) >= place:
+    def _next_epoch_start(self, draw: int) -> int:
+        epoch = round_up(draw * self._partitions, self._size) // self._size
+        while epoch and self.first_draw(epoch - 1) >= draw:
             epoch -= 1
-        return self.epoch_start(epoch)
+        return self.first_draw(epoch)
 
     def _find_quotas(self, sizes: list[int]) -> list[int]:
         if self._job.mix.sizes:
@@ -93,7 +147,7 @@ class Mix:
         return [math.floor(size * as_typed(n)) for size, n in zip(sizes, repeats, strict=True)]
 
     def _sizes(self) -> list[int]:
-        """In what `mix.by` counts."""
+        """Return each source's size, in the unit that `mix.by` counts."""
         by = self._job.mix.by
         if by == "examples":
             return [facts.kept for facts in self._facts]
@@ -126,10 +180,10 @@ class Mix:
 
     def _files(self, number: int) -> str:
         files = list(self._job.sources.values())[number].files
-        return listing(
+        return quoted(
             [path for each in files.values() for path in each] if isinstance(files, dict) else files
         )
 
     def _is_exact(self, entry: tuple[str, float]) -> bool:
-        """Sorts a source's own name after the globs, so that it wins."""
+        """Serve as a sort key that puts a source's own name after the globs, so that it wins."""
         return entry[0] in self._job.sources

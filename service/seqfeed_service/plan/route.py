@@ -1,39 +1,46 @@
-"""A reader's way through a stream: the parts that it needs, in order."""
+"""A reader's route through a stream: the parts that it needs, in order.
 
+A part is a range of a window's steps, and is one task for one worker. How a window is divided into
+parts decides only how the work is shared, and never what the batches are.
+"""
+
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from seqfeed.cursor import Cursor
-from seqfeed_service.plan.position import Position
+from seqfeed.state import Position
 from seqfeed_service.plan.stream import Stream
+from seqfeed_service.plan.window_plan import WindowPlan
 
 _WINDOWS_KEPT = 64
+_PART_BYTES = 48 << 20
+_PART_BYTES_DECODED = 16 << 20
+_PART_ROWS_THROUGH_PYTHON = 4096
 
 
 class Part(NamedTuple):
-    """A range of a window's steps, which one worker builds."""
-
-    window: bytes  # A packed Position.
+    plan: bytes  # This is a packed WindowPlan.
     number: int
     count_in_window: int
     epoch: int
     ends_epoch: bool
-    size_bytes: int  # Roughly, for all ranks.
-    progress: tuple[int, ...]  # Rises along a route.
+    size_bytes: int  # This is an estimate, for all ranks together.
+    progress: tuple[int, ...]  # It rises along a route.
 
 
 def steps_of_part(steps: int, number: int, parts: int) -> range:
     return range(number * steps // parts, (number + 1) * steps // parts)
 
 
-def first_part(stream: Stream, position: Position, cursor: Cursor) -> Part:
-    """The part that holds the cursor's next batch."""
-    consumed, total, per_step = cursor.consumed, cursor.total, position.rules.per_step
-    if consumed is not None and consumed == total and position.legs:
-        position, consumed = stream.after(position), 0
-    *earlier, last = parts = _parts_of(stream, position)
+def first_part(stream: Stream, plan: WindowPlan, position: Position) -> Part:
+    """Return the part that holds the position's next batch."""
+    consumed, total, per_step = position.consumed, position.total, plan.settings.per_step
+    if consumed is not None and consumed == total and plan.stretches:
+        plan, consumed = stream.after(plan), 0
+    *earlier, last = parts = _parts_of(stream, plan)
     for part in earlier:
-        # Not even an empty part from before the cursor: its parcel would move the cursor back.
+        # Even an empty part from before the position is passed over, since its bundle would move
+        # the position back.
         stop = steps_of_part((total or 0) // per_step, part.number, len(parts)).stop * per_step
         if not (consumed and total) or stop > consumed:
             return part
@@ -42,27 +49,39 @@ def first_part(stream: Stream, position: Position, cursor: Cursor) -> Part:
 
 def part_after(stream: Stream, part: Part) -> Part:
     if part.number + 1 < part.count_in_window:
-        return _parts_in(stream, part.window)[part.number + 1]
-    return _parts_after(stream, part.window)[0]
+        return _parts_in(stream, part.plan)[part.number + 1]
+    return _parts_after(stream, part.plan)[0]
 
 
 @lru_cache(maxsize=_WINDOWS_KEPT)
-def _parts_in(stream: Stream, window: bytes) -> list[Part]:
-    return _parts_of(stream, Position.unpack(window))
+def _parts_in(stream: Stream, packed: bytes) -> list[Part]:
+    return _parts_of(stream, WindowPlan.unpack(packed))
 
 
 @lru_cache(maxsize=_WINDOWS_KEPT)
-def _parts_after(stream: Stream, window: bytes) -> list[Part]:
-    """All ranks of a run take the same way, so it is planned once."""
-    return _parts_of(stream, stream.after(Position.unpack(window)))
+def _parts_after(stream: Stream, packed: bytes) -> list[Part]:
+    """Return the next window's parts. All ranks take the same route, so it is planned once."""
+    return _parts_of(stream, stream.after(WindowPlan.unpack(packed)))
 
 
-def _parts_of(stream: Stream, position: Position) -> list[Part]:
-    packed, parts = position.pack(), stream.parts(position.window)
-    size_bytes = stream.size_bytes(position.window) // parts
-    place = (position.epoch, -len(position.legs), position.offset)
-    last = -1 if position.legs else parts - 1
+def _parts_of(stream: Stream, plan: WindowPlan) -> list[Part]:
+    packed, size_bytes = plan.pack(), stream.size_bytes(plan.window)
+    count = _part_count(stream, plan.window.size, size_bytes)
+    progress = (plan.epoch, -len(plan.stretches), plan.next_window_at)
+    last = -1 if plan.stretches else count - 1
     return [
-        Part(packed, number, parts, position.epoch, number == last, size_bytes, (*place, number))
-        for number in range(parts)
+        Part(packed, n, count, plan.epoch, n == last, size_bytes // count, (*progress, n))
+        for n in range(count)
     ]
+
+
+def _part_count(stream: Stream, examples: int, size_bytes: int) -> int:
+    configs = stream.configs
+    # Where Python may change lengths, only the whole window shows how it is cut.
+    if any(config.per_example for config in configs):
+        return 1
+    per_row = any(config.collate or config.transforms("row") for config in configs)
+    by_rows = examples // _PART_ROWS_THROUGH_PYTHON if per_row else 0
+    is_decoded = any(config.lazy_fields for config in configs)
+    by_bytes = math.ceil(size_bytes / (_PART_BYTES_DECODED if is_decoded else _PART_BYTES))
+    return max(by_bytes, by_rows, 1)

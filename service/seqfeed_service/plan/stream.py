@@ -1,126 +1,141 @@
-"""A stream's windows, each computed from the one before or straight from an epoch's number."""
+"""A stream's window plans, each computed from the one before or straight from an epoch's number.
+
+This is pure arithmetic on the job and its catalog. It reads no data, so the coordinator and every
+worker arrive at the same plans by themselves.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from seqfeed.errors import JobError
 from seqfeed_service.job.schema import Job
-from seqfeed_service.job.scope import scopes
-from seqfeed_service.job.settings import BY_LENGTH, Settings
-from seqfeed_service.plan.marks import make_marks
+from seqfeed_service.job.settings import BY_LENGTH, StreamSettings
+from seqfeed_service.job.source_config import source_configs
+from seqfeed_service.plan.fingerprints import make_fingerprints
 from seqfeed_service.plan.mix import Mix
-from seqfeed_service.plan.position import Arrangement, Leg, Position, Range, Start, Window
-from seqfeed_service.plan.sizing import example_bytes, part_count, whole_step, window_size
-from seqfeed_service.plan.windows import Divider
-from seqfeed_service.store.catalog import Catalog
+from seqfeed_service.plan.window_plan import (
+    Arrangement,
+    EpochStart,
+    Range,
+    Stretch,
+    Window,
+    WindowPlan,
+)
+from seqfeed_service.plan.windows import Divider, window_size
+from seqfeed_service.prepare.catalog import Catalog
 
 _ARRANGED_MAX = 1_000_000_000
 
 
+class Epoch(NamedTuple):
+    """What the plans of one epoch's windows have in common. `WindowPlan` explains the fields."""
+
+    mix_changed_at: EpochStart | None
+    start: EpochStart
+    end_offsets: list[int]
+
+    @staticmethod
+    def of(plan: WindowPlan) -> "Epoch":
+        return Epoch(plan.mix_changed_at, plan.epoch_start, plan.end_offsets)
+
+
 class Stream:
-    def __init__(self, job: Job, catalog: Catalog, settings: Settings) -> None:
+    def __init__(self, job: Job, catalog: Catalog, settings: StreamSettings) -> None:
         self.job = job
         self.settings = settings
         self.warnings = catalog.warnings()
-        self.scopes = scopes(job)
+        self.configs = source_configs(job)
         self.mix = Mix(job, catalog)
-        self.marks = make_marks(job, self.scopes, catalog, settings)
-        self._example_bytes = [example_bytes(catalog.sources[name]) for name in job.sources]
+        self.fingerprints = make_fingerprints(job, self.configs, catalog, settings)
+        self._example_bytes = [catalog.sources[name].example_bytes for name in job.sources]
         self._arrangement = None
         if settings.order in BY_LENGTH:
             keys = {"order": settings.order, "sort_by": job.sort_by, "bin": job.laplace_bin}
             self._arrangement = Arrangement.model_validate(keys)
         self._divider = Divider(
-            size=window_size(job, self.scopes, catalog, settings, self.mix.weights),
-            whole_step=whole_step(settings),
-            balance=settings.rules.balance,
-            drop_last=settings.rules.drop_last,
-            reshapes=any(scope.per_example or scope.regroups for scope in self.scopes),
+            size=window_size(job, self.configs, catalog, settings, self.mix.weights),
+            settings=settings.batch,
+            reshapes=any(config.per_example or config.regroups for config in self.configs),
         )
         self._check_order()
 
-    def first_of(self, epoch: int, origin: Start | None) -> Position:
-        """The epoch's first window. Before `origin`, it is as if the job had always been so."""
-        base = origin if origin and origin.epoch <= epoch and not self.job.evaluate else None
-        base = base or Start(epoch=0, drawn=0, places=[0] * len(self.scopes))
+    def first_of(self, epoch: int, mix_changed_at: EpochStart | None) -> WindowPlan:
+        """Plan an epoch's first window. Before `mix_changed_at`, the mix is taken to be today's."""
+        known = EpochStart(epoch=0, drawn=0, offsets=[0] * len(self.configs))
+        if mix_changed_at and mix_changed_at.epoch <= epoch and not self.job.evaluate:
+            known = mix_changed_at
         counted = 0 if self.job.evaluate else epoch  # Every epoch of an evaluation is the first.
-        first, here, end = map(self.mix.epoch_start, (base.epoch, counted, counted + 1))
-        lead = base.drawn - first
-        places = add(base.places, *self.stretches(first, here, lead))
-        start = Start(epoch=epoch, drawn=here + lead, places=places)
-        stretches = self.stretches(here, end, lead)
-        ends = add(places, *stretches)
-        return self.position(origin, start, ends, self.legs(places, stretches))
+        base, first, stop = map(self.mix.first_draw, (known.epoch, counted, counted + 1))
+        surplus = known.drawn - base
+        offsets = add(known.offsets, *self.counts(base, first, surplus))
+        start = EpochStart(epoch=epoch, drawn=first + surplus, offsets=offsets)
+        counts = self.counts(first, stop, surplus)
+        whole = Epoch(mix_changed_at, start, add(offsets, *counts))
+        return self.plan_at(whole, self.stretches(offsets, counts))
 
-    def after(self, position: Position) -> Position:
-        if not position.legs:
-            return self.first_of(position.epoch + 1, position.origin)
-        return self.position(
-            position.origin, position.start, position.ends, position.legs, position.offset
-        )
+    def after(self, plan: WindowPlan) -> WindowPlan:
+        if not plan.stretches:
+            return self.first_of(plan.epoch + 1, plan.mix_changed_at)
+        return self.plan_at(Epoch.of(plan), plan.stretches, plan.next_window_at)
 
-    def epoch_from(self, position: Position) -> Iterator[Position]:
-        yield position
-        while position.legs:
-            yield (position := self.after(position))
+    def rest_of_epoch(self, plan: WindowPlan) -> Iterator[WindowPlan]:
+        yield plan
+        while plan.stretches:
+            yield (plan := self.after(plan))
 
-    def spread(self, first: Position, count: int) -> Iterator[Position]:
-        """Windows from all over what the epoch has left, as a sample of it."""
-        extents = [
-            (max if leg.mode == "polling" else sum)(each.size for each in leg.ranges)
-            for leg in first.legs
+    def sample(self, first: WindowPlan, count: int) -> Iterator[WindowPlan]:
+        """Plan windows from all over what the epoch has left."""
+        sizes = [
+            (max if stretch.mode == "polling" else sum)(each.size for each in stretch.ranges)
+            for stretch in first.stretches
         ]
         for number in range(count):
-            leg, offset = 0, sum(extents) * (2 * number + 1) // (2 * count)
-            while offset >= extents[leg]:
-                leg, offset = leg + 1, offset - extents[leg]
-            offset -= offset % (self._divider.whole_step or 1)
-            yield self.position(first.origin, first.start, first.ends, first.legs[leg:], offset)
+            stretch, start = 0, sum(sizes) * (2 * number + 1) // (2 * count)
+            while start >= sizes[stretch]:
+                stretch, start = stretch + 1, start - sizes[stretch]
+            start -= start % (self.settings.batch.whole_step or 1)
+            yield self.plan_at(Epoch.of(first), first.stretches[stretch:], start)
 
-    def position(
-        self, origin: Start | None, start: Start, ends: list[int], legs: list[Leg], offset: int = 0
-    ) -> Position:
-        """Of the window at `offset` in the first of `legs`. With no legs, it is empty."""
-        window, following = Window(lanes=[]), None
-        if legs:
-            window, following = self._divider.window_at(legs[0], offset)
-        return Position(
-            marks=self.marks,
-            origin=origin,
-            start=start,
-            ends=ends,
+    def plan_at(self, epoch: Epoch, stretches: list[Stretch], start: int = 0) -> WindowPlan:
+        """Plan the window at `start` in the first of `stretches`. With none, it is empty."""
+        window, following = Window(batch_groups=[]), None
+        if stretches:
+            window, following = self._divider.window_at(stretches[0], start)
+        return WindowPlan(
+            fingerprints=self.fingerprints,
+            mix_changed_at=epoch.mix_changed_at,
+            epoch_start=epoch.start,
+            end_offsets=epoch.end_offsets,
             window=window,
-            rules=self.settings.rules,
-            legs=legs[1:] if following is None else legs,
-            offset=following or 0,
+            settings=self.settings.batch,
+            stretches=stretches[1:] if following is None else stretches,
+            next_window_at=following or 0,
         )
 
-    def stretches(self, start: int, stop: int, lead: int) -> list[list[int]]:
-        return self.mix.stretches(start, stop, lead, by_epoch=self._arrangement is not None)
+    def counts(self, start: int, stop: int, surplus: int) -> list[list[int]]:
+        return self.mix.counts(start, stop, surplus, by_epoch=self._arrangement is not None)
 
-    def legs(self, places: list[int], stretches: list[list[int]]) -> list[Leg]:
-        mode, legs = self.job.mix.mode, []
-        if stretches and (mode != "mix" or self._arrangement):
-            stretches = [add(*stretches)]
-        for counts in stretches:
-            pairs = enumerate(zip(places, counts, strict=True))
-            if ranges := [Range(n, place, place + count) for n, (place, count) in pairs if count]:
-                legs.append(Leg(ranges=ranges, mode=mode, arrangement=self._arrangement))
-            places = add(places, counts)
-        return legs
+    def stretches(self, offsets: list[int], counts: list[list[int]]) -> list[Stretch]:
+        """Lay out the stretches that take these counts from each source, from `offsets` on."""
+        mode, stretches = self.job.mix.mode, []
+        if counts and (mode != "mix" or self._arrangement):
+            counts = [add(*counts)]
+        for by_source in counts:
+            pairs = enumerate(zip(offsets, by_source, strict=True))
+            if ranges := [Range(n, start, start + size) for n, (start, size) in pairs if size]:
+                stretches.append(Stretch(ranges=ranges, mode=mode, arrangement=self._arrangement))
+            offsets = add(offsets, by_source)
+        return stretches
 
     def size_bytes(self, window: Window) -> int:
-        """Roughly."""
+        """Estimate a window's size from its sources' mean example."""
         return sum(
-            sum(each.size * self._example_bytes[each.source] for each in lane.ranges)
-            * lane.size
-            // sum(each.size for each in lane.ranges)
-            for lane in window.lanes
-            if lane.ranges
+            sum(each.size * self._example_bytes[each.source] for each in group.ranges)
+            * group.size
+            // sum(each.size for each in group.ranges)
+            for group in window.batch_groups
+            if group.ranges
         )
-
-    def parts(self, window: Window) -> int:
-        examples = sum(lane.size for lane in window.lanes)
-        return part_count(self.scopes, examples, self.size_bytes(window))
 
     def _check_order(self) -> None:
         is_by_window = self.settings.order == "laplace" and self._divider.reshapes
@@ -132,8 +147,8 @@ class Stream:
             )
         if not self.settings.order.startswith("sorted"):
             return
-        for scope in self.scopes:
-            if scope.regroups and not scope.pack and self.mix.longest_epoch > self._divider.size:
+        for config in self.configs:
+            if config.regroups and not config.pack and self.mix.longest_epoch > self._divider.size:
                 raise JobError(
                     f"order {self.settings.order!r} cannot be kept across windows, since concat or "
                     f"chunk makes new lengths in each; set batch.window to "

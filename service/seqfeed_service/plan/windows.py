@@ -1,67 +1,143 @@
-"""Divides a leg into windows."""
+"""Chooses how many examples make a window, and divides a stretch into windows of that size."""
 
+import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
-from seqfeed_service.basics.arrays import round_up
-from seqfeed_service.plan.position import Lane, Leg, Range, Window
-from seqfeed_service.plan.shares import shares_of
+from seqfeed_service.job.schema import WINDOW_MAX, Job
+from seqfeed_service.job.settings import BatchSettings, StreamSettings
+from seqfeed_service.job.source_config import SourceConfig
+from seqfeed_service.plan.mix import shares_of
+from seqfeed_service.plan.window_plan import BatchGroup, Range, Stretch, Window
+from seqfeed_service.prepare.catalog import Catalog
+from seqfeed_service.util.arrays import round_up
+
+# These decide the stream of every job with a default window, so they never change.
+_EXAMPLES = 100_000
+_EXAMPLES_THROUGH_PYTHON = 25_000
+_STEPS = 16
+_STEPS_MIN = 2
+_BYTES = 1 << 30
+_BYTES_THROUGH_PYTHON = 128 << 20
+_PACKED_TOKENS = 8 << 20
 
 
 @dataclass(frozen=True)
 class Divider:
-    """An offset counts a leg's examples; under polling, those of its longest source."""
+    """Divides stretches into windows.
+
+    An index into a stretch counts its examples, or under polling those of its longest source.
+    """
 
     size: int
-    whole_step: int | None
-    balance: bool
-    drop_last: bool
+    settings: BatchSettings
     reshapes: bool  # Whether a window's rows may have other lengths than its examples.
 
-    def window_at(self, leg: Leg, offset: int) -> tuple[Window, int | None]:
-        """The window that starts at `offset`, and where the next starts, unless the leg ends."""
-        lanes = [leg.ranges] if leg.mode == "mix" else [[each] for each in leg.ranges]
-        sizes = [sum(each.size for each in lane) for lane in lanes]
-        if leg.mode == "polling":
-            depth = round_up(max(self.size // len(lanes), 1), self.whole_step or 1)
-            stop = self._stop(offset, depth, max(sizes))
-            spans = [(min(offset, size), min(stop, size)) for size in sizes]
-            left = max(sizes) - stop
-        else:
-            spans, stop, passed = [], offset, 0
+    def window_at(self, stretch: Stretch, start: int) -> tuple[Window, int | None]:
+        """Return the window at `start`, and where the next one starts, unless the stretch ends."""
+        groups = [stretch.ranges] if stretch.mode == "mix" else [[each] for each in stretch.ranges]
+        sizes = [sum(each.size for each in ranges) for ranges in groups]
+        if stretch.mode == "polling":  # Every source gives the window equally many examples.
+            depth = round_up(max(self.size // len(groups), 1), self.settings.whole_step or 1)
+            stop, end = self._stop(start, depth, max(sizes)), max(sizes)
+            subsets = [(min(start, size), min(stop, size)) for size in sizes]
+        else:  # The groups follow each other, and the window lies within one of them.
+            subsets, stop, end = [], start, 0
             for size in sizes:
-                if 0 <= (start := offset - passed) < size:
-                    end = self._stop(start, self.size, size)
-                    spans.append((start, end))
-                    stop = passed + end
-                else:
-                    spans.append((0, 0))
-                passed += size
-            left = passed - stop
+                subset = (0, 0)
+                if 0 <= start - end < size:
+                    subset = (start - end, self._stop(start - end, self.size, size))
+                    stop = end + subset[1]
+                subsets.append(subset)
+                end += size
         chosen = [
-            self._lane(leg, lane, size, *span)
-            for lane, size, span in zip(lanes, sizes, spans, strict=True)
-            if span[0] < span[1]
+            self._batch_group(stretch, ranges, size, *subset)
+            for ranges, size, subset in zip(groups, sizes, subsets, strict=True)
+            if subset[0] < subset[1]
         ]
-        window = Window(lanes=chosen, mode=leg.mode, arrangement=leg.arrangement)
-        return window, stop if left > 0 else None
+        window = Window(batch_groups=chosen, mode=stretch.mode, arrangement=stretch.arrangement)
+        return window, stop if stop < end else None
 
     def _stop(self, start: int, size: int, end: int) -> int:
-        rest = end - start - size
-        dropped = self.drop_last and rest < (self.whole_step or 0)
-        return end if rest <= 0 or dropped or (self.balance and 2 * rest < size) else start + size
+        """Return where the window ends.
 
-    def _lane(self, leg: Leg, ranges: list[Range], size: int, start: int, stop: int) -> Lane:
+        It takes in a rest that would be dropped or be too small.
+        """
+        rest, settings = end - start - size, self.settings
+        is_dropped = settings.drop_last and rest < (settings.whole_step or 0)
+        is_small = settings.balance and 2 * rest < size
+        return end if rest <= 0 or is_dropped or is_small else start + size
+
+    def _batch_group(
+        self, stretch: Stretch, ranges: list[Range], size: int, start: int, stop: int
+    ) -> BatchGroup:
         # Laplace's bins lie in drawn order, so a window can form its own once lengths are final.
-        by_window = leg.arrangement is None or (
-            leg.arrangement.order == "laplace" and self.reshapes
+        by_window = stretch.arrangement is None or (
+            stretch.arrangement.order == "laplace" and self.reshapes
         )
         if not by_window and (start, stop) != (0, size):
             keep = self._whole_steps(size)
-            return Lane(ranges=ranges, keep=keep, span=(min(start, keep), min(stop, keep)))
+            return BatchGroup(ranges=ranges, keep=keep, subset=(min(start, keep), min(stop, keep)))
         shares = shares_of(tuple(each.size for each in ranges))
         counts = zip(ranges, shares.counts(start), shares.counts(stop), strict=True)
         own = [Range(r.source, r.start + a, r.start + b) for r, a, b in counts if a < b]
-        return Lane(ranges=own, keep=self._whole_steps(stop - start))
+        return BatchGroup(ranges=own, keep=self._whole_steps(stop - start))
 
     def _whole_steps(self, size: int) -> int:
-        return size - size % self.whole_step if self.drop_last and self.whole_step else size
+        step = self.settings.whole_step
+        return size - size % step if self.settings.drop_last and step else size
+
+
+def window_size(
+    job: Job,
+    configs: Sequence[SourceConfig],
+    catalog: Catalog,
+    settings: StreamSettings,
+    weights: list[Fraction],
+) -> int:
+    size = job.batch.window or _default_size(job, configs, catalog, settings, weights)
+    return round_up(size, settings.batch.whole_step or 1)  # type: ignore[no-any-return]
+
+
+def _default_size(
+    job: Job,
+    configs: Sequence[SourceConfig],
+    catalog: Catalog,
+    settings: StreamSettings,
+    weights: list[Fraction],
+) -> int:
+    lengths, mean_bytes = Counter[str](), Fraction(0)
+    total = sum(weights)
+    for weight, facts in zip(weights, catalog.sources.values(), strict=True):
+        share = weight / total
+        mean_bytes += share * facts.example_bytes
+        for name, tokens in facts.tokens.items():
+            lengths[name] += math.ceil(share * tokens / max(facts.kept, 1))
+
+    through_python = any(config.per_example for config in configs)
+    size = _EXAMPLES_THROUGH_PYTHON if through_python else _EXAMPLES
+    step = Fraction(_rows_per_batch(settings, lengths) * settings.batch.per_step)
+    if job.pack and lengths[job.pack.field]:
+        rows = _rows_per_batch(settings, Counter({job.pack.field: job.pack.length}))
+        tokens = rows * settings.batch.per_step * (job.pack.length - job.pack.overlap)
+        step = Fraction(tokens, lengths[job.pack.field])
+        size = math.floor(step * math.ceil(_PACKED_TOKENS / tokens))
+    elif settings.order.startswith("sorted") and any(s.per_example or s.regroups for s in configs):
+        size = WINDOW_MAX  # New lengths can be sorted only within a window.
+    bound = (_BYTES_THROUGH_PYTHON if through_python else _BYTES) / mean_bytes
+    wanted = max(min(max(Fraction(size), _STEPS * step), bound), _STEPS_MIN * step)
+    return min(math.ceil(wanted), WINDOW_MAX)
+
+
+def _rows_per_batch(settings: StreamSettings, lengths: Counter[str]) -> int:
+    """Estimate how many rows of these lengths fit in a batch."""
+    limits, longest = settings.batch, max([1, *lengths.values()])
+    counts = [limits.max_rows] if limits.max_rows else []
+    for limit in filter(None, (limits.max_tokens, limits.max_unpadded_tokens)):
+        by_field = limit.items() if isinstance(limit, dict) else [("", limit)]
+        counts += [tokens // (lengths[name] or longest) for name, tokens in by_field]
+    if limits.fit:
+        counts.append(next((rows for length, rows in limits.fit if length >= longest), 1))
+    return max(min(counts), 1)

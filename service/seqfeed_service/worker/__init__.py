@@ -1,1 +1,5 @@
-"""Runs tasks for a coordinator: a state machine, and a process around it."""
+"""Runs the tasks that a coordinator hands out.
+
+`core` is the protocol's state machine, `runner` does a task, and `__main__` is the process around
+the two. A worker keeps nothing that another could not make again.
+"""

@@ -1,8 +1,8 @@
 """One worker process, as a supervisor starts it.
 
-Arguments: address, name, cache folder, and the descriptor of the file for its note. The first line
-of its standard input is the key in hexadecimal, or empty. It exits when that input closes, which
-happens however the supervisor ends.
+Its arguments are the address, its name, the cache folder, and the descriptor of the file for its
+note. The first line of its standard input is the key in hexadecimal, or empty. It exits when that
+input closes, which happens however the supervisor ends.
 """
 
 import logging
@@ -15,12 +15,12 @@ from functools import partial
 from typing import NoReturn
 
 from seqfeed.errors import AuthError, printable
-from seqfeed.key import Key
-from seqfeed.link import TICK_S, Link
-from seqfeed_service.basics.activity import activity
-from seqfeed_service.basics.heap import keep_freed_memory
-from seqfeed_service.store.cache import Cache
-from seqfeed_service.tasks import REFUSED_STATUS
+from seqfeed.net.auth import Key
+from seqfeed.net.link import TICK_S, Link
+from seqfeed_service.cache.cache import Cache
+from seqfeed_service.protocol.tasks import REFUSED_STATUS
+from seqfeed_service.util.activity import activity
+from seqfeed_service.util.heap import keep_freed_memory
 from seqfeed_service.worker.core import Worker
 from seqfeed_service.worker.runner import Runner
 
@@ -48,7 +48,10 @@ def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
 
 
 def _exit_when_told(worker: Worker) -> None:
-    """On a thread of its own, since a task may never return. It beats for the supervisor too."""
+    """Exit when dismissed or when standard input closes, and meanwhile show signs of life.
+
+    It runs on a thread of its own, since a task may never return.
+    """
     while not select.select([sys.stdin], [], [], TICK_S)[0]:
         activity.beat()
         if dismissal := worker.dismissed:

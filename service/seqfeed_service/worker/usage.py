@@ -6,5 +6,5 @@ import psutil
 
 
 def process_usage() -> tuple[float, int]:
-    """CPU seconds so far, and resident bytes, which count the cache's mapped pages too."""
+    """Return the CPU seconds so far, and the resident bytes, with the cache's mapped pages."""
     return time.process_time(), psutil.Process().memory_info().rss

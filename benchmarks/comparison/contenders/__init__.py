@@ -1,0 +1,1 @@
+"""How each library does the works. `Contender` says what their functions may do."""

@@ -1,0 +1,109 @@
+"""Zephon, iterated directly as its README advises, with the fastest settings that were found.
+
+It is given less to do than seqfeed, where that is faster: it shuffles shards and the documents
+within each, not a whole source, and its rows do not say where documents meet.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from zephon import Pipeline
+from zephon.build_index import build_index
+from zephon.io import Dataset
+from zephon.work import StaticMixtureWorkSource
+
+from comparison.packing import EOS, LENGTH, PAD, ROWS, TOKENIZER, WEIGHTS
+from comparison.work import Batch, Read
+
+FETCHED_AT_ONCE = 1024
+
+
+class IdsOnly:
+    """A tokenizer. `tokenizer_id` uses transformers, which is slow to import and finds offsets."""
+
+    eos_token_id = EOS
+
+    def __init__(self) -> None:
+        from tokenizers import Tokenizer
+
+        self._model = Tokenizer.from_pretrained(TOKENIZER)
+
+    def __call__(self, texts: list[str], **_options: object) -> dict[str, list[list[int]]]:
+        encoded = self._model.encode_batch_fast(texts, add_special_tokens=False)
+        return {"input_ids": [each.ids for each in encoded]}
+
+
+@contextmanager
+def text(folder: Path, workers: int) -> Iterator[Read]:
+    tokenizer = IdsOnly()
+
+    def tokenize(pipeline: Pipeline) -> Pipeline:
+        return pipeline.tokenize(
+            tokenizer,
+            field="text",
+            add_attention_mask=False,
+            special_tokens="eos",
+            return_tensors="np",
+            parallelism=max(workers, 1),
+        )
+
+    yield _reader(_indexed(folder, "jsonl"), workers, tokenize)
+
+
+@contextmanager
+def ids(folder: Path, workers: int) -> Iterator[Read]:
+    """Zephon's guide prefers binary shards to Parquet. Like seqfeed's cache, they come untimed."""
+    if not (folder / "vortex").exists():
+        for path in sorted(folder.glob("*/*.parquet")):
+            _convert(path, folder / "vortex" / path.relative_to(folder).with_suffix(".vortex"))
+    yield _reader(_indexed(folder / "vortex", "vortex"), workers, lambda pipeline: pipeline)
+
+
+def _convert(source: Path, target: Path) -> None:
+    import vortex
+
+    rows = pq.read_table(source)["input_ids"].to_numpy()
+    ended = pa.array([np.append(row, np.int32(EOS)) for row in rows])
+    target.parent.mkdir(parents=True, exist_ok=True)
+    vortex.io.write(pa.table({"input_ids": ended}), str(target))
+
+
+def _indexed(folder: Path, form: str) -> list[Dataset]:
+    for name in WEIGHTS:
+        if not (folder / name / "index.json").exists():
+            build_index(form, folder / name, progress=False)
+    return [Dataset.from_path(name, str(folder / name), fmt=form) for name in WEIGHTS]
+
+
+def _reader(datasets: list[Dataset], workers: int, encode: Callable[[Pipeline], Pipeline]) -> Read:
+    def read(epochs: int) -> Iterator[Batch]:
+        for epoch in range(epochs):
+            work = StaticMixtureWorkSource(
+                datasets,
+                WEIGHTS,
+                seed=epoch,
+                shuffle_within_shard=True,
+                exhausted_policy="redistribute",  # Each document once.
+            )
+            pipeline = (
+                encode(Pipeline(work).fetch(max(workers, 1), FETCHED_AT_ONCE))
+                # With a cap that no row reaches, the last row is padded and not dropped.
+                .pack_flat(
+                    LENGTH,
+                    algorithm="wrap",
+                    max_sequences_per_bin=LENGTH,
+                    pad_token_id=PAD,
+                    emit_positions=False,
+                    parallelism=1,
+                )
+                .batch(ROWS, drop_last=False)
+                .options(runner="threads" if workers else "inline")
+            )
+            for batch in pipeline:
+                yield batch.to_training(dtype=np.int32)
+
+    return read

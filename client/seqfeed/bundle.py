@@ -1,0 +1,182 @@
+"""A bundle: consecutive batches of one rank, which travel as one message.
+
+A worker makes it, the coordinator forwards it without looking inside, and a Loader cuts it into
+batches. Its batches lie end to end in each array, so that a batch costs the trainer no more than
+a slice and a widening for each field.
+
+On the wire it is a dict with the names of the fields below. Released clients read that dict, so a
+field is never renamed or removed, and a reader ignores those that it does not know.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqfeed.net import wire
+
+Array = NDArray[Any]
+_BY_BATCH = ("rows", "filler", "seen", "step_examples", "step_tokens", "step_labels", "collated")
+_BY_ROW = ("ids", "sources", "lengths", "values", "keys", "repeated", "serials")
+
+
+class PaddedField(NamedTuple):
+    """One sequence field of all the batches."""
+
+    items: Array  # The padded batches lie end to end, perhaps in a narrower type than `dtype`.
+    widths: Array  # Each batch's padded length.
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Segments:
+    """The examples that rows are made of. All but `offsets` have one entry for each segment."""
+
+    offsets: Array  # Where each row's segments start, then their number.
+    sources: Array
+    ids: Array
+    begins: Array  # How many of the example's items come before the segment.
+    lengths: dict[str, Array]  # For each field. -1 is a length that a row transform made unknown.
+
+    def picked(self, segments: Array | slice, offsets: Array) -> "Segments":
+        """Return some of the segments, divided into rows by `offsets`."""
+        own = (self.sources, self.ids, self.begins, self.lengths)
+        return Segments(offsets, *(_cut(each, segments) for each in own))
+
+    def of_rows(self, rows: slice) -> "Segments":
+        offsets = self.offsets[rows.start : rows.stop + 1]
+        return self.picked(slice(offsets[0], offsets[-1]), offsets - offsets[0])
+
+
+class WindowReport(NamedTuple):
+    """What the trainer should hear about a whole window. Each of its bundles carries this."""
+
+    warnings: Sequence[str] = ()
+    # A text, a count that the trainer adds up over the epoch, and the text that follows.
+    counted_warnings: Sequence[tuple[str, int, str]] = ()
+    # A source, "dropped" with a reason or "cropped" with a field, and a count.
+    drops: Sequence[tuple[str, str, str, int]] = ()
+
+
+def _no_numbers() -> Array:
+    return np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bundle:
+    """With its defaults it holds no batch, as when a transform has dropped a whole window."""
+
+    # These have one entry for each batch.
+    rows: Array = field(default_factory=_no_numbers)
+    filler: Array = field(default_factory=_no_numbers)
+    # How many of the window's examples all ranks have had, once the batch is handed out.
+    seen: Array = field(default_factory=_no_numbers)
+    step_examples: Array = field(default_factory=_no_numbers)
+    step_tokens: dict[str, Array] = field(default_factory=dict)
+    # The step's items that carry a loss, for the fields that may hold -100.
+    step_labels: dict[str, Array] = field(default_factory=dict)
+    collated: list[dict[str, Any] | None] | None = None  # What a `collate` function returned.
+
+    # These have one entry for each row. In an empty row, the id and the source are -1.
+    ids: Array = field(default_factory=_no_numbers)
+    sources: Array = field(default_factory=_no_numbers)  # They index `source_names`.
+    lengths: dict[str, Array] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)  # The fields that are no sequences.
+    keys: Any = None
+    # Under `evaluate`, how many of the row's first items the row before has scored.
+    repeated: dict[str, Array] = field(default_factory=dict)
+    serials: Array | None = None  # They order the rows that start with the same example.
+
+    sequences: dict[str, PaddedField] = field(default_factory=dict)
+    segments: Segments | None = None  # None means that each row is one whole example.
+    fields: Sequence[str] = ()  # All names, in the job file's order.
+    source_names: Sequence[str] = ()
+    uncounted: Sequence[str] = ()  # They lack `step_labels`, though a row transform put in -100.
+    report: WindowReport = field(default_factory=WindowReport)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def as_dict(self) -> dict[str, Any]:
+        plain = {name: getattr(self, name) for name in _NAMES} | self.report._asdict()
+        return plain | {"segments": self.segments and vars(self.segments)}
+
+    @staticmethod
+    def from_dict(plain: Mapping[str, Any]) -> "Bundle":
+        known = {name: plain[name] for name in _NAMES if name in plain}
+        known["segments"] = (segments := known.get("segments")) and Segments(**segments)
+        known["sequences"] = {n: PaddedField(*own) for n, own in known.get("sequences", {}).items()}
+        report = {name: plain[name] for name in WindowReport._fields if name in plain}
+        return Bundle(**known, report=WindowReport(**report))
+
+    def encode(self) -> list[wire.Frame]:
+        return wire.encode(self.as_dict())
+
+    @staticmethod
+    def decode(frames: Sequence[wire.Frame]) -> "Bundle":
+        return Bundle.from_dict(wire.decode(frames))
+
+    @cached_property
+    def row_starts(self) -> list[int]:
+        """Where each batch starts among the rows, then their number."""
+        return [0, *self.rows.cumsum().tolist()]
+
+    def batches(self, start: int, stop: int) -> "Bundle":
+        """Return a bundle of just these batches. Its arrays are views of this one's."""
+        batches, rows = slice(start, stop), slice(self.row_starts[start], self.row_starts[stop])
+        sequences = {}
+        for name, (items, widths, dtype) in self.sequences.items():
+            own = slice(self.item_starts[name][start], self.item_starts[name][stop])
+            sequences[name] = PaddedField(items[own], widths[batches], dtype)
+        return replace(
+            self,
+            **{name: _cut(getattr(self, name), batches) for name in _BY_BATCH},
+            **{name: _cut(getattr(self, name), rows) for name in _BY_ROW},
+            sequences=sequences,
+            segments=self.segments and self.segments.of_rows(rows),
+        )
+
+    def fields_of(self, batch: int) -> dict[str, Any]:
+        """Return the fields of one batch, as the trainer gets them. This is the hot path."""
+        if self.collated and (collated := self.collated[batch]) is not None:
+            return dict(collated)
+        found = {}
+        for name, items, byte_starts, shapes, dtype in self._layouts:
+            sent = np.ndarray(shapes[batch], items.dtype, items, byte_starts[batch])
+            found[name] = sent.astype(dtype, copy=False)
+        if not self.values:
+            return found
+        rows = slice(self.row_starts[batch], self.row_starts[batch + 1])
+        for name, values in self.values.items():
+            found[name] = values[rows]
+        return {name: found[name] for name in self.fields}
+
+    @cached_property
+    def item_starts(self) -> dict[str, Array]:
+        """For each sequence field, where each batch starts among its items, then their number."""
+        rows = self.rows.astype(np.int64)
+        return {n: np.append(0, (rows * own.widths).cumsum()) for n, own in self.sequences.items()}
+
+    @cached_property
+    def _layouts(self) -> list[tuple[str, Array, list[int], list[tuple[int, ...]], np.dtype[Any]]]:
+        """Work out once what `fields_of` needs for each batch, as plain Python values."""
+        layouts = []
+        for name, (items, widths, dtype) in self.sequences.items():
+            byte_starts = (self.item_starts[name] * items[:1].nbytes).tolist()
+            inner = [[size] * len(self) for size in items.shape[1:]]
+            shapes = list(zip(self.rows.tolist(), widths.tolist(), *inner, strict=True))
+            layouts.append((name, items, byte_starts, shapes, np.dtype(dtype)))
+        return layouts
+
+
+_NAMES = [each.name for each in fields(Bundle) if each.name != "report"]
+
+
+def _cut(values: Any, where: Array | slice) -> Any:
+    """Index an array or list, or each one in a dict. None stays None."""
+    if isinstance(values, dict):
+        return {name: _cut(each, where) for name, each in values.items()}
+    return None if values is None else values[where]

@@ -1,0 +1,183 @@
+"""Reads the header of each recording while a source is prepared, and notes where its clips lie."""
+
+import errno
+import os
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import closing
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqfeed.errors import printable
+from seqfeed_service.audio import sound
+from seqfeed_service.audio.byte_ranges import ByteRange, Missing, in_turn, whole_file
+from seqfeed_service.audio.clips import Clip, beside
+from seqfeed_service.audio.times import Times, frames_of
+from seqfeed_service.columns.types import Unfit
+from seqfeed_service.fields.lazy import Cell, Probed
+from seqfeed_service.files.remote import is_url
+from seqfeed_service.formats.payload import Payload
+from seqfeed_service.job.schema import SAMPLE_RATE_MAX, int_if_whole
+from seqfeed_service.util.activity import activity
+from seqfeed_service.util.findings import Finding
+
+_KNOWN_MAX = 100_000
+_TOO_LOUD = (
+    "{found:,} clips of field {subject!r} have samples far outside [-1, 1], with a peak of "
+    "{largest:.7g}, and are clipped to that range; write them again at a scale where 1.0 is the "
+    "loudest (from 16-bit scale, divide by 32768)"
+)
+_LATE = (
+    "{found:,} clips of field {subject!r} are in Vorbis files that were cut without encoding them "
+    "again, so they are heard late and the files' ends are lost; encode them again"
+)
+
+
+class _Recording(NamedTuple):
+    name: str  # Messages call it this.
+    header: sound.Header
+    where: tuple[int, int, bool, bytes]  # The last four fields of a Clip.
+
+
+class Prober:
+    def __init__(self, name: str, sample_rate: int | None, *, thorough: bool) -> None:
+        """If `thorough`, every recording is decoded whole, to find all damage now."""
+        sound.libraries()  # If one is missing, that shows before the long work.
+        self._name = name
+        self._rate = sample_rate
+        self._thorough = thorough
+        # A recording with many clips is probed once. A string says why it is bad.
+        self._known: dict[Hashable, _Recording | str] = {}
+
+    def probe(self, cells: Mapping[int, Cell], limit: int) -> Probed:
+        """Find the clip of each cell. It stops after `limit` bad rows."""
+        headers: list[sound.Header] = []
+        clips: dict[int, tuple[int, bytes]] = {}
+        bad: dict[int, str] = {}
+        remote = any(is_url(cell.holder) or _names_url(cell.value) for cell in cells.values())
+        if len(self._known) > _KNOWN_MAX:
+            self._known.clear()
+        keys = {row: _shared_recording(cell) for row, cell in cells.items()}
+        firsts = {key: row for row, key in reversed(keys.items()) if key not in self._known}
+        probed = {row: cells[row] for row, key in keys.items() if not key or firsts.get(key) == row}
+        with closing(in_turn(self._probe, probed.values(), ahead=remote)) as results:
+            for row, cell in cells.items():
+                near = " or one of the next few" * remote
+                activity.doing(f"the audio decoder on {cell.subject}{near}")
+                try:
+                    recording = next(results)() if row in probed else self._known[keys[row]]
+                    if keys[row]:
+                        self._known[keys[row]] = recording
+                    if isinstance(recording, str):
+                        raise Unfit(recording)
+                    clips[row] = self._clip(cell, recording)
+                    headers.append(recording.header)
+                except Unfit as fault:
+                    bad[row] = f"field {self._name!r}: {fault}"
+                finally:
+                    activity.doing("")
+                if len(bad) >= limit:
+                    break
+        return Probed(clips, bad, list(self._findings(headers)))
+
+    def _findings(self, headers: list[sound.Header]) -> Iterator[Finding]:
+        if loud := [each.peak for each in headers if each.peak > sound.PEAK_MAX]:
+            yield Finding(_TOO_LOUD, self._name, len(loud), largest=max(loud))
+        if late := sum(each.is_late for each in headers):
+            yield Finding(_LATE, self._name, late)
+
+    def _clip(self, cell: Cell, recording: _Recording) -> tuple[int, bytes]:
+        """Return the length in the field's samples, and the packed Clip."""
+        name, (frames, rate, seek_max, *_), where = recording
+        cut = frames_of(Times(**cell.others), frames, rate, name) if cell.others else range(frames)
+        length = sound.resampled_length(len(cut), Fraction(self._rate or rate, rate))
+        if length > sound.SAMPLES_MAX:
+            raise Unfit(
+                f"{name} would have {length} samples, over the limit of {sound.SAMPLES_MAX}"
+            )
+        return length, Clip(frames, rate, seek_max, cut.start, cut.stop, *where).pack()
+
+    def _probe(self, cell: Cell) -> _Recording | str:
+        try:
+            return self._recording(cell)
+        except Unfit as fault:
+            return str(fault)
+
+    def _recording(self, cell: Cell) -> _Recording:
+        value, holder = self._plain(cell.value), cell.holder
+        name = printable(beside(holder, value)) if isinstance(value, str) else "its audio"
+        try:
+            content: ByteRange | bytes = value
+            if isinstance(value, str):
+                content = whole_file(beside(holder, value))
+            elif isinstance(value, Payload):
+                content = ByteRange(holder, *value)
+            header = sound.probe(content, thorough=self._thorough)
+        except Missing as fault:
+            why = "a path counts from the folder of the file that holds it"
+            raise Unfit(f"{name} {fault}; {why}") from None
+        except Unfit as fault:
+            raise Unfit(f"{name} {fault}") from None
+        except OSError as fault:
+            if fault.errno == errno.ENAMETOOLONG:
+                raise Unfit("it holds text that is too long to be a path") from None
+            raise
+        if isinstance(content, bytes):
+            return _Recording(name, header, (0, 0, False, content))
+        path = os.fsencode(value) if isinstance(value, str) else b""
+        return _Recording(name, header, (*content[1:], bool(path), path))
+
+    def _plain(self, value: Any) -> Any:
+        """Turn any form of audio that a record may hold into a path, bytes or a Payload."""
+        if isinstance(value, dict) and value.get("array") is not None:
+            return _encoded(value["array"], value.get("sampling_rate") or self._rate)
+        value = _unwrapped(value)
+        if isinstance(value, list | np.ndarray):
+            return _encoded(value, self._rate)
+        if value is None or value == "":
+            raise Unfit("it has no value")
+        if not isinstance(value, str | bytes | Payload):
+            raise Unfit(f"it holds a {type(value).__name__}, where a path or audio is needed")
+        return value
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(_unwrapped(value), str)
+
+
+def _unwrapped(value: Any) -> Any:
+    """Unwrap a Hugging Face value, which holds samples, or else bytes, or else a path."""
+    if isinstance(value, dict) and value.get("array") is None and value.keys() & {"bytes", "path"}:
+        value = value.get("path") if value.get("bytes") is None else value["bytes"]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _shared_recording(cell: Cell) -> Hashable:
+    """Return what identifies the cell's recording, or None if no other clip can share it."""
+    value = cell.others and _unwrapped(cell.value)
+    return (cell.holder, value) if isinstance(value, str | Payload) else None
+
+
+def _names_url(value: object) -> bool:
+    return isinstance(value, str) and is_url(value)
+
+
+def _encoded(values: object, rate: object) -> bytes:
+    try:
+        samples = np.asarray(values)
+    except ValueError:
+        raise Unfit("it holds a list that is not one channel of samples") from None
+    if samples.ndim != 1 or samples.dtype.kind not in "fi" or not len(samples):
+        raise Unfit("it holds a list that is not one channel of samples")
+    if rate is None:
+        raise Unfit("it holds bare samples, so sample_rate must say at what rate they are")
+    rate = int_if_whole(rate.item() if isinstance(rate, np.generic) else rate)
+    if not (type(rate) is int and 0 < rate <= SAMPLE_RATE_MAX):
+        raise Unfit(
+            f"its sampling_rate is {rate!r:.40}, where a whole number from 1 to {SAMPLE_RATE_MAX} "
+            "is needed"
+        )
+    if not np.abs(samples.astype(np.float64)).max() <= sound.PEAK_MAX:
+        raise Unfit("it holds samples outside [-1, 1]; scale them in a [[prepare]] function")
+    return sound.as_wav(samples.astype(np.float32), rate)

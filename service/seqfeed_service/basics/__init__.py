@@ -1,1 +1,0 @@
-"""What every layer uses: index arithmetic, keyed randomness, and signs of life."""

@@ -1,0 +1,90 @@
+"""Applies the length limits to a window's rows, by dropping or cropping them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from seqfeed.bundle import Segments
+from seqfeed_service.batching.drops import Drops
+from seqfeed_service.batching.prepared_job import PreparedJob
+from seqfeed_service.batching.rows import Rows
+from seqfeed_service.columns.column import Columns
+from seqfeed_service.columns.ragged import Ragged
+from seqfeed_service.fields.alignment import linked_fields, sequence
+from seqfeed_service.fields.limits import cropped_lengths, out_of_limits
+from seqfeed_service.fields.source_fields import SourceFields
+from seqfeed_service.util.arrays import Ints, offsets_of
+
+
+def limited(prepared: PreparedJob, fields: SourceFields, rows: Rows, drops: Drops) -> Rows:
+    """Apply the length limits to rows whose lengths have changed since the index filtered them."""
+    config = fields.config
+    reasons = out_of_limits(
+        config, rows.lengths, np.ones(len(rows), bool), partial(prepared.subject, rows)
+    )
+    for reason, dropped in reasons.items():
+        drops.drop(config.name, f"{reason} after transforms", int(dropped.sum()))
+    if reasons:
+        rows = rows.take(np.flatnonzero(~np.any(list(reasons.values()), axis=0)))
+    result = cropped(fields, rows)
+    # The index has counted the crops of groups, which come here uncut.
+    for name in cropped_lengths(config, rows.lengths) if config.per_example else ():
+        if config.field(name).too_long == "crop":
+            drops.crop(config.name, name, int((result.lengths[name] < rows.lengths[name]).sum()))
+    return result
+
+
+def cropped(fields: SourceFields, rows: Rows) -> Rows:
+    """Cut what `too_long = "crop"` covers. The eos stays, and what refers to it stays valid."""
+    lengths = cropped_lengths(fields.config, rows.lengths)
+    lengths = {name: own for name, own in lengths.items() if (own < rows.lengths[name]).any()}
+    if not lengths:
+        return rows
+
+    def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
+        content = rows.fetch(wanted, names)
+        for name in names:
+            field = fields.config.fields.get(name)
+            if field is None or not isinstance(column := content[name], Ragged):
+                continue  # Online text is cropped once it is tokenized.
+            if name in lengths:
+                keeps_last = field.stride == 1 and fields.encoder(field.follows or name).back
+                content[name] = _crop(column, lengths[name][wanted], bool(keeps_last))
+            elif field.type == "word_alignment":
+                sides = linked_fields(fields.encoders)
+                before = np.column_stack([rows.lengths[side][wanted] for side in sides])
+                after = np.column_stack([(rows.lengths | lengths)[side][wanted] for side in sides])
+                has_eos = np.array([bool(fields.encoder(side).back) for side in sides])
+                content[name] = _crop_pairs(sequence(content, name), before, after, has_eos)
+        return content
+
+    segments = rows.segments and _crop_segments(rows.segments, lengths)
+    return replace(rows, lengths=rows.lengths | lengths, fetch=fetch, segments=segments)
+
+
+def _crop(column: Ragged, lengths: Ints, keeps_last: bool) -> Ragged:
+    if not keeps_last:
+        return column.slices(0, lengths)
+    has_items = lengths > 0
+    return Ragged.side_by_side([column.slices(0, lengths - has_items), column.lasts(has_items)])
+
+
+def _crop_pairs(pairs: Ragged, before: Ints, after: Ints, has_eos: np.ndarray) -> Ragged:
+    """Drop each pair that lost one of its tokens. A pair that pointed at an eos moves with it."""
+    owners = np.repeat(np.arange(len(pairs)), pairs.lengths)
+    items, before, after = pairs.flat(), before[owners], after[owners]
+    at_eos = has_eos & (items == before - 1)
+    valid = (at_eos | (items < after - has_eos)).all(axis=1)
+    moved = np.where(at_eos, after - 1, items).astype(items.dtype)
+    return Ragged.of(moved[valid], np.bincount(owners[valid], minlength=len(pairs)))
+
+
+def _crop_segments(segments: Segments, lengths: dict[str, Ints]) -> Segments:
+    counts, cropped_segments = np.diff(segments.offsets), {}
+    for name, limits in lengths.items():
+        edges = offsets_of(segments.lengths[name])
+        starts = edges[:-1] - edges[segments.offsets[:-1]].repeat(counts)
+        cropped_segments[name] = np.clip(limits.repeat(counts) - starts, 0, segments.lengths[name])
+    return replace(segments, lengths=segments.lengths | cropped_segments)

@@ -1,0 +1,108 @@
+"""Finds the examples that stand at a plan's offsets, and gives them as Rows from the cache."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqfeed_service.batching.lazy import decoded
+from seqfeed_service.batching.prepared_job import PreparedJob
+from seqfeed_service.batching.rows import Rows
+from seqfeed_service.columns.column import Columns
+from seqfeed_service.job.settings import StreamSettings
+from seqfeed_service.plan.span_shuffle import permute_by_spans
+from seqfeed_service.plan.window_plan import BatchGroup, Range
+from seqfeed_service.prepare.index import lengths_in
+from seqfeed_service.util.arrays import Array, Ints, constant, groups, narrowed, ranges
+from seqfeed_service.util.hashing import permute_passes, seed_of
+
+
+class Visits(NamedTuple):
+    """Examples of one source, in drawn order."""
+
+    source: int
+    kept: Ints  # These are their numbers among the source's kept examples.
+    passes: Ints
+    draw_order: NDArray[np.float64]  # It says how they fall among the other sources' examples.
+
+
+class MixedVisits(NamedTuple):
+    """Examples of several sources, in one order."""
+
+    sources: Array
+    kept: Array
+    passes: Array
+
+    @staticmethod
+    def of(drawn: Sequence[Visits]) -> "MixedVisits":
+        """Lay them out one source after the other."""
+        sources = np.repeat([each.source for each in drawn], [len(each.kept) for each in drawn])
+        _, kept, passes, _ = zip(*drawn, strict=True)
+        return MixedVisits(sources, np.concatenate(kept), np.concatenate(passes))
+
+    def take(self, which: Ints | slice) -> "MixedVisits":
+        return MixedVisits(*(narrowed(each[which]) for each in self))
+
+    def by_source(self) -> list[Visits]:
+        kept, passes = self.kept.astype(np.int64), self.passes.astype(np.int64)
+        return [
+            Visits(n, kept[own], passes[own], own.astype(float)) for n, own in groups(self.sources)
+        ]
+
+
+def in_drawn_order(drawn: Sequence[Visits]) -> Ints:
+    """Return the order that mixes `MixedVisits.of(drawn)` as it was drawn."""
+    return np.argsort(np.concatenate([each.draw_order for each in drawn]), kind="stable")
+
+
+def draw(prepared: PreparedJob, settings: StreamSettings, group: BatchGroup) -> list[Visits]:
+    """Return each source's examples, with a draw order that spreads them evenly over the group."""
+    drawn = [_draw_range(prepared, settings, each) for each in group.ranges]
+    if group.keep == sum(each.size for each in group.ranges):
+        return drawn
+    return MixedVisits.of(drawn).take(in_drawn_order(drawn)[: group.keep]).by_source()
+
+
+def cached(prepared: PreparedJob, visits: Visits) -> Rows:
+    """Return the examples as they were prepared. For `concat.groups`, return the members."""
+    source, (_, kept, passes, draw_order) = prepared.sources[visits.source], visits
+    if source.config.grouped:
+        _, firsts, counts = source.groups(kept)
+        kept = ranges(firsts, counts)
+        passes, draw_order = passes.repeat(counts), draw_order.repeat(counts)
+    extents = source.extents(kept)
+
+    def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
+        return source.gather(kept.take(wanted), extents.take(wanted, axis=0), names)
+
+    rows = Rows(
+        constant(visits.source, len(kept)),
+        source.ids(kept),
+        passes,
+        draw_order,
+        lengths_in(extents, source.sequences),
+        tuple(source.types),
+        fetch,
+    )
+    return decoded(prepared, rows, kept) if source.fields.lazy and len(rows) else rows
+
+
+def _draw_range(prepared: PreparedJob, settings: StreamSettings, offsets: Range) -> Visits:
+    source, (number, start, stop) = prepared.sources[offsets.source], offsets
+    name = source.config.name
+    size, way = prepared.catalog.sources[name].kept, settings.draw(prepared.job, name)
+    first_pass, skipped = divmod(start, size)
+    passes = constant(first_pass, offsets.size)
+    if skipped + offsets.size > size:
+        passes = np.arange(start, stop) // size
+    if way == "shuffle":
+        seed = seed_of("shuffle", prepared.job.seed, name)
+        if span := source.config.source.shuffle_span:
+            kept = permute_by_spans(start, stop, source.kept_edges, span, seed)
+        else:
+            kept = permute_passes(start, stop, size, seed)
+    else:
+        kept = np.arange(start, stop) % size
+        kept = size - 1 - kept if way == "reverse" else kept
+    return Visits(number, kept, passes, np.arange(0.5, offsets.size) / offsets.size)

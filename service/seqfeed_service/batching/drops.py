@@ -1,0 +1,36 @@
+"""What a window's stages drop or cut, beyond what the index did."""
+
+from collections import Counter
+
+from seqfeed_service.fields.bad_records import BadRecords
+from seqfeed_service.job.schema import Job
+
+
+class Drops:
+    def __init__(self, job: Job) -> None:
+        self.bad = BadRecords(job)
+        self._counts = Counter[tuple[str, str, str]]()
+
+    def drop(self, source: str, reason: str, count: int) -> None:
+        self._counts[source, "dropped", reason] += count
+
+    def crop(self, source: str, field: str, count: int) -> None:
+        self._counts[source, "cropped", field] += count
+
+    def listed(self) -> list[tuple[str, str, str, int]]:
+        """Return each source with "dropped" and a reason, or "cropped" and a field, and a count."""
+        return [(*key, count) for key, count in self._counts.items() if count]
+
+    def evaluation_warnings(self) -> list[tuple[str, int, str]]:
+        """Return each warning as text, count and text, so that the trainer can add counts up."""
+        advice = ", so scores do not cover the whole set; lift that limit or function in this job"
+        return [
+            (f"source {source!r}: evaluate leaves out ", count, f" examples ({why}){advice}")
+            if kind == "dropped"
+            else (
+                f"source {source!r}: evaluate crops field {why!r} in ",
+                count,
+                f" examples{advice}",
+            )
+            for source, kind, why, count in self.listed()
+        ]

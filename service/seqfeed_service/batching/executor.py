@@ -1,0 +1,85 @@
+"""All that a worker does for one job. The in-process route calls the very same methods.
+
+Each call is tried again if storage fails, or if a cache entry that it read turns out to have been
+damaged. So what a call returns never rests on bad bytes.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import TypeVar
+
+from seqfeed.net.protocol import ReaderSpec, StepCount
+from seqfeed.state import Position
+from seqfeed_service.batching.builder import Builder
+from seqfeed_service.batching.prepared_job import PreparedJob, WindowFunctions
+from seqfeed_service.cache.cache import Cache
+from seqfeed_service.job.resolve import ResolvedJob
+from seqfeed_service.job.settings import stream_settings
+from seqfeed_service.prepare.catalog import Catalog
+from seqfeed_service.prepare.dataset import Dataset
+from seqfeed_service.prepare.preparer import Preparer, Progress
+from seqfeed_service.protocol.tasks import BuiltPart
+from seqfeed_service.util.retries import with_retries
+
+ResultT = TypeVar("ResultT")
+
+
+class JobExecutor:
+    def __init__(self, resolved: ResolvedJob, cache: Cache) -> None:
+        """Load every tokenizer and function, so that a mistake shows before the long work."""
+        self._resolved = resolved
+        self._dataset = with_retries(lambda: Dataset(cache, resolved))
+        self._functions = with_retries(lambda: WindowFunctions(resolved))
+        self._preparer: Preparer | None = None
+        self.prepared: PreparedJob | None = None
+        self.builder = lru_cache(maxsize=8)(self._make_builder)
+
+    def prepare_some(self) -> Progress | Catalog:
+        """Do the next few seconds' worth of preparing. Once all is done, return the catalog."""
+        if not self.prepared:
+            if isinstance(result := self._surely(self._prepare_step), Progress):
+                return result
+            self.prepared = result
+        return self.prepared.catalog
+
+    def build(
+        self, spec: ReaderSpec, plan: bytes, part: int, parts: int, ranks: Sequence[int]
+    ) -> BuiltPart:
+        builder = partial(self.builder, spec.order, spec.per_step)
+        return self._surely(lambda: builder().build(plan, part, parts, spec.world_size, ranks))
+
+    def answer(self, spec: ReaderSpec, question: str, position: Position) -> StepCount:
+        builder = partial(self.builder, spec.order, spec.per_step)
+        return self._surely(lambda: builder().answer(question, position))
+
+    def close(self) -> None:
+        self._stop_preparing()
+        self._dataset.close()
+
+    def _surely(self, work: Callable[[], ResultT]) -> ResultT:
+        return with_retries(lambda: self._dataset.guard.run(work, self._forget))
+
+    def _forget(self) -> None:
+        self.builder.cache_clear()  # Builders remember windows and arrangements.
+        self._dataset.forget_entries()
+
+    def _prepare_step(self) -> Progress | PreparedJob:
+        try:
+            self._preparer = self._preparer or Preparer(self._dataset)
+            if progress := self._preparer.step():
+                return progress
+        except BaseException:
+            self._stop_preparing()
+            raise
+        self._stop_preparing()
+        return PreparedJob(self._resolved, self._dataset, self._functions)
+
+    def _stop_preparing(self) -> None:
+        preparer, self._preparer = self._preparer, None
+        if preparer:
+            preparer.close()
+
+    def _make_builder(self, order: str | None, per_step: int) -> Builder:
+        assert self.prepared
+        spec = ReaderSpec(None, 0, 1, per_step, order)
+        return Builder(self.prepared, stream_settings(self.prepared.job, spec))

@@ -1,1 +1,0 @@
-"""Audio fields: sound files, the references to them that the cache holds, and features."""

@@ -1,0 +1,185 @@
+"""Makes one field of one source: tokenizes or parses, and adds the special tokens."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeed.batch import IGNORED
+from seqfeed.errors import JobError
+from seqfeed_service.columns.column import Column
+from seqfeed_service.columns.ragged import Ragged
+from seqfeed_service.columns.types import Unfit
+from seqfeed_service.columns.values import (
+    as_arrow,
+    as_column,
+    as_text,
+    is_bytes,
+    is_text,
+    parse_lists,
+    parse_numbers,
+    parse_pairs,
+    whole_numbers,
+)
+from seqfeed_service.fields.lazy import LazyField
+from seqfeed_service.formats.records import Values
+from seqfeed_service.job.built_ins import lazy_type
+from seqfeed_service.job.source_config import SourceConfig
+from seqfeed_service.tokenizers import load_tokenizer
+from seqfeed_service.tokenizers.base import Tokenizer
+from seqfeed_service.util.arrays import Array, narrowed
+
+
+class FieldEncoder:
+    def __init__(self, config: SourceConfig, name: str) -> None:
+        self.name = name
+        self.field = field = config.fields.get(name) or config.field(name)
+        self.lazy: LazyField | None = None
+        if lazy := lazy_type(field.type):
+            self.lazy = lazy(config, name)
+        self.column = field.column or name
+        self.tokenizer: Tokenizer | None = None
+        if field.tokenizer:
+            self.tokenizer = load_tokenizer(field.tokenizer)
+        if self.tokenizer and field.sampling:
+            self.tokenizer.sample("a", field.sampling, 0.0)  # Refuse now, not in the first window.
+        eos = bool(field.tokenizer) if field.eos is None else field.eos
+        self.front = self._special("bos", field.bos) + self.ids("prefix", field.prefix)
+        self.back = self._special("eos", eos)
+
+    @cached_property
+    def pad(self) -> float:
+        pad = self.field.pad
+        if pad is None:
+            return self.tokenizer.specials.get("pad", 0) if self.tokenizer else 0
+        return pad if isinstance(pad, float) else self._special("pad", pad)[0]
+
+    @property
+    def special_fill(self) -> float:
+        """The value that a follower of whole numbers gets at its leader's added special tokens."""
+        return IGNORED if self.field.pad is None and is_label_name(self.name) else self.pad
+
+    def recipe(self) -> list[object]:
+        """Return the settings that decide what `encode` gives, apart from `cache_recipe`."""
+        field, tokenizer = self.field, self.tokenizer and self.tokenizer.fingerprint
+        parsed_as = None if tokenizer else field.dtype
+        fill = self.pad if field.follows else None
+        alignment = [field.follows, field.stride, field.max_mismatch, fill]
+        tokens = [tokenizer, self.front, self.back, field.online]
+        kind, more = self.lazy.recipe() if self.lazy else (field.type, [])
+        # Saved states hold a fingerprint of this list, so for a given job it may never change.
+        return [self.name, self.column, kind, parsed_as, tokens, alignment, *more]
+
+    def cache_recipe(self) -> list[object]:
+        """Return the settings that also decide what `encode` gives, but are not in saved states."""
+        return [self.special_fill, self.tokenizer and self.tokenizer.options]
+
+    def ids(self, key: str, tokens: object) -> list[int]:
+        """Return the ids of a token, an id, or a list of them, that the job gives under `key`."""
+        listed = [] if tokens is None else tokens if isinstance(tokens, list) else [tokens]
+        ids: list[Any] = []
+        for token in listed:
+            if not isinstance(token, str):
+                ids.append(token)
+            elif self.tokenizer is None:
+                raise JobError(f"field {self.name!r}: {key} is a token, but there is no tokenizer")
+            elif (id_ := self.tokenizer.token_id(token)) is not None:
+                ids.append(id_)
+            elif self.field.tokenizer == "bytes":
+                ids += token.encode()
+            else:
+                raise JobError(
+                    f"field {self.name!r}: {key} is {token!r}, which is not one token of "
+                    f"{self.field.tokenizer}; give a token that it has, an id, or a list of them"
+                )
+        return ids
+
+    def encode(self, values: Values) -> Column:
+        """Make the field from a column of the data, with its special tokens."""
+        column = self.convert(values)
+        if not (self.front or self.back):
+            return column
+        if not isinstance(column, Ragged) or column.item_shape:
+            raise Unfit("it is no list of tokens, so bos, eos and prefix cannot be added")
+        return self.with_specials(column)
+
+    def convert(self, values: Values) -> Column:
+        """Make the field from a column of the data, without its special tokens."""
+        field = self.field
+        holds_lists = isinstance(values, list) and isinstance(values[0], list | tuple | np.ndarray)
+        array = values if holds_lists else as_arrow(values)
+        if not holds_lists and (is_text(array) or is_bytes(array)):
+            if self.tokenizer:
+                return self.tokenizer.encode_all(as_text(array))
+            if field.type or field.follows or field.dtype:
+                return self._parse(as_text(array))
+        column = as_column(array)
+        wants_whole = field.type in ("ints", "word_alignment") or "int" in (field.dtype or "")
+        if (wants_whole or self.tokenizer) and column.dtype.kind == "f":
+            column = _whole(column)
+        if self.tokenizer and not (isinstance(column, Ragged) and column.dtype.kind in "iu"):
+            raise Unfit("it holds neither text nor a list of ids")
+        return self._typed(column) if field.type else column
+
+    def with_specials(self, tokens: Ragged) -> Ragged:
+        once = np.ones(len(tokens), np.int64)
+        front, back = (
+            [Ragged.tiled(_row(ids), once)] * bool(ids) for ids in (self.front, self.back)
+        )
+        return Ragged.side_by_side([*front, tokens, *back])
+
+    def _parse(self, text: pa.Array) -> Column:
+        field = self.field
+        if self.lazy:
+            raise Unfit("it holds text, where samples are needed; give paths in [[prepare]]")
+        if field.type == "word_alignment":
+            return parse_pairs(text)
+        if field.type is None and not field.follows:
+            return parse_numbers(text, np.dtype(field.dtype))
+        if field.type is None:
+            raise Unfit('it holds text; set type = "ints" or "floats" to read numbers from it')
+        floats = np.dtype("float64" if field.dtype == "float64" else "float32")
+        return parse_lists(text, floats if field.type == "floats" else np.dtype(np.int64))
+
+    def _typed(self, column: Column) -> Ragged:
+        if not isinstance(column, Ragged):
+            column = Ragged.of(column, np.ones(len(column), np.int64))
+        if self.field.type == "floats":
+            return column if column.dtype.kind == "f" else column.astype(np.dtype(np.float32))
+        if self.field.type == "word_alignment" and column.item_shape != (2,):
+            if column.lengths.any():
+                raise Unfit("it is not a list of pairs")
+            return Ragged.of(np.zeros((0, 2), np.uint16), column.lengths)
+        return column
+
+    def _special(self, kind: str, value: bool | int | str) -> list[int]:
+        if value is False:
+            return []
+        if value is not True:
+            if len(ids := self.ids(kind, value)) > 1:
+                raise JobError(f"field {self.name!r}: {kind} must be one token, not {value!r}")
+            return ids
+        if self.tokenizer and kind in self.tokenizer.specials:
+            return [self.tokenizer.specials[kind]]
+        lacking = f"{self.field.tokenizer} names no" if self.tokenizer else "no tokenizer gives its"
+        otherwise = "" if kind == "pad" else ", or to false"
+        raise JobError(
+            f"field {self.name!r}: {lacking} {kind} token; "
+            f"set {kind} to a token or an id{otherwise}"
+        )
+
+
+def is_label_name(name: str) -> bool:
+    """Hugging Face's models and collators know labels by this word in their name."""
+    return "label" in name.lower()
+
+
+def _whole(column: Column) -> Column:
+    if isinstance(column, Ragged):
+        return Ragged.of(narrowed(whole_numbers(column.flat())), column.lengths)
+    return whole_numbers(column)
+
+
+def _row(ids: list[int]) -> Array:
+    return narrowed(np.array(ids, np.int64))

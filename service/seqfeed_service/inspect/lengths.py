@@ -1,0 +1,58 @@
+"""Describes the lengths of all of a source's kept examples. It reads only the index."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from seqfeed_service.prepare.source import PreparedSource
+from seqfeed_service.util.arrays import Array, Ints
+
+_EXAMPLES_AT_ONCE = 1 << 20
+_BINS_MAX = 10
+
+
+def source_lengths(source: PreparedSource, kept: int) -> dict[str, dict[str, Any]]:
+    counts = {field: Counter[int]() for field in source.sequences}
+    for start in range(0, kept if counts else 0, _EXAMPLES_AT_ONCE):
+        examples = np.arange(start, min(start + _EXAMPLES_AT_ONCE, kept))
+        for field, lengths in zip(counts, _lengths(source, examples).T, strict=True):
+            found, times = np.unique(lengths, return_counts=True)
+            counts[field].update(dict(zip(found.tolist(), times.tolist(), strict=True)))
+    return {field: _describe(each) for field, each in counts.items() if each}
+
+
+def _lengths(source: PreparedSource, examples: Ints) -> Array:
+    """Return a column for each field. A group's length is its members' sum, before any edits."""
+    if not source.config.grouped:
+        return source.extents(examples)[:, :, 1]
+    _, firsts, sizes = source.groups(examples)
+    members = source.extents(np.arange(firsts[0], firsts[-1] + sizes[-1]))[:, :, 1]
+    return np.add.reduceat(members, firsts - firsts[0], dtype=np.int64)
+
+
+def _describe(counts: Counter[int]) -> dict[str, Any]:
+    lengths, times = np.array(sorted(counts.items()), np.int64).T
+    running = times.cumsum()
+    median, p99 = lengths[np.searchsorted(running, running[-1] * np.array([0.5, 0.99]))].tolist()
+    return {
+        "min": int(lengths[0]),
+        "median": median,
+        "mean": float(lengths @ times / running[-1]),
+        "p99": p99,
+        "max": int(lengths[-1]),
+        "histogram": _histogram(lengths, times, p99),
+    }
+
+
+def _histogram(lengths: Ints, times: Ints, p99: int) -> list[dict[str, int]]:
+    """Make equal bins up to `p99`, and one for the rest, so that no outlier flattens them."""
+    least, most = int(lengths[0]), int(lengths[-1])
+    width = (p99 - least) // (_BINS_MAX - 1) + 1
+    starts = [start for start in range(least, p99 + width + 1, width) if start <= most]
+    ends = [start - 1 for start in starts[1:]] + [most]
+    totals = np.bincount(np.searchsorted(ends, lengths), times, len(starts))
+    return [
+        {"from": start, "to": end, "count": int(total)}
+        for start, end, total in zip(starts, ends, totals, strict=True)
+    ]

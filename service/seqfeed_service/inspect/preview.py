@@ -1,0 +1,91 @@
+"""`seqfeed peek`: a batch as a person would like to read it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from seqfeed.batch import Batch
+from seqfeed_service.fields.encoder import FieldEncoder
+from seqfeed_service.inspect.cells import decoded, is_tokens, numbers
+from seqfeed_service.inspect.output import one_line
+from seqfeed_service.inspect.view import View
+
+_BAR_WIDTH = 12
+_CHARACTERS_SHOWN = 120
+_ITEMS_SHOWN = 16
+_SEGMENTS_SHOWN = 4
+
+
+class Preview:
+    def __init__(self, view: View, rows: int, *, ids: bool, full: bool) -> None:
+        self._view = view
+        self._rows = rows
+        self._ids = ids
+        self._full = full
+
+    def lines(self, batch: Batch) -> Iterator[str]:
+        filler = ", a filler that carries no loss" if batch.filler else ""
+        yield f"epoch {batch.epoch}, step {batch.step}: {batch.size} rows{filler}"
+        cells = {field: self._view.cells(batch, field) for field in batch}
+        labels = {field: one_line(field).ljust(max(map(len, batch))) for field in batch}
+        for field, label in labels.items():
+            yield f"  {label}  {self._outline(batch, field, cells[field] is not None)}"
+        # The rows shown are spread over the batch, since its last ones have the most padding.
+        shown = np.linspace(0, batch.size - 1, min(self._rows, batch.size)).round().astype(int)
+        for row in shown.tolist():
+            yield f"  row {row}: {_origin(batch, row)}"
+            for field, values in cells.items():
+                if values is not None and (source := batch.sources[row]):
+                    text = self._text(values[row], self._view.encoder(source, field))
+                    if self._view.is_padded(batch, field):
+                        text = _with_padding(text, len(values[row]), batch[field].shape[1])
+                    yield f"    {labels[field]}  {text}"
+        yield ""
+
+    def _outline(self, batch: Batch, field: str, by_row: bool) -> str:
+        value = batch[field]
+        if not isinstance(value, np.ndarray):
+            return "list" if by_row else self._cropped(repr(value))
+        outline = f"{value.dtype} {list(value.shape)}"
+        if self._view.is_padded(batch, field) and value.size:
+            real = batch.lengths[field].sum() / (value.shape[0] * value.shape[1])
+            outline += f", {1 - real:.1%} padding"
+        return outline
+
+    def _text(self, value: Any, encoder: FieldEncoder) -> str:
+        if is_tokens(value, encoder) and not self._ids:
+            has_bos, text, has_eos = decoded(value, encoder)
+            return "<bos>" * has_bos + self._cropped(text) + "<eos>" * has_eos
+        if isinstance(value, bytes):
+            return f"{len(value):,} bytes: {self._cropped(repr(value))}"
+        if not isinstance(value, np.ndarray):
+            return self._cropped(str(value))
+        if self._full or value.size <= _ITEMS_SHOWN:
+            return numbers(value, encoder)
+        if value.dtype.kind != "f":
+            return self._cropped(numbers(value[:_CHARACTERS_SHOWN], encoder))
+        with np.errstate(all="ignore"):
+            mean = value.mean(dtype=np.float64)
+        return f"from {value.min():.4g} to {value.max():.4g}, mean {mean:.4g}"
+
+    def _cropped(self, text: str) -> str:
+        if self._full or len(text) <= _CHARACTERS_SHOWN:
+            return one_line(text)
+        return one_line(text[:_CHARACTERS_SHOWN]) + "…"
+
+
+def _with_padding(text: str, length: int, width: int) -> str:
+    filled = _BAR_WIDTH * length // max(width, 1)
+    padding = f" <pad>*{width - length}" if length < width else ""
+    bar = "█" * filled + "░" * (_BAR_WIDTH - filled)
+    return f"{bar} {length:>{len(str(width))}}/{width}  {text}{padding}"
+
+
+def _origin(batch: Batch, row: int) -> str:
+    if batch.ids[row] < 0:
+        return "no example"
+    names = [f"{segment.source} #{segment.id}" for segment in batch.segments[row]]
+    more = f" + {len(names) - _SEGMENTS_SHOWN} more" if len(names) > _SEGMENTS_SHOWN else ""
+    key = "" if batch.example_keys[row] is None else f" ({batch.example_keys[row]})"
+    return one_line(" + ".join(names[:_SEGMENTS_SHOWN]) + more + key)

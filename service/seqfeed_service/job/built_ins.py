@@ -1,0 +1,83 @@
+"""The tables of all that a job file can name: formats, built-in transforms and lazy field types.
+
+Each entry leads to one module, which is imported when a job first uses it. So adding one takes a
+new file and a line here, and no other code needs to know of it. CONTRIBUTING.md has examples.
+"""
+
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from seqfeed_service.job.schema import Job
+
+Stage = Literal["example", "row"]
+READING_KEYS = ("columns", "delimiter", "skip_rows", "encoding")
+
+
+class Format(NamedTuple):
+    """A file format. Its reader is `read` in the module of the same name in `formats`."""
+
+    suffixes: tuple[str, ...]
+    keys: tuple[str, ...] = ()  # Those of READING_KEYS that it honours. The others are refused.
+    has_lines: bool = False  # It is text, so a message names a record by its line.
+    library: str = ""  # The C library that reads it, if a damaged file can crash that.
+
+
+FORMATS = {
+    "text": Format((".txt", ".text"), ("columns", "skip_rows", "encoding"), has_lines=True),
+    "tsv": Format((".tsv", ".tab"), READING_KEYS, has_lines=True),
+    "csv": Format((".csv",), READING_KEYS, has_lines=True),
+    "jsonl": Format((".jsonl", ".ndjson"), ("skip_rows", "encoding"), has_lines=True),
+    "json": Format((".json",), ("skip_rows", "encoding"), has_lines=True),
+    "parquet": Format((".parquet", ".pq"), library="Parquet"),
+    "arrow": Format((".arrow", ".arrows", ".feather", ".ipc"), library="Arrow"),
+    "tfrecord": Format((".tfrecord", ".tfrecords", ".tfrec")),
+    "webdataset": Format((".tar", ".tgz")),
+    "hdf": Format((".hdf", ".hdf5", ".h5"), library="HDF"),
+    "oggzip": Format((".zip",)),
+    "lmdb": Format((".mdb", ".lmdb"), library="LMDB"),
+    "recordio": Format((".rec", ".recordio")),
+}
+
+# Each of these modules has a `BuiltInTransform` that is called TRANSFORM.
+TRANSFORMS = {
+    "casing": "transforms.casing",
+    "fbank": "audio.fbank",
+    "spec_augment": "audio.spec_augment",
+}
+
+# Each of these modules has a subclass of `fields.lazy.LazyField` that is called FIELD.
+LAZY_TYPES = {
+    "audio": "audio.field",
+}
+
+
+class BuiltInTransform(NamedTuple):
+    function: Callable[..., Any]  # It is called as a user's transform is.
+    stage: Stage
+    augments: bool  # If so, `evaluate` leaves it out.
+    # It gets the job and the transform's number in it, and raises a JobError for a mistake.
+    check: Callable[["Job", int], None] | None = None
+    # A row transform that resizes `args["field"]` says here what it makes of planned lengths. It
+    # gets an array of lengths, the field's rate if it has one, and the transform's args.
+    output_lengths: Callable[[Any, int | None, dict[str, Any]], Any] | None = None
+
+
+def format_module(name: str) -> ModuleType:
+    return _module(f"formats.{name}")
+
+
+def built_in_transform(call: str) -> BuiltInTransform | None:
+    """Return None for a function of the user's."""
+    return _module(TRANSFORMS[call]).TRANSFORM if call in TRANSFORMS else None
+
+
+def lazy_type(name: str | None) -> Any:
+    """Return the subclass of LazyField for a field's `type`, or None if that is not lazy."""
+    return _module(LAZY_TYPES[name]).FIELD if name in LAZY_TYPES else None
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"seqfeed_service.{name}")

@@ -1,0 +1,127 @@
+"""What a job asks of one source: its fields with their overrides, and the stages that cover it.
+
+All other code asks this, and not the job, what happens to a source. So this is the only module in
+which `evaluate` has to take augmentation out.
+"""
+
+from functools import cached_property
+
+from seqfeed_service.job.built_ins import LAZY_TYPES, TRANSFORMS, Stage, built_in_transform
+from seqfeed_service.job.schema import (
+    AUGMENTING_KEYS,
+    Chunk,
+    Concat,
+    Field,
+    Job,
+    Pack,
+    Prepare,
+    Transform,
+)
+
+
+def stage_of(transform: Transform) -> Stage:
+    built_in = built_in_transform(transform.call)
+    return transform.stage or (built_in.stage if built_in else "example")
+
+
+def _augments(transform: Transform) -> bool:
+    built_in = built_in_transform(transform.call)
+    return bool(built_in and built_in.augments) if transform.augment is None else transform.augment
+
+
+class SourceConfig:
+    """Under `evaluate`, augmentation is already left out of all that this gives."""
+
+    def __init__(self, job: Job, name: str) -> None:
+        self.job = job
+        self.name = name
+        self.source = job.sources[name]
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        """The declared fields. If there are none, every column becomes a field."""
+        return {name: self.field(name) for name in self.job.fields}
+
+    def field(self, name: str) -> Field:
+        declared = self.job.fields.get(name)
+        keys = declared.model_dump(exclude_unset=True) if declared else {}
+        if override := self.source.fields.get(name):
+            keys = override.applied_to(keys)
+        if self.job.evaluate:
+            keys = {key: each for key, each in keys.items() if key not in AUGMENTING_KEYS}
+        return Field.model_construct(**keys)
+
+    @cached_property
+    def lazy_fields(self) -> list[str]:
+        """The fields that are decoded only when a batch needs them."""
+        return [name for name, field in self.fields.items() if field.type in LAZY_TYPES]
+
+    def too_long(self, field: Field) -> str:
+        return field.too_long or ("fail" if self.job.evaluate else "drop")
+
+    def followers(self, leader: str) -> dict[str, int]:
+        """Return the stride of each field that follows `leader`."""
+        return {name: each.stride for name, each in self.fields.items() if each.follows == leader}
+
+    @cached_property
+    def prepare(self) -> list[tuple[int, Prepare]]:
+        """Each function with its number in the job, which seeds its random draws."""
+        return [entry for entry in enumerate(self.job.prepare) if entry[1].covers(self.name)]
+
+    def transforms(self, stage: Stage) -> list[tuple[int, Transform]]:
+        return [
+            (number, transform)
+            for number, transform in enumerate(self.job.transform)
+            if transform.covers(self.name)
+            and stage_of(transform) == stage
+            and not (self.job.evaluate and _augments(transform))
+        ]
+
+    @cached_property
+    def may_add_fields(self) -> bool:
+        """Whether a transform could supply a field that the data lacks. No built-in does."""
+        transforms = self.transforms("example") + self.transforms("row")
+        return any(each.call not in TRANSFORMS for _, each in transforms)
+
+    @cached_property
+    def concat(self) -> Concat | None:
+        concat = self.job.concat
+        if concat is None or not concat.covers(self.name):
+            return None
+        return None if self.job.evaluate and not (concat.groups or concat.choose) else concat
+
+    @property
+    def grouped(self) -> bool:
+        """Whether its examples are the lines of `concat.groups`."""
+        return bool(self.concat and self.concat.groups)
+
+    @cached_property
+    def chunk(self) -> Chunk | None:
+        chunk = self.job.chunk
+        if chunk is None or not chunk.covers(self.name):
+            return None
+        return None if self.job.evaluate and chunk.pick == "random" else chunk
+
+    @property
+    def pack(self) -> Pack | None:
+        return self.job.pack if self.job.pack and self.job.pack.covers(self.name) else None
+
+    @property
+    def collate(self) -> str | None:
+        return self.source.collate or self.job.batch.collate
+
+    @cached_property
+    def per_example(self) -> bool:
+        """Whether Python sees each example before sorting, so that lengths are not known ahead."""
+        online = any(field.online for field in self.fields.values())
+        calls = self.concat and (self.concat.choose or self.concat.merge)
+        return bool(online or calls or self.transforms("example"))
+
+    @property
+    def regroups(self) -> bool:
+        """Whether concat, chunk or pack keeps its rows from being its examples, one for one."""
+        return bool((self.concat and not self.grouped) or self.chunk or self.pack)
+
+
+def source_configs(job: Job) -> list[SourceConfig]:
+    return [SourceConfig(job, name) for name in job.sources]

@@ -1,1 +1,0 @@
-"""Looking at a stream before training on it: `peek`, `inspect` and `cat`."""

@@ -1,0 +1,178 @@
+"""A window's plan: which examples make it, and all that is needed to find the next window.
+
+Each source is an endless series of passes over its kept examples, and an *offset* counts examples
+in that series. A plan is made of ranges of offsets, so it stays small however large the data is.
+
+Plans are stored in users' checkpoints. So a field here is never removed or given another meaning,
+a new one has a default, and a renamed one keeps its stored name in `_STORED_NAMES`. Plans come from
+readers, so they hold no path and no code.
+"""
+
+from typing import Annotated, Literal, NamedTuple
+
+import msgpack
+from pydantic import BaseModel, ConfigDict, Field
+
+from seqfeed.state import damaged
+from seqfeed_service.job.schema import WINDOW_MAX, Mode
+from seqfeed_service.job.settings import BatchSettings
+
+Natural = Annotated[int, Field(ge=0, lt=1 << 62)]
+_STORED_NAMES = {
+    "batch_groups": "lanes",
+    "earlier_cuts": "cuts",
+    "end_offsets": "ends",
+    "epoch_start": "start",
+    "fingerprints": "marks",
+    "mix_changed_at": "origin",
+    "next_window_at": "offset",
+    "offsets": "places",
+    "settings": "rules",
+    "stretches": "legs",
+    "subset": "span",
+}
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        alias_generator=lambda name: _STORED_NAMES.get(name, name),
+        populate_by_name=True,
+    )
+
+
+class Range(NamedTuple):
+    """The offsets from `start` up to `stop` in one source's series."""
+
+    source: Natural  # This is its number in the job.
+    start: Natural
+    stop: Natural
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
+class Arrangement(_Stored):
+    """An order by length."""
+
+    order: Literal["sorted", "sorted_reverse", "laplace"]
+    sort_by: list[str] | None = None
+    bin: Annotated[int, Field(gt=0)] | None = None
+
+
+class Stretch(_Stored):
+    """A share of an epoch that has one mix. An epoch is one stretch, unless its weights change."""
+
+    ranges: list[Range]
+    mode: Mode = "mix"
+    arrangement: Arrangement | None = None
+
+
+class BatchGroup(_Stored):
+    """Examples that may share batches: of all sources when they mix, and otherwise of one."""
+
+    ranges: list[Range]
+    keep: Natural  # So many of them count, in drawn order. `drop_last` leaves out the rest.
+    # An order by length arranges all the ranges together, and the window is this range of them.
+    subset: tuple[Natural, Natural] | None = None
+
+    @property
+    def size(self) -> int:
+        return self.subset[1] - self.subset[0] if self.subset else self.keep
+
+
+class Window(_Stored):
+    """The examples that are sorted and cut into batches together."""
+
+    batch_groups: list[BatchGroup]
+    mode: Mode = "mix"
+    arrangement: Arrangement | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(group.size for group in self.batch_groups)
+
+    @property
+    def ranges(self) -> list[Range]:
+        return [each for group in self.batch_groups for each in group.ranges]
+
+
+class Cut(_Stored):
+    """How the window was cut before a resume, and how many of those batches were handed out."""
+
+    settings: BatchSettings
+    consumed: Natural
+
+
+class SourceFingerprints(NamedTuple):
+    name: str
+    data: bytes  # It covers the content of the source's files.
+    series: bytes  # It covers all that decides which example stands at an offset.
+    rows: bytes  # It covers all that turns those examples into rows.
+    kept: Natural
+
+
+class Fingerprints(_Stored):
+    """What a plan was made under, in the groups that a resume treats differently."""
+
+    sources: list[SourceFingerprints]
+    mix: bytes
+    batch: bytes
+
+
+class EpochStart(_Stored):
+    epoch: Natural
+    drawn: Natural  # So many examples came before it, counting sources that have since gone.
+    offsets: list[Natural]  # Each source's offset at that point.
+
+
+class WindowPlan(_Stored):
+    fingerprints: Fingerprints
+    # The first whole epoch after a resume changed the mix, or None if none did. Later epochs are
+    # counted from there, because the weights that held before it are no longer known.
+    mix_changed_at: EpochStart | None = None
+    epoch_start: EpochStart
+    end_offsets: list[Natural]  # Each source's offset when this epoch is over.
+    window: Window
+    earlier_cuts: list[Cut] = []
+    settings: BatchSettings
+    # The stretches that the epoch has left. The next window starts so far into the first of them.
+    stretches: list[Stretch] = []
+    next_window_at: Natural = 0
+
+    @property
+    def epoch(self) -> int:
+        return self.epoch_start.epoch
+
+    def pack(self) -> bytes:
+        packed: bytes = msgpack.packb(self.model_dump(exclude_defaults=True, by_alias=True))
+        return packed
+
+    @staticmethod
+    def unpack(packed: bytes) -> "WindowPlan":
+        """Read a packed plan. Raise a StateError for anything that `pack` could not have made."""
+        try:
+            plan = WindowPlan.model_validate(msgpack.unpackb(packed))
+        except (ValueError, TypeError) as fault:
+            raise damaged() from fault
+        if not plan._is_sound():
+            raise damaged()
+        return plan
+
+    def _is_sound(self) -> bool:
+        sources, groups = self.fingerprints.sources, self.window.batch_groups
+        starts = filter(None, (self.epoch_start, self.mix_changed_at))
+        by_source = [self.end_offsets, *(each.offsets for each in starts)]
+        ranges = self.window.ranges + [r for stretch in self.stretches for r in stretch.ranges]
+        return (
+            all(len(each) == len(sources) for each in by_source)
+            and all(
+                r.source < len(sources) and r.size > 0 and sources[r.source].kept for r in ranges
+            )
+            and all(stretch.ranges for stretch in self.stretches)
+            and all(group.keep <= sum(each.size for each in group.ranges) for group in groups)
+            and all(g.subset[0] <= g.subset[1] <= g.keep for g in groups if g.subset)
+            and all(self.window.arrangement for group in groups if group.subset)
+            and self.window.size <= 2 * WINDOW_MAX
+        )

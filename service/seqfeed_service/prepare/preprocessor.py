@@ -1,0 +1,212 @@
+"""Turns a piece of raw records into a source's fields.
+
+In turn, it joins other tables to them, adds the columns that folder names give, runs the
+`[[prepare]]` functions, and encodes each field. The result depends on the piece and on the source's
+recipe alone. A bad record is left out and named, and still takes an id.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from seqfeed.errors import JobError
+from seqfeed_service.columns.column import EXAMPLE_KEY, objects
+from seqfeed_service.columns.types import Unfit
+from seqfeed_service.columns.values import as_arrow, as_text, pick_values
+from seqfeed_service.fields.bad_records import BadRecords
+from seqfeed_service.fields.lazy import Cell, LazyField, Reference
+from seqfeed_service.fields.source_fields import Convert, SourceFields
+from seqfeed_service.fields.token_checks import token_findings
+from seqfeed_service.formats.partitions import partition_values, with_partitions
+from seqfeed_service.formats.records import (
+    Reading,
+    Records,
+    Values,
+    as_list,
+    find_column,
+    is_among,
+    name_record,
+    no_column,
+)
+from seqfeed_service.job.resolve import ResolvedJob
+from seqfeed_service.job.shards import Shard
+from seqfeed_service.prepare.functions import PrepareFunctions
+from seqfeed_service.prepare.joins import JoinTable
+from seqfeed_service.prepare.keys import as_keys
+from seqfeed_service.prepare.pieces import Located, Preprocessed
+from seqfeed_service.prepare.split import column_hashes, example_hashes
+
+
+class Preprocessor:
+    def __init__(self, resolved: ResolvedJob, fields: SourceFields) -> None:
+        self.fields = fields
+        self.config = config = fields.config
+        self.functions = PrepareFunctions(resolved, fields)
+        self.first_shard = next((s for s in resolved.shards[config.name] if s.size), None)
+        self.holder_numbers: dict[str, int] = {}  # What a Reference calls the file at each path.
+        self._join_shards = resolved.joins[config.name]
+        self._wanted = self._wanted_from(None)
+        # A lazy field's values can stay in the file, unless something else takes that column too.
+        eager = [each.column for each in fields.encoders.values() if not each.lazy]
+        eager += config.source.split_columns
+        by_range = [f.column for f in fields.lazy.values() if not find_column(f.column, eager)]
+        wants_all = self.functions or not config.fields
+        self.reading = Reading(config.source, None if wants_all else self._wanted, by_range)
+
+    def run(self, located: Located, errors: BadRecords) -> Preprocessed:
+        records = located.piece.load()
+        done = Preprocessed(located, np.arange(located.piece.records))
+        done.findings += records.findings
+        done.leave_out(records.bad)
+        if self.config.source.join and len(done.rows):
+            records = self._join(records, done)
+        records = self._add_folder_columns(records, done, self._wanted)
+        if self.functions:
+            records = self.functions.run(records, done, errors.room)
+        if len(done.rows):
+            self._make_fields(records, done, errors.room)
+        named = {row: name_record(located.shard, int(records.numbers[row])) for row in done.bad}
+        errors.add([f"{named[row]}: {done.bad[row]}" for row in sorted(done.bad)])
+        return done
+
+    def folder_columns(self, shard: Shard) -> dict[str, str | None]:
+        """Return what the folders above a shard say of the columns that the job asks for."""
+        return partition_values(shard.files[0].path, self._wanted)
+
+    def release(self) -> None:
+        """Free the joined tables. They are read again if they are needed."""
+        self.__dict__.pop("_joins", None)
+
+    def _wanted_from(self, names: Sequence[str] | None) -> list[str]:
+        """Return the columns to take from a file that has `names`, or that may have any."""
+        source = self.config.source
+        wanted = [encoder.column for encoder in self.fields.encoders.values()]
+        for lazy in self.fields.lazy.values():
+            wanted += lazy.other_columns(names).values()
+        return wanted + source.split_columns + ([source.key] if source.key else [])
+
+    def _add_folder_columns(
+        self, records: Records, done: Preprocessed, wanted: Sequence[str]
+    ) -> Records:
+        more = with_partitions(records, partition_values(done.located.shard.files[0].path, wanted))
+        # A function may supply such a column itself, and then its saved states must stay valid.
+        done.uses_folders |= len(more.names) > len(records.names) and not self.functions
+        return more
+
+    @cached_property
+    def _joins(self) -> list[JoinTable]:
+        joins = zip(self.config.source.join, self._join_shards, strict=True)
+        return [JoinTable(join, shards, self.reading) for join, shards in joins]
+
+    def _join(self, records: Records, done: Preprocessed) -> Records:
+        located, key = done.located, self.config.source.key
+        assert key
+        records = self._add_folder_columns(records, done, [key])
+        values = {EXAMPLE_KEY: (self._values(key, located, records), as_keys)}
+        made = self.fields.make(values, done.rows, len(done.rows) + 1, raw=False)
+        done.leave_out(made.bad)
+        keys = np.full(located.piece.records, None, object)
+        keys[made.rows] = made.columns.get(EXAMPLE_KEY, [])
+        columns, names = dict(records.columns), list(records.names)
+        for table in self._joins:
+            if located.shard == self.first_shard and located.first_in_shard == 0:
+                done.findings += table.findings  # They are of the whole table, so they count once.
+            found = table.find(keys.tolist())
+            lacking = done.rows[found[done.rows] < 0]
+            if table.join.missing == "drop":
+                done.dropped["no partner in a join"] += len(lacking)
+                done.rows = np.setdiff1d(done.rows, lacking)
+            else:
+                why = f'is not in {table.path}; add it, or set missing = "drop" on the join'
+                done.leave_out({row: f"its key {keys[row]!r} {why}" for row in lacking.tolist()})
+            joined = table.columns(found)
+            # A lazy field may have columns read in case it needs them, and those may be in both.
+            needed = self._wanted_from(names + table.names) if self.reading.wanted else list(joined)
+            if both := [name for name in joined if name in columns and is_among(name, needed)]:
+                raise JobError(f"the column {both[0]!r} is in {table.path} and in what it joins")
+            for lazy in self.fields.lazy.values():
+                if column := find_column(lazy.column, list(joined)):
+                    done.joined[column] = table.shards(found)
+            columns, names = columns | joined, names + table.names
+        return records._replace(columns=columns, names=names)
+
+    def _make_fields(self, records: Records, done: Preprocessed, limit: int) -> None:
+        config, located = self.config, done.located
+        values: dict[str, tuple[Values, Convert]] = {}
+        for name in config.fields or records.names:
+            encoder = self.fields.encoder(name)
+            if not find_column(encoder.column, records.names) and config.may_add_fields:
+                continue
+            if encoder.lazy:
+                values[name] = self._references(encoder.lazy, records, done, limit), objects
+            else:
+                values[name] = self._values(encoder.column, located, records), encoder.encode
+        if not values:
+            first = next(iter(config.fields))
+            raise JobError(no_column(first, located.shard, records, config.source))
+        if key := config.source.key:
+            values[EXAMPLE_KEY] = self._values(key, located, records), as_keys
+        # Like the key, these get names that no field can have.
+        split_by = {f"\0split_by column {c!r}": c for c in config.source.split_columns}
+        for name, column_name in split_by.items():
+            values[name] = self._values(column_name, located, records), column_hashes
+
+        made = self.fields.make(values, done.rows, limit, raw=True)
+        if split_by and made.columns:
+            done.split_hashes = example_hashes([np.asarray(made.columns.pop(n)) for n in split_by])
+        done.bad |= made.bad
+        done.rows, done.columns = made.rows, made.columns
+        for name in made.columns:
+            if name != EXAMPLE_KEY:
+                self._look_at(name, values[name][0], done)
+
+    def _look_at(self, name: str, raw: Values, done: Preprocessed) -> None:
+        """Note what a block needs to know of a field, beyond its column."""
+        encoder, column = self.fields.encoder(name), done.columns[name]
+        done.findings += token_findings(encoder, column)
+        if encoder.lazy:
+            contents = [Reference.unpack(each).content for each in np.asarray(column)]
+            done.lazy_types[name] = encoder.lazy.type_of(contents)
+        if encoder.field.online:
+            try:
+                text = as_text(as_arrow(pick_values(raw, done.rows)))
+            except Unfit as fault:
+                raise JobError(f"field {name!r} has online = true, but {fault}") from None
+            done.online[name] = text.to_numpy(zero_copy_only=False)
+
+    def _references(
+        self, lazy: LazyField, records: Records, done: Preprocessed, limit: int
+    ) -> list[bytes | None]:
+        located = done.located
+        values = as_list(self._values(lazy.column, located, records))
+        others = {
+            key: as_list(self._values(column, located, records))
+            for key, column in lazy.other_columns(records.names).items()
+        }
+        column = find_column(lazy.column, records.names) or lazy.column
+        cells = {
+            row: Cell(
+                values[row],
+                {key: own[row] for key, own in others.items()},
+                done.holder(column, row),
+                name_record(located.shard, int(records.numbers[row])),
+            )
+            for row in done.rows.tolist()
+        }
+        probed = lazy.probe(cells, records.names, limit)
+        done.bad |= probed.bad
+        done.findings += probed.findings
+        done.rows = np.array(list(probed.found), np.int64)
+        references: list[bytes | None] = [None] * len(values)
+        for row, (length, content) in probed.found.items():
+            holder = self.holder_numbers[cells[row].holder]
+            references[row] = Reference(length, holder, content).pack()
+        return references
+
+    def _values(self, column: str, located: Located, records: Records) -> Values:
+        if found := find_column(column, records.names):
+            return records.columns[found]
+        if located.first_in_shard == 0:
+            raise JobError(no_column(column, located.shard, records, self.config.source))
+        return [None] * located.piece.records  # Earlier records had it, so these are bad ones.

@@ -1,0 +1,77 @@
+"""All that decides a source's blocks, besides the content of its own files.
+
+What the job file states of it goes into users' saved states, so for a given job it may never
+change. The rest only names entries of the cache.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from seqfeed_service.cache.cache import Cache
+from seqfeed_service.cache.file_sets import FileSet, fingerprint_as_found
+from seqfeed_service.files.remote import is_url
+from seqfeed_service.job.built_ins import READING_KEYS
+from seqfeed_service.job.resolve import ResolvedJob
+from seqfeed_service.job.schema import TIME_KEYS, Files
+from seqfeed_service.job.shards import Shard
+from seqfeed_service.prepare.preprocessor import Preprocessor
+from seqfeed_service.util.hashing import fingerprint_of
+
+
+class Recipe:
+    def __init__(self, cache: Cache, resolved: ResolvedJob, preprocessor: Preprocessor) -> None:
+        self._preprocessor = preprocessor
+        self._has_checked = False
+        config, encoders = preprocessor.config, preprocessor.fields.encoders.values()
+        source, functions = config.source, preprocessor.functions
+        self._join_shards = [shard for each in resolved.joins[config.name] for shard in each]
+        joined = [file for shard in self._join_shards for file in shard.files]
+        depended_on = [file for n, _ in config.prepare for file in resolved.dependencies[n]]
+        self.file_sets = [FileSet(cache, each, resolved.run) for each in (joined, depended_on)]
+        # A resume does not compare the functions' code or their files, whose results show anyway.
+        self.stated = fingerprint_of(
+            [
+                [_reading_recipe(each) for each in (source, *source.join)],
+                [source.key, [(join.key, join.missing) for join in source.join]],
+                [encoder.recipe() for encoder in encoders],
+                [(number, each.call, each.args) for number, each in config.prepare],
+            ]
+        )
+        self.dependencies = fingerprint_of(self.file_sets[1].fingerprints())
+        self._whole = fingerprint_of(
+            self.stated,
+            [(config.name, function.code_fingerprint) for function in functions.by_number.values()],
+            self.joined_fingerprints(),
+            self.dependencies,
+            [fingerprint_as_found(cache, file) for file in functions.files_in_args],
+            source.split_columns,
+            [encoder.cache_recipe() for encoder in encoders],
+        )
+
+    def joined_fingerprints(self) -> list[bytes]:
+        return self.file_sets[0].fingerprints()
+
+    def check_unchanged(self) -> None:
+        """Check joined files and dependencies, so that no block is stored under a wrong name."""
+        for files in self.file_sets:
+            for path in files.paths:
+                if not (is_url(path) and self._has_checked):  # An object store is asked once.
+                    files.check_unchanged(path)
+        self._has_checked = True
+
+    def of_unit(self, shards: Sequence[Shard]) -> bytes:
+        inputs: list[object] = [self._whole, list(map(self._preprocessor.folder_columns, shards))]
+        # The findings of joined tables are kept with the source's first records.
+        inputs.append(bool(self._join_shards) and self._preprocessor.first_shard in shards)
+        if (config := self._preprocessor.config).lazy_fields:
+            # A manifest's content does not vouch for the files that it names, so its path and time
+            # count too.
+            holders = [*self._join_shards, *shards]
+            inputs += [[each.files for each in holders if each.has_lines], config.job.on_error]
+            inputs += [f.model_dump(include=set(TIME_KEYS)) for f in config.fields.values()]
+        return fingerprint_of(inputs)
+
+
+def _reading_recipe(spec: Files) -> list[Any]:
+    parallel = list(spec.files) if isinstance(spec.files, dict) else None
+    return [parallel, *(getattr(spec, key) for key in READING_KEYS)]

@@ -1,0 +1,258 @@
+"""A unit: one large shard, or a run of small ones, cut into blocks as it is read.
+
+Its blocks depend on its content and the recipe alone, so any worker may build any of them. To
+reach one, a worker reads through those before it without parsing them.
+
+The exception is a block whose `[[prepare]]` function asks for `context.id`, which depends on the
+units before. A marker in the cache says so, and that block's name then holds its unit's first id.
+"""
+
+import sys
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+from seqfeed.errors import DataError, readable
+from seqfeed_service.cache.cache import Cache, Kind
+from seqfeed_service.cache.entry import Entry
+from seqfeed_service.cache.file_sets import FileSet
+from seqfeed_service.fields.bad_records import BadRecords
+from seqfeed_service.files.compression import compression_of
+from seqfeed_service.files.remote import without_query
+from seqfeed_service.files.streams import bytes_read
+from seqfeed_service.formats.records import name_record, read_shard
+from seqfeed_service.job.resolve import ResolvedJob
+from seqfeed_service.job.shards import Shard
+from seqfeed_service.prepare.blocks import Block, Summary, make_block
+from seqfeed_service.prepare.functions import IdNeeded
+from seqfeed_service.prepare.pieces import Located
+from seqfeed_service.prepare.preprocessor import Preprocessor
+from seqfeed_service.prepare.recipe import Recipe
+from seqfeed_service.util.activity import activity
+from seqfeed_service.util.hashing import fingerprint_of
+
+_BUILDS_MAX = 5
+GLANCED_BYTES_MIN = 256 << 20
+# Under `shuffle_span` the stream depends on where blocks end, so these two never change.
+BLOCK_BYTES = 32 << 20  # This counts records as they are read.
+UNIT_BYTES = 16 << 20  # This counts files as they are stored.
+
+
+def group_shards(shards: Sequence[Shard]) -> list[list[Shard]]:
+    """Divide shards into units. Small ones are merged, since a gather pays for each block."""
+    runs: list[list[Shard]] = []
+    size = UNIT_BYTES
+    for shard in shards:
+        if size >= UNIT_BYTES:
+            runs.append([])
+            size = 0
+        runs[-1].append(shard)
+        size += shard.size
+    return runs
+
+
+class Unit:
+    def __init__(
+        self,
+        cache: Cache,
+        resolved: ResolvedJob,
+        preprocessor: Preprocessor,
+        shards: list[Shard],
+        recipe: Recipe,
+        before: "Unit | None",
+    ) -> None:
+        self.shards = shards
+        self.size_bytes = sum(shard.size for shard in shards)
+        self.read_bytes = 0
+        files = [file for shard in shards for file in shard.files]
+        self.files = FileSet(cache, files, resolved.run)
+        self._cache = cache
+        self._job = resolved.job
+        self._preprocessor = preprocessor
+        self._recipe = recipe
+        self._before = before
+        source = preprocessor.config.name
+        first_file = without_query(resolved.shards[source][0].files[0].path)
+        self._label = readable(f"source {source} of {resolved.name}, from {first_file}")
+        self._count: int | None = None
+        self._first_id: int | None = None if before else 0
+        self._reader: Generator[tuple[list[Located], bool]] | None = None
+        self._next = 0
+
+    @cached_property
+    def name(self) -> str:
+        forms = [(s.format, [compression_of(file.path) for file in s.files]) for s in self.shards]
+        return fingerprint_of(
+            self._recipe.of_unit(self.shards), forms, self.files.fingerprints(), BLOCK_BYTES
+        ).hex()
+
+    def count(self) -> int | None:
+        """Return the number of blocks, or None until some worker has read the unit to its end."""
+        if self._count is None and (entry := self._cache.read("summaries", self.name)):
+            self._count = entry.meta["blocks"]
+        return self._count
+
+    def block_name(self, number: int) -> str:
+        return self._name(number, with_ids=self._needs_ids(number))
+
+    def is_stored(self, number: int) -> bool:
+        return self._cache.has("blocks", self.block_name(number))
+
+    def first_id(self) -> int:
+        """Count the records in all earlier units.
+
+        It reads those that no worker has read to the end.
+        """
+        units = [self]
+        while units[-1]._first_id is None and units[-1]._before:
+            units.append(units[-1]._before)
+        first_id = units[-1]._first_id or 0
+        for earlier, later in pairwise(reversed(units)):
+            first_id = later._first_id = first_id + earlier._records()
+        return first_id
+
+    def has(self, number: int) -> bool:
+        """Tell whether block `number` needs no preparing.
+
+        A limited cache need only have its summary.
+        """
+        name, count, cache = self.block_name(number), self.count(), self._cache
+        if count is not None and number >= count:
+            return True
+        kept = cache.has("blocks", name) or cache.limit_bytes() is not None
+        return kept and cache.has("summaries", name)
+
+    def glance(self) -> None:
+        """Try the first records of a large new file, so a mistake shows before it is hashed."""
+        shard, preprocessor = self.shards[0], self._preprocessor
+        if shard.size < GLANCED_BYTES_MIN or self.files.is_hashed():
+            return
+        with closing(read_shard(shard, preprocessor.reading)) as pieces:
+            # A prepare function's draws depend on the fingerprint, so it cannot run yet.
+            if (piece := next(pieces, None)) and not preprocessor.functions:
+                preprocessor.run(Located(piece, shard, b"", 0, 0), BadRecords(self._job))
+
+    def build(self, number: int) -> None:
+        pieces = self._read_to(number)
+        if pieces is None:
+            return
+        try:
+            block, summary = make_block(pieces, self._preprocessor, self._job)
+            name = self._name(number, with_ids=False)
+        except IdNeeded:
+            self._cache.write("summaries", self._ids_marker(number), None)
+            pieces = [replace(each, first_id_of_unit=self.first_id()) for each in pieces]
+            block, summary = make_block(pieces, self._preprocessor, self._job)
+            name = self._name(number, with_ids=True)
+        for path in {file.path for piece in pieces for file in piece.shard.files}:
+            self.files.check_unchanged(path)
+        self._recipe.check_unchanged()
+        self._cache.write("blocks", name, *block)
+        self._cache.write("summaries", name, *summary)
+
+    def block(self, number: int) -> Block:
+        return Block(self._entry("blocks", number))
+
+    def summary(self, number: int) -> Summary:
+        return Summary.of(self._entry("summaries", number))
+
+    def locate(self, number: int, record: int) -> str:
+        """Name the file and line of a block's record.
+
+        It reads the files again, so it is for errors.
+        """
+        for located in self._read_to(number) or ():
+            if record < located.piece.records:
+                return name_record(located.shard, int(located.piece.load().numbers[record]))
+            record -= located.piece.records
+        raise AssertionError("the block has fewer records")
+
+    def close(self) -> None:
+        reader, self._reader, self._next = self._reader, None, 0
+        if reader:
+            reader.close()
+
+    def _name(self, number: int, *, with_ids: bool) -> str:
+        return f"{self.name}.{number}.{self.first_id()}" if with_ids else f"{self.name}.{number}"
+
+    def _needs_ids(self, number: int) -> bool:
+        has_functions = bool(self._preprocessor.functions)
+        return has_functions and self._cache.has("summaries", self._ids_marker(number))
+
+    def _ids_marker(self, number: int) -> str:
+        return f"{self.name}.{number}.ids"
+
+    def _records(self) -> int:
+        while not (entry := self._cache.read("summaries", self.name)):
+            self._count = None
+            self._read_to(sys.maxsize)
+        return int(entry.meta["records"])
+
+    def _entry(self, kind: Kind, number: int) -> Entry:
+        for _ in range(_BUILDS_MAX):  # Another worker may evict it between writing and reading.
+            if entry := self._cache.read(kind, name := self.block_name(number)):
+                return entry
+            self.build(number)
+        raise DataError(
+            f"{self._cache.path(kind, name)} is lost as soon as it is written; check the disk, "
+            "or raise --cache-size"
+        )
+
+    def _read_to(self, number: int) -> list[Located] | None:
+        """Return the block's pieces, or None if the unit ends before it."""
+        if self._reader is None or number < self._next:
+            self.close()
+            self._reader = self._read_blocks()
+        try:
+            while True:
+                pieces, is_last = next(self._reader)
+                found, self._next = self._next == number, self._next + 1
+                if is_last:
+                    self._record_end(pieces)
+                if found or is_last:
+                    return pieces if found else None
+        except BaseException:
+            self.close()
+            raise
+
+    def _record_end(self, last_pieces: list[Located]) -> None:
+        if self.count() is None:
+            for path in self.files.paths:
+                self.files.check_unchanged(path)
+            self._count = self._next
+            records = sum(last.first_in_unit + last.piece.records for last in last_pieces[-1:])
+            # `seqfeed cache` shows the label.
+            summary = {"blocks": self._count, "records": records, "label": self._label}
+            self._cache.write("summaries", self.name, summary)
+        self.close()
+
+    def _read_blocks(self) -> Generator[tuple[list[Located], bool]]:
+        """Yield each block's pieces, and whether it is the last.
+
+        An empty unit has one empty block.
+        """
+        pieces: list[Located] = []
+        size_bytes = 0
+        for located in self._read_pieces():
+            if size_bytes >= BLOCK_BYTES:
+                yield pieces, False
+                pieces, size_bytes = [], 0
+            pieces.append(located)
+            size_bytes += located.piece.size_bytes
+        yield pieces, True
+
+    def _read_pieces(self) -> Iterator[Located]:
+        fingerprints = iter(self.files.fingerprints())
+        in_unit, passed_bytes = 0, 0
+        for shard in self.shards:
+            shard_fingerprint = fingerprint_of([next(fingerprints) for _ in shard.files])
+            in_shard = 0
+            for piece in read_shard(shard, self._preprocessor.reading):
+                self.read_bytes = passed_bytes + sum(bytes_read(file.path) for file in shard.files)
+                activity.tick()
+                yield Located(piece, shard, shard_fingerprint, in_shard, in_unit)
+                in_shard += piece.records
+                in_unit += piece.records
+            passed_bytes += shard.size

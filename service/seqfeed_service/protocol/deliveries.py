@@ -1,0 +1,42 @@
+"""Turns a built part into what one reader is sent. The in-process route uses this too."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from seqfeed.errors import StateError
+from seqfeed.net.protocol import Delivery
+from seqfeed.state import Position
+from seqfeed_service.plan.route import Part
+from seqfeed_service.protocol.tasks import BuiltPart
+
+
+class PendingDelivery(NamedTuple):
+    """A Delivery that waits for its reader's credit, and so has no session or number yet."""
+
+    delivery: Delivery
+    examples: Mapping[str, int]  # How many examples of each source it holds.
+
+
+def pending_deliveries(
+    part: Part, built: BuiltPart, rank: int, world_size: int, start: Position
+) -> list[PendingDelivery]:
+    """Return what a reader that started at `start` still lacks of a part."""
+    had = 0
+    if start.consumed is not None and start.plan == part.plan:
+        had = start.consumed // world_size
+        is_alike = start.fingerprint in (b"", built.fingerprint)
+        if not (is_alike and start.total in (None, built.total)):
+            raise StateError(
+                "the window that this position is in came out differently when built again, so a "
+                "function is not deterministic or its code has changed; take every random number "
+                "from context.rng, or start the epoch again with reset()"
+            )
+    window = (part.epoch, part.plan, built.total, built.fingerprint)
+    bundles, pending = built.bundles[rank], []
+    for number, (first, stop, frames, examples) in enumerate(bundles, 1):
+        is_last = number == len(bundles)
+        if stop > had or is_last:  # The last is always sent, since it may end the epoch.
+            skip, ends_epoch = min(max(had - first, 0), stop - first), part.ends_epoch and is_last
+            delivery = Delivery(0, 0, *window, first, stop, skip, ends_epoch, frames)
+            pending.append(PendingDelivery(delivery, examples))
+    return pending

@@ -1,1 +1,0 @@
-"""The cache: prepare once, then gather by number."""

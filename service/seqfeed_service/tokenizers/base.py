@@ -1,0 +1,76 @@
+"""What every tokenizer offers, and the one that needs no model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeed.errors import JobError
+from seqfeed_service.columns.ragged import Ragged
+from seqfeed_service.util.arrays import Array
+
+
+class Tokenizer(ABC):
+    """Turns text into ids and back. A function gets one from `context.tokenizer(field)`.
+
+    It adds no special tokens of its own. A field's `bos`, `eos` and `prefix` are added elsewhere.
+    """
+
+    fingerprint: bytes  # It covers the model and vocabulary. Users' checkpoints hold it.
+    # What else decides the ids of some texts. The names of cache entries cover it. Checkpoints do
+    # not, since they would then be refused even if the data had no such text.
+    options: object = None
+    specials: dict[str, int]  # Those of "bos", "eos" and "pad" that it has.
+    size: int  # One more than its highest id.
+    unknown_id: int | None = None
+
+    @abstractmethod
+    def encode_all(self, texts: pa.Array) -> Ragged:
+        """Return a row of ids for each of `texts`, which are large strings without nulls."""
+
+    @abstractmethod
+    def decode(self, ids: Iterable[int]) -> str:
+        """Return the text that `ids` stand for."""
+
+    @abstractmethod
+    def token_id(self, token: str) -> int | None:
+        """Return the id of one whole token, such as "<s>", or None if there is no such token."""
+
+    def encode(self, text: str) -> list[int]:
+        """Return the ids of `text`, without bos, eos or prefix."""
+        return list(self.encode_all(pa.array([text], pa.large_string())).flat().tolist())
+
+    def sample(self, text: str, strength: float, draw: float) -> Array:
+        """Return the ids of one way to split `text`, chosen by `draw`, which lies in [0, 1).
+
+        The higher `strength` is, the more the best splits are favoured. Only a SentencePiece
+        unigram model can sample. Any other tokenizer raises a JobError.
+        """
+        raise JobError("sampling needs a SentencePiece unigram model")
+
+
+class Bytes(Tokenizer):
+    def __init__(self) -> None:
+        self.fingerprint = b"bytes"
+        self.specials = {"pad": 256, "bos": 257, "eos": 258}
+        self.size = 259
+
+    def encode_all(self, texts: pa.Array) -> Ragged:
+        offsets, items = string_buffers(texts)
+        return Ragged.of(items.astype(np.uint16), np.diff(offsets))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return bytes(int(each) for each in ids if 0 <= each < 256).decode(errors="replace")
+
+    def token_id(self, token: str) -> int | None:
+        return ord(token) if len(token.encode()) == 1 else None
+
+
+def string_buffers(strings: pa.Array) -> tuple[Array, Array]:
+    """Return the offsets, from 0, and the bytes of an array of large strings or binaries."""
+    if not len(strings):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    _, offsets, content = strings.buffers()
+    edges = np.frombuffer(offsets, np.int64, len(strings) + 1, strings.offset * 8)
+    return edges - edges[0], np.frombuffer(content, np.uint8)[edges[0] : edges[-1]]

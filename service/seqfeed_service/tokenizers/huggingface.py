@@ -1,0 +1,115 @@
+"""`tokenizer.json`, from a file or from the Hugging Face hub."""
+
+import json
+import posixpath
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeed_service.columns.ragged import Ragged
+from seqfeed_service.files.remote import without_query
+from seqfeed_service.files.streams import open_raw
+from seqfeed_service.tokenizers.base import Tokenizer
+from seqfeed_service.tokenizers.words import encode_by_words
+from seqfeed_service.util.arrays import narrowed
+from seqfeed_service.util.hashing import fingerprint_of
+
+
+class HuggingFace(Tokenizer):
+    def __init__(self, content: bytes, read_beside: Callable[[str], bytes | None]) -> None:
+        import tokenizers
+
+        from seqfeed_service.tokenizers.folder import apply_folder
+
+        try:
+            self._model = model = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
+        except Exception as fault:  # The library raises nothing narrower.
+            raise ValueError(fault) from None
+        own_tokens = model.get_vocab_size()
+        self.specials = apply_folder(model, read_beside)
+        # A saved tokenizer may truncate and pad; both are the job's to decide.
+        model.no_truncation()
+        model.no_padding()
+        if getattr(model.model, "dropout", None):
+            model.model.dropout = None  # Its draws cannot be seeded.
+        self._keeps_words_apart = _keeps_words_apart(model)
+        self.size = max(model.get_vocab().values(), default=-1) + 1
+        self.unknown_id = _unknown_id(model)
+        added = sorted(model.get_added_tokens_decoder().items())
+        self.fingerprint = fingerprint_of(content)
+        if model.get_vocab_size() > own_tokens:
+            tokens = [(id_, token.content) for id_, token in added]
+            self.fingerprint = fingerprint_of(content, tokens)
+        self.options = [model.encode_special_tokens, [_flags(token) for _, token in added]]
+
+    def encode_all(self, texts: pa.Array) -> Ragged:
+        if self._keeps_words_apart:
+            return encode_by_words(texts, self._encode)
+        return self._encode(texts)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        known = [int(each) for each in ids if each >= 0]
+        return str(self._model.decode(known, skip_special_tokens=False))
+
+    def token_id(self, token: str) -> int | None:
+        id_: int | None = self._model.token_to_id(token)
+        return id_
+
+    def _encode(self, texts: pa.Array) -> Ragged:
+        strings = texts.to_numpy(zero_copy_only=False).tolist()
+        encode = self._model.encode_batch_fast
+        rows = [each.ids for each in encode(strings, add_special_tokens=False)]
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        items = np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum()))
+        return Ragged.of(narrowed(items), lengths)
+
+
+def _flags(token: Any) -> list[object]:
+    keys = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+    return [getattr(token, key) for key in keys]
+
+
+def _unknown_id(model: Any) -> int | None:
+    if hasattr(model.model, "unk_token"):
+        return model.token_to_id(token) if (token := model.model.unk_token) else None
+    id_: int | None = json.loads(model.to_str())["model"]["unk_id"]  # Unigram does not show it.
+    return id_
+
+
+def _keeps_words_apart(model: Any) -> bool:
+    """Return whether the model is sure to give a word the same ids wherever it stands.
+
+    GPT-2's pattern ends a match where white space follows anything else, never looks behind, and
+    looks ahead only from white space. The model then sees each match by itself.
+    """
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    splitter, added = model.pre_tokenizer, model.get_added_tokens_decoder().values()
+    return (
+        model.normalizer is None
+        and isinstance(splitter, ByteLevel)
+        and splitter.use_regex
+        and not splitter.add_prefix_space
+        and not any(token.rstrip or {" ", "\n"} & set(token.content) for token in added)
+    )
+
+
+def from_file(path: str, content: bytes) -> HuggingFace:
+    def read_beside(name: str) -> bytes | None:
+        try:
+            with open_raw(posixpath.join(posixpath.dirname(without_query(path)), name)) as file:
+                return file.read()
+        except FileNotFoundError:
+            return None
+
+    return HuggingFace(content, read_beside)
+
+
+def from_hub(name: str) -> HuggingFace:
+    from seqfeed_service.tokenizers.hub import Repository
+
+    repository = Repository(name)
+    return HuggingFace(repository.tokenizer_json, repository.read)

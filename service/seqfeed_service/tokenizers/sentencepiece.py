@@ -1,0 +1,86 @@
+"""SentencePiece models."""
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeed_service.columns.ragged import Ragged
+from seqfeed_service.tokenizers.base import Tokenizer
+from seqfeed_service.tokenizers.piece_types import user_defined
+from seqfeed_service.util.arrays import Array, narrowed
+from seqfeed_service.util.hashing import fingerprint_of
+
+# Each worker uses a few threads, so that the cores stay busy while the last blocks are prepared.
+_THREADS = min(os.cpu_count() or 1, 4)
+_THREADED_TEXTS_MIN = 256
+_CANDIDATES = 64
+
+
+class SentencePiece(Tokenizer):
+    def __init__(self, content: bytes) -> None:
+        import sentencepiece
+
+        self._model = model = sentencepiece.SentencePieceProcessor()
+        try:
+            model.load_from_serialized_proto(content)
+        except (RuntimeError, OSError, ValueError):
+            raise ValueError("it is not a SentencePiece model") from None
+        self.fingerprint = fingerprint_of(content)
+        self.size, self.unknown_id = model.get_piece_size(), model.unk_id()
+        ids = {"bos": model.bos_id(), "eos": model.eos_id(), "pad": model.pad_id()}
+        self.specials = {kind: id_ for kind, id_ in ids.items() if id_ >= 0}
+
+    def encode_all(self, texts: pa.Array) -> Ragged:
+        threads = _THREADS if len(texts) >= _THREADED_TEXTS_MIN else 1
+        strings = texts.to_numpy(zero_copy_only=False).tolist()
+        rows = self._model.encode(strings, return_type="numpy", num_threads=threads)
+        items = np.frombuffer(b"".join(rows), np.int32)
+        return Ragged.of(narrowed(items), np.fromiter(map(len, rows), np.int64, len(rows)))
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._model.encode(text))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return str(self._model.decode([int(each) for each in ids if 0 <= each < len(self._scores)]))
+
+    def token_id(self, token: str) -> int | None:
+        id_: int = self._model.piece_to_id(token)
+        return id_ if self._model.id_to_piece(id_) == token else None
+
+    def sample(self, text: str, strength: float, draw: float) -> Array:
+        # The library's own sampler gives other ids in each process, even when seeded.
+        try:
+            ways = self._model.nbest_encode(text, nbest_size=_CANDIDATES, return_type="numpy")
+        except (RuntimeError, NotImplementedError):
+            return super().sample(text, strength, draw)
+        if not ways:
+            return np.zeros(0, np.int32)
+        if self._is_user_defined is not None:
+            ways = self._with_symbols_whole(ways, self._is_user_defined)
+        scores = np.array([self._scores[way].sum() for way in ways])
+        odds = np.exp(strength * (scores - scores.max())).cumsum()
+        index = int(np.searchsorted(odds, draw * odds[-1], "right"))
+        chosen: Array = ways[min(index, len(ways) - 1)]
+        return chosen
+
+    @staticmethod
+    def _with_symbols_whole(ways: list[Array], is_symbol: Array) -> list[Array]:
+        """Keep the splits that have the same user-defined symbols as the best one.
+
+        The library only favours such a symbol, so its lesser splits spell it out.
+        """
+        best = ways[0][is_symbol[ways[0]]].tobytes()
+        return [way for way in ways if way[is_symbol[way]].tobytes() == best] if best else ways
+
+    @cached_property
+    def _is_user_defined(self) -> Array | None:
+        """Whether each id is a user-defined symbol, or None if none is."""
+        found = user_defined(self._model.serialized_model_proto())
+        return found if found.any() else None
+
+    @cached_property
+    def _scores(self) -> Array:
+        return np.array(self._model.get_score(list(range(self._model.get_piece_size()))))

@@ -1,0 +1,56 @@
+"""The built-in `casing` transform."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from seqfeed.errors import JobError
+from seqfeed_service.columns.types import Example
+from seqfeed_service.job.built_ins import BuiltInTransform
+from seqfeed_service.job.schema import Job
+
+if TYPE_CHECKING:  # A job's check imports this module, and should not load Arrow.
+    from seqfeed_service.transforms.functions import Context
+
+
+def casing(
+    example: Example,
+    context: "Context",
+    fields: Sequence[str],
+    lower: float = 0.0,
+    upper: float = 0.0,
+    title: float = 0.0,
+) -> Example:
+    """Recase all of `fields` in the same way, which is drawn at random.
+
+    `lower`, `upper` and `title` are probabilities. With what is left, the example stays as it is.
+    """
+    draw = context.rng.random()
+    for recase, probability in ((str.lower, lower), (str.upper, upper), (_title, title)):
+        if draw < probability:
+            return example | {name: recase(example[name]) for name in fields}
+        draw -= probability
+    return example
+
+
+def _title(text: str) -> str:
+    # str.title would also start a word after an apostrophe: "Don'T".
+    return " ".join(word.capitalize() for word in text.split(" "))
+
+
+def _check(job: Job, number: int) -> None:
+    where, args = f"transform[{number}].args", job.transform[number].args
+    odds = [args.get(key, 0) for key in ("lower", "upper", "title")]
+    are_numbers = all(isinstance(each, int | float) and each >= 0 for each in odds)
+    if not are_numbers or sum(odds) > 1 + 1e-9:
+        raise JobError(f"{where}: lower, upper and title are probabilities, 1 at most in all")
+    if not isinstance(args.get("fields"), list):
+        raise JobError(f"{where}.fields must list the fields to recase")
+    for name in args["fields"] if job.fields else ():
+        field = job.fields.get(str(name))
+        if field is None or (field.tokenizer and not field.online):
+            raise JobError(
+                f"{where}.fields: {name!r} must be a field of text, or have online = true"
+            )
+
+
+TRANSFORM = BuiltInTransform(casing, "example", augments=True, check=_check)

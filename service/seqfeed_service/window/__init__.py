@@ -1,1 +1,0 @@
-"""From a window plan to parcels. Pure, given the store."""

@@ -1,0 +1,217 @@
+"""Damaged files give a right result or a DataError: never a hang, or another exception."""
+
+import gzip
+import io
+import json
+import os
+import random
+import zipfile
+
+import msgpack
+import numpy as np
+import pytest
+
+from seqfeed import DataError
+from seqfeed_service.formats.common import lines
+from support.containers import (
+    RECORDIO_MAGIC,
+    checksummed,
+    example,
+    oggzip_bytes,
+    read_raw,
+    recordio_bytes,
+    recordio_record,
+    saved,
+    tar_bytes,
+    tfrecord_bytes,
+    write_texts,
+)
+
+ROUNDS = int(os.environ.get("SEQFEED_FUZZ_ROUNDS", "150"))
+TEXTS = ["one", 'a "b", c', "grüß dich", "{[x]}"]
+SPLINTERS = [
+    *(bytes([byte]) for byte in b"\n\r\t,\"'\\{}[]\0\xff\x80"),
+    *(b"\xef\xbb\xbf", b"\xff" * 8, b"\xff\xff\xff\x7f", bytes(512), RECORDIO_MAGIC),
+]
+
+
+def damage(content, rng):
+    content = bytearray(content)
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at, splinter = rng.randrange(len(content) + 1), rng.choice(SPLINTERS)
+        match rng.randrange(6):
+            case 0:
+                del content[at:]
+            case 1:
+                del content[at : at + rng.randint(1, 16)]
+            case 2:
+                content[at:at] = splinter
+            case 3:
+                content[at : at + len(splinter)] = splinter
+            case 4:
+                content[at:at] = content[rng.randint(0, at) : at]
+            case 5:
+                content[at : at + 1] = rng.randbytes(1)
+    return bytes(content)
+
+
+def outcomes(folder, name, make, **keys):
+    """For each seed, what `make` gave and the records of that, unless it was refused."""
+    read = 0
+    for seed in range(ROUNDS):
+        content = make(random.Random(seed))
+        try:
+            records = read_raw(saved(folder, name, content), **keys)
+        except DataError as fault:
+            assert name in str(fault), seed  # noqa: PT017
+            continue
+        except Exception as fault:
+            raise AssertionError(f"seed {seed}") from fault
+        read += 1
+        yield content, records
+    assert read
+
+
+def good(records):
+    return [each for each in records if isinstance(each, dict)]
+
+
+def lines_of(content):
+    *ended, last = (line.removeprefix(b"\xef\xbb\xbf") for line in content.split(b"\n"))
+    return [line.removesuffix(b"\r") for line in ended + [last] * bool(last)]
+
+
+def decoded(line):
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+@pytest.fixture(params=[7, 1 << 20], ids=["small pieces", "one piece"])
+def damaged_text(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "PIECE_BYTES", request.param)
+
+    def run(name, **keys):
+        path, _ = write_texts(tmp_path, name, TEXTS)
+        clean = path.read_bytes()
+        return outcomes(tmp_path, path.name, lambda rng: damage(clean, rng), **keys)
+
+    return run
+
+
+def test_text(damaged_text):
+    for content, records in damaged_text("text"):
+        found = [each["text"] if isinstance(each, dict) else None for each in records]
+        assert found == list(map(decoded, lines_of(content)))
+
+
+def test_tsv(damaged_text):
+    for content, records in damaged_text("tsv", columns=["a", "b"], skip_rows=1):
+        filled = [decoded(line) for line in lines_of(content)[1:] if line.strip(b" \t\r")]
+        expected = [line.split("\t") for line in filled if line and line.count("\t") == 1]
+        assert [list(each.values()) for each in good(records)] == expected
+        assert len(records) == len(filled)
+
+
+def test_jsonl(damaged_text):
+    def parsed(line):
+        try:
+            return json.loads(line.decode())
+        except ValueError:
+            return None
+
+    for content, records in damaged_text("jsonl"):
+        values = [parsed(line) for line in lines_of(content) if line.strip(b" \t\r")]
+        found = [{k: v for k, v in each.items() if v is not None} for each in good(records)]
+        assert (found, len(records)) == (good(values), len(values))
+
+
+@pytest.mark.parametrize("name", ["csv", "tsv"])
+def test_tables_with_a_header_invent_nothing(damaged_text, name):
+    for content, records in damaged_text(name):
+        written = content.replace(b"\xef\xbb\xbf", b"").replace(b'"', b"")
+        for cell in (cell for record in good(records) for cell in record.values()):
+            assert cell.replace("\ufeff", "").replace('"', "").encode() in written
+
+
+def test_tfrecord_gives_only_records_that_were_written(tmp_path):
+    path, _ = write_texts(tmp_path, "tfrecord", TEXTS)
+    clean, expected = path.read_bytes(), read_raw(path)
+    for _, records in outcomes(tmp_path, path.name, lambda rng: damage(clean, rng)):
+        assert all(record in expected for record in good(records))
+
+
+def test_examples_damaged_before_their_checksum(tmp_path):
+    clean = example({"a": [1, 300], "b": [0.5], "c": [b"x"]}, {"d": [[1.0, 2.0]] * 2, "e": [[1]]})
+
+    def make(rng):
+        return tfrecord_bytes([clean, damage(clean, rng)])
+
+    for _, records in outcomes(tmp_path, "a.tfrecord", make, by_range=["c"]):
+        assert len(records) == 2
+        assert records[0]["a"] == [1, 300]
+
+
+def test_tfrecord_lengths_that_lie_with_a_good_checksum(tmp_path):
+    for bits in range(8, 65):
+        content = checksummed(((1 << bits) - 1).to_bytes(8, "little")) + bytes(100)
+        for name, stored in [("a.tfrecord", content), ("a.tfrecord.gz", gzip.compress(content))]:
+            with pytest.raises(DataError, match=r"cut short|past the limit"):
+                read_raw(saved(tmp_path, name, stored))
+
+
+@pytest.mark.parametrize("name", ["a.rec", "a.rec.gz"])
+def test_recordio_gives_only_what_the_file_holds(tmp_path, name):
+    payloads = [b"abc", b"abcd" + RECORDIO_MAGIC + b"e", b""]
+    clean = recordio_bytes(recordio_record([1, 2], 3, each) for each in payloads)
+    pack, unpack = (gzip.compress, gzip.decompress) if ".gz" in name else (bytes, bytes)
+    for content, records in outcomes(tmp_path, name, lambda rng: pack(damage(clean, rng))):
+        for record in good(records):
+            assert all(part in unpack(content) for part in record["payload"].split(RECORDIO_MAGIC))
+
+
+def test_tar_gives_only_samples_that_were_written(tmp_path):
+    keys = ["a", "b" * 120, "c"]
+    clean = tar_bytes((f"{key}.{end}", b"1") for key in keys for end in ("bin", "raw"))
+    clean = clean[: len(clean.rstrip(b"\0")) + 1535]
+    for _, records in outcomes(tmp_path, "a.tar", lambda rng: damage(clean, rng)):
+        # No checksum covers a member's content, or a long name.
+        assert all(key in keys or "bb" in key for key in _keys(records))
+
+
+def _keys(records):
+    return [record["__key__"] for record in good(records)]
+
+
+@pytest.mark.parametrize("extension", ["npy", "json", "mp", "cls", "txt.gz"])
+def test_damaged_tar_members_spoil_their_own_sample_only(tmp_path, extension):
+    np.save(buffer := io.BytesIO(), np.ones((2, 3), np.float32))
+    clean = {
+        "npy": buffer.getvalue(),
+        "json": b'{"a": [1, "b"]}',
+        "mp": msgpack.packb({"a": [1, "b", {"c": 0.5}]}),
+        "cls": b"12",
+        "txt.gz": gzip.compress(b"hello", mtime=0),
+    }[extension]
+    members = [(f"{n}.{extension}", damage(clean, random.Random(n))) for n in range(ROUNDS)]
+    content = tar_bytes([*members, (f"last.{extension}", clean)])
+    records = read_raw(saved(tmp_path, "a.tar", content))
+    assert len(records) == ROUNDS + 1
+    assert records[-1]["__key__"] == "last"
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_oggzip(tmp_path, method):
+    index = repr([{"text": text, "file": "a.ogg"} for text in TEXTS]).encode()
+    clean = oggzip_bytes(index, {"a.ogg": b"audio"}, method)
+    expected = read_raw(saved(tmp_path, "a.zip", clean))
+    for content, records in outcomes(tmp_path, "a.zip", lambda rng: damage(clean, rng)):
+        assert len(records) == (len(TEXTS) if content else 0)
+        assert all(record in expected for record in good(records))
+
+    def with_damaged_index(rng):
+        return oggzip_bytes(damage(index, rng), {"a.ogg": b"audio"}, method)
+
+    for _, records in outcomes(tmp_path, "a.zip", with_damaged_index):
+        assert {record.get("data") for record in good(records)} <= {b"audio", None}
