@@ -17,7 +17,7 @@ _UNUSED = {
     column: "{found:,} examples of field {subject!r} start where their recordings do, though the "
     f"manifest has a column {column!r}; to cut the clips out, give the field offset = "
     f'"{column}" and a duration or end, and if the files are the clips, set offset = false'
-    for column in ("offset", "start")
+    for column in ("offset", "start", "start_time", "start_sec", "begin", "begin_time")
 }
 
 

@@ -1,6 +1,7 @@
 """`[chunk]`: cuts long rows into chunks of one length."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from math import lcm
 
 import numpy as np
@@ -34,8 +35,16 @@ def chunked(config: SourceConfig, rows: Rows, chunk: Chunk, drops: Drops) -> Row
         which, starts = np.repeat(np.arange(len(rows)), counts), ranges(0, counts) * hop
     sizes = np.minimum(lengths[which] - starts, chunk.length)
     kept = sizes >= chunk.min_length
-    drops.drop(config.name, "chunks under chunk.min_length", int((~kept).sum()))
-    return sliced(rows, which[kept], starts[kept], sizes[kept], strides)
+    drops.drop(config.name, "chunks under chunk.min_length", int((~kept & (sizes > 0)).sum()))
+    chunks = sliced(rows, which[kept], starts[kept], sizes[kept], strides)
+    overlap = chunk.length - (chunk.hop or chunk.length)
+    if overlap < 0 and chunk.pick == "all":
+        drops.crop(config.name, chunk.field, int((spare > 0).sum()))
+    if overlap > 0 and config.job.evaluate:
+        repeated = overlap * (starts[kept] > 0)
+        scored = {name: each for name, each in strides.items() if name not in config.lazy_fields}
+        chunks = replace(chunks, repeated={name: repeated // s for name, s in scored.items()})
+    return chunks
 
 
 def check_repeats(lengths: Ints, row_counts: Ints, row_length: int, key: str) -> None:

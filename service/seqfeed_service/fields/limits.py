@@ -53,7 +53,7 @@ def out_of_limits(
                 raise DataError(
                     f"{name_row(row)}: field {name!r} has length {lengths[name][row]}, over its "
                     f"max_length of {field.max_length}; raise that, or set too_long to "
-                    '"drop" or "crop"'
+                    '"drop" or "crop"' + " in the evaluation's own job file" * config.job.evaluate
                 )
     if ratio := config.source.max_length_ratio:
         names = measured(config, lengths)

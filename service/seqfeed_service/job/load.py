@@ -90,6 +90,8 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> tuple[Raw, list[str]]
         raise JobError(f"{path}: extends should be the path of one job file")
     base, folders = _read_chain(Path(_absolute(parent, path.parent)), (*children, path.resolve()))
     _remove_fields(path, removed, base, raw)
+    if removed and not (base.get("fields") or raw["fields"]):
+        raise JobError(f"{path}: fields.{removed[0]} = false removes the last field; keep one")
     _disinherit(base, raw)
     return _merged(base, raw), [str(path.parent), *folders]
 

@@ -5,8 +5,9 @@ a block depends neither on the job's seed nor on the files before it, unless a f
 `context.id`. Then `IdNeeded` tells the unit to count the records before it, and to try again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,17 @@ from seqfeed_service.columns.types import Example
 from seqfeed_service.fields.source_fields import SourceFields
 from seqfeed_service.files.listing import files_named_in, stamps_of
 from seqfeed_service.formats.payload import Payload
-from seqfeed_service.formats.records import Records, as_list, find_column, name_record
+from seqfeed_service.formats.records import Records, as_list, find_column, is_among, name_record
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.prepare.pieces import Preprocessed
 from seqfeed_service.transforms.functions import Raised, Subjects, UserFunction, contexts
+from seqfeed_service.util.findings import Finding
 
 _RECORDS_AT_ONCE = 1024
+_LEFT_OUT = (
+    "a [[prepare]] function leaves the column {subject!r} out of {found:,} records, so their whole "
+    "files are used; return it with the record, or set that key of the field to false"
+)
 
 
 class IdNeeded(BaseException):
@@ -65,10 +71,21 @@ class PrepareFunctions:
                 elif row not in done.bad:
                     done.dropped["by a prepare function"] += 1
         done.rows = np.array(list(results), np.int64)
+        done.findings += self._left_out(lists, results)
         names = list({str(name): None for result in results.values() for name in result})
         every = [results.get(row, {}) for row in range(len(records.numbers))]
         columns = {name: [result.get(name) for result in every] for name in names}
         return records._replace(columns=columns, names=names)
+
+    def _left_out(
+        self, given: dict[str, list[Any]], results: dict[int, Example]
+    ) -> Iterator[Finding]:
+        """Count records that lost a column which says what part of a file a lazy field takes."""
+        for lazy in self._fields.lazy.values():
+            for wanted in lazy.other_columns(list(given)).values():
+                if column := find_column(wanted, list(given)):
+                    had = (each for row, each in results.items() if given[column][row] is not None)
+                    yield Finding(_LEFT_OUT, column, sum(not is_among(column, [*r]) for r in had))
 
     def _call(
         self, given: Sequence[Example | None], rows: list[int], records: Records, done: Preprocessed

@@ -144,7 +144,7 @@ class Preprocessor:
                 values[name] = self._values(encoder.column, located, records), encoder.encode
         if not values:
             first = next(iter(config.fields))
-            raise JobError(no_column(first, located.shard, records, config.source))
+            raise self._no_column(first, located, records)
         if key := config.source.key:
             values[EXAMPLE_KEY] = self._values(key, located, records), as_keys
         # Like the key, these get names that no field can have.
@@ -208,5 +208,9 @@ class Preprocessor:
         if found := find_column(column, records.names):
             return records.columns[found]
         if located.first_in_shard == 0:
-            raise JobError(no_column(column, located.shard, records, self.config.source))
+            raise self._no_column(column, located, records)
         return [None] * located.piece.records  # Earlier records had it, so these are bad ones.
+
+    def _no_column(self, column: str, located: Located, records: Records) -> JobError:
+        text = no_column(column, located.shard, records, self.config.source)
+        return JobError(text + ". Those are what [[prepare]] returns" * bool(self.functions))

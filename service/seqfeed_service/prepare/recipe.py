@@ -4,12 +4,13 @@ What the job file states of it goes into users' saved states, so for a given job
 change. The rest only names entries of the cache.
 """
 
+import posixpath
 from collections.abc import Sequence
 from typing import Any
 
 from seqfeed_service.cache.cache import Cache
 from seqfeed_service.cache.file_sets import FileSet, fingerprint_as_found
-from seqfeed_service.files.remote import is_url
+from seqfeed_service.files.remote import is_url, without_query
 from seqfeed_service.job.built_ins import READING_KEYS
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.schema import TIME_KEYS, Files
@@ -37,7 +38,9 @@ class Recipe:
                 [(number, each.call, each.args) for number, each in config.prepare],
             ]
         )
-        self.dependencies = fingerprint_of(self.file_sets[1].fingerprints())
+        # A function may go by a file's name too, as when a folder has one for each language.
+        names = [posixpath.basename(without_query(file.path)) for file in depended_on]
+        self.dependencies = fingerprint_of(self.file_sets[1].fingerprints(), names)
         self._whole = fingerprint_of(
             self.stated,
             [(config.name, function.code_fingerprint) for function in functions.by_number.values()],

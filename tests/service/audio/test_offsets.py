@@ -237,7 +237,7 @@ def test_every_clip_of_a_bad_recording_is_counted(tmp_path):
     assert_same(found, [TALK[16_000:]] * 2)
 
 
-@pytest.mark.parametrize("column", ["offset", "start", "Start"])
+@pytest.mark.parametrize("column", ["offset", "start", "Start", "start_time"])
 def test_an_unused_column_warns_unless_that_is_meant(tmp_path, column):
     files = manifest(tmp_path, columns=("audio", column, "duration"))
     wanted = f"'speech': 3 examples of field 'audio' .*column '{column.lower()}'.*offset = false"
@@ -246,6 +246,18 @@ def test_an_unused_column_warns_unless_that_is_meant(tmp_path, column):
             assert_same(heard(audio_job(tmp_path, files)), [TALK] * 3)
     assert_same(heard(audio_job(tmp_path, files, {"offset": False})), [TALK] * 3)
     assert_same(heard(audio_job(tmp_path, files, fields={column: {}})), [TALK] * 3)
+
+
+def test_a_function_that_leaves_the_times_out_is_warned_of(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "def bare(record, context):\n    return {'audio_filepath': record['audio_filepath']}\n"
+        "def whole(record, context):\n    return dict(record)\n"
+    )
+    files = nemo_manifest(tmp_path)
+    with pytest.warns(UserWarning, match="leaves the column '(offset|duration)' out of 3 records"):
+        heard(audio_job(tmp_path, files, NEMO, prepare=[{"call": "own:bare"}]))
+    heard(audio_job(tmp_path, files, NEMO | {"offset": False}, prepare=[{"call": "own:bare"}]))
+    assert_same(heard(audio_job(tmp_path, files, NEMO, prepare=[{"call": "own:whole"}])), CLIPS)
 
 
 def test_clips_that_a_table_holds_do_not_warn_of_where_they_came_from(tmp_path):

@@ -40,6 +40,10 @@ def evaluation(folder, src=None, texts=TEXTS, child=None, **keys):
         ({"src": {"min_length": 2}}, "leaves out 2 of 6 examples (src is too short)"),
         ({"src": {"max_length": 3, "too_long": "crop"}}, "crops field 'src' in 2 of 6 examples"),
         ({"prepare": [{"call": "own:no_b"}]}, "leaves out 1 of 6 examples (by a prepare function)"),
+        (
+            {"chunk": {"field": "src", "length": 2, "hop": 4}, "order": "stored"},
+            "crops field 'src' in 3 examples",
+        ),
         ({"transform": [{"call": "own:no_c"}]}, "leaves out 2 examples (by a transform)"),
         (
             {"transform": [{"call": "own:doubled"}], "src": {"max_length": 6, "too_long": "crop"}},
@@ -79,6 +83,9 @@ def test_an_inherited_field_can_be_removed_with_all_that_names_it(tmp_path):
     assert {name for batch in read_epoch(job) for name in batch} == {"src"}
     job = evaluation(tmp_path, child={"fields": {"tgt": False}}, **keys)
     with pytest.raises(seqfeed.JobError, match=r"fields\.tgt = false removes .* no such"):
+        reference(job)
+    job = evaluation(tmp_path, child={"fields": {"src": False, "trg": False}}, **keys)
+    with pytest.raises(seqfeed.JobError, match="removes the last field"):
         reference(job)
 
 

@@ -97,6 +97,15 @@ def test_labels_that_could_not_be_foreseen_are_an_error_that_names_the_cure(tmp_
     assert_scales_count_labels(job, "y")
 
 
+def test_an_evaluation_scores_each_token_of_overlapping_chunks_once(tmp_path):
+    chunk = {"field": "x", "length": 8, "hop": 3}
+    job = job_of(tmp_path, {"x": {}}, evaluate=True, order="stored", chunk=chunk)
+    batches = assert_scales_count_labels(job, "x")
+    scored = [t for each in batches for t in each.labels("x").ravel().tolist() if t > 0]
+    documents = rows(read_epoch(job_of(tmp_path, {"x": {}})), "x")
+    assert sorted(scored) == sorted(token for each in documents for token in each)
+
+
 @pytest.mark.parametrize("more", [{}, {"max_segments": 2}])
 @pytest.mark.parametrize("batch", [{}, {"shapes": [16]}])
 def test_an_evaluation_scores_each_token_of_overlapping_rows_once(tmp_path, more, batch):

@@ -25,6 +25,9 @@ def suffixed(record, context):
 def from_args(record, context, options):
     return {"text": record["text"] + read(options["files"][0])}
 
+def listed(record, context):
+    return {"text": next((HERE / "words").iterdir()).name}
+
 def logged(record, context):
     with open(HERE / "calls.log", "a") as log:
         log.write(record["text"])
@@ -76,6 +79,16 @@ def test_an_edit_of_a_file_that_it_reads_is_seen(tmp_path, function, keys):
     for suffix in "12":
         (tmp_path / "suffix.txt").write_text(suffix)
         assert texts(job) == [f"x{suffix}"]
+
+
+def test_a_dependency_that_is_renamed_is_seen(tmp_path):
+    write_shards(tmp_path, a="x")
+    (tmp_path / "words").mkdir()
+    (tmp_path / "words/de").write_text("1")
+    job = job_of(tmp_path, "listed", depends_on="words")
+    assert texts(job) == ["de"]
+    (tmp_path / "words/de").rename(tmp_path / "words/fr")
+    assert texts(job) == ["fr"]
 
 
 def test_a_dependency_must_exist_and_may_not_change_under_the_job(tmp_path, monkeypatch):
