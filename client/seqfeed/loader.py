@@ -31,7 +31,7 @@ class ReadState(NamedTuple):
 
     start: Position  # This is the position until a batch of `bundle` is handed out.
     step: int
-    seek: object  # It stands for the seek that the feed has read on from, up to `delivery`.
+    seek: object  # A token for the last seek. Unless it is the feed's, the feed must move again.
     delivery: Delivery | None = None
     bundle: Bundle | None = None  # What `delivery` holds, unless its epoch is over.
     next_index: int = 0

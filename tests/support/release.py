@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.containers import TEXT_WRITERS, write_texts
+from support.containers import write_texts
 from support.jobs import ROOT, write_job, write_jsonl
 
 COMMIT = "5737001"
@@ -202,7 +202,8 @@ LARGE_JOBS = {
     "blocks of a compressed file": _large("large/all.jsonl.gz"),
     "blocks under prepare": _large("large/*.tsv", prepare=[{"call": "mine:lose"}]),
 }
-FORMATS = [name for name in TEXT_WRITERS if name != "json"]  # Those that the release read.
+# The release read these.
+FORMATS = "text tsv csv jsonl parquet arrow tfrecord webdataset hdf oggzip lmdb recordio".split()  # noqa: SIM905
 # The last bits of resampled audio and of features differ between machines.
 _INEXACT = ("frame labels", "features")
 

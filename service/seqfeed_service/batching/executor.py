@@ -1,4 +1,4 @@
-"""All that a worker does for one job. The in-process route calls the very same methods.
+"""All that a worker does for one job. The in-process feed calls the very same methods.
 
 Each call is tried again if storage fails, or if a cache entry that it read turns out to have been
 damaged. So what a call returns never rests on bad bytes.

@@ -68,17 +68,23 @@ def lay_out(prepared: PreparedJob, assembled: Assembled, plan: WindowPlan) -> tu
         [(names[r.source], r.start, r.stop) for r in group.ranges] + [group.subset]
         for group in window.batch_groups
     ]
-    consumed = np.zeros(len(rows), bool)
+    handed_out = np.zeros(len(rows), bool)
 
     def cut_rest(settings: BatchSettings, number: int) -> Layout:
         seed = seed_of("steps", prepared.job.seed, identity, number)
-        left = np.flatnonzero(~consumed)
+        left = np.flatnonzero(~handed_out)
         return _cut(prepared, rows, left, batch_groups, settings, window.mode, seed)
 
     for number, cut in enumerate(plan.earlier_cuts):
         layout = cut_rest(cut.settings, number)
-        consumed[layout.batches(np.flatnonzero(~layout.filler[: cut.consumed])).rows()] = True
-    return cut_rest(plan.settings, len(plan.earlier_cuts)), consumed
+        handed_out[layout.batches(np.flatnonzero(~layout.filler[: cut.consumed])).rows()] = True
+    layout = cut_rest(plan.settings, len(plan.earlier_cuts))
+    if plan.earlier_cuts and (lost := int((~handed_out).sum()) - len(layout.order)):
+        layout.warnings.append(
+            f"this resume cuts the rest of a window anew, and drop_last leaves out {lost:,} of its "
+            "examples; to avoid that, set per_step and save between steps"
+        )
+    return layout, handed_out
 
 
 def _cut(
@@ -97,11 +103,11 @@ def _cut(
         order = order[ranges(offsets_of(sizes)[:-1], in_whole_steps)]
     if not len(order):
         return Layout(order, order, order, np.zeros(0, bool))
-    walls = [len(order)]
-    if batch_groups[-1]:
+    walls, has_several_groups = [len(order)], batch_groups[-1] > 0
+    if has_several_groups:
         walls = offsets_of(np.bincount(batch_groups[order]))[1:].tolist()
     if settings.sort and (keys := [-each for each in sort_keys(prepared, rows, settings.sort_by)]):
-        keys = [batch_groups, *keys] if batch_groups[-1] else keys
+        keys = [batch_groups, *keys] if has_several_groups else keys
         is_whole = len(order) == len(rows)
         order = order_by(*keys) if is_whole else order[order_by(*(key[order] for key in keys))]
 

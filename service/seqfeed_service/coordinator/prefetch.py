@@ -33,7 +33,7 @@ class _ReadersAtPart(NamedTuple):
     fed_at_s: float
     first: int  # It is 1 if they hold this part already, and so first lack the next, and else 0.
     delay: int  # It is 1 if they have no room for that part yet, and else 0.
-    has_asked: bool  # It is false while all of them hold back their credit.
+    wants_batches: bool  # It is false while all of them hold back their credit.
 
 
 class PrefetchPlan:
@@ -53,9 +53,9 @@ class PrefetchPlan:
         self._readers: dict[ConsumerGroup, list[_ReadersAtPart]] = defaultdict(list)
         for (group, _, _, has_head, is_hungry), own in alike.items():
             ranks, fed_at_s = {each.rank for each in own}, min([each.fed_at_s for each in own])
-            has_asked = any(each.has_asked for each in own)
+            wants_batches = any(each.wants_batches for each in own)
             self._readers[group].append(
-                _ReadersAtPart(own[0], ranks, fed_at_s, has_head, not is_hungry, has_asked)
+                _ReadersAtPart(own[0], ranks, fed_at_s, has_head, not is_hungry, wants_batches)
             )
 
     def due(self) -> list[Need]:
@@ -65,8 +65,8 @@ class PrefetchPlan:
         """
         due = []
         for group, readers in self._readers.items():
-            for leader, ranks, fed_at_s, first, delay, has_asked in readers:
-                if not has_asked:
+            for leader, ranks, fed_at_s, first, delay, wants_batches in readers:
+                if not wants_batches:
                     continue
                 horizon, parts = leader.horizon, leader.parts_ahead(self._reach)
                 for depth, part in enumerate(parts[first:], first + delay):

@@ -49,7 +49,7 @@ class Session:
         self.credit = Credit(request.session, 0, 0, False, 0, False, 0.0)
         self.question: Question | None = None
         self.failed = False
-        self.has_asked = not request.holds_back  # Until then it shares builds, but starts none.
+        self.wants_batches = not request.holds_back  # Until then it shares builds, but starts none.
         self.sent = 0
         self.pending_bytes = 0
         self.traffic = Traffic()
@@ -167,7 +167,7 @@ class Session:
 
     def on_credit(self, credit: Credit, now_s: float) -> None:
         self.heard_at_s = now_s
-        self.has_asked |= credit.empty or credit.room_bytes > 0
+        self.wants_batches |= credit.empty or credit.room_bytes > 0
         if credit.is_heartbeat:
             self.waited.hear(credit.waited_s, now_s)
         if self.credit.received <= credit.received:

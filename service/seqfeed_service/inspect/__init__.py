@@ -1,4 +1,4 @@
 """Shows a stream before anyone trains on it, for `seqfeed peek`, `inspect` and `cat`.
 
-All three read through the in-process route, so they see the very batches that a trainer gets.
+All three read through the in-process feed, so they see the very batches that a trainer gets.
 """

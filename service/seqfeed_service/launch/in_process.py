@@ -1,4 +1,4 @@
-"""The stream built in the caller, with no sockets: the reference for every other route."""
+"""The stream built in the caller, with no sockets: the reference for every other feed."""
 
 import os
 from typing import Any, NamedTuple

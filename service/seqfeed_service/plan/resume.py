@@ -22,7 +22,7 @@ from seqfeed.errors import StateError
 from seqfeed.state import Position
 from seqfeed_service.plan.job_change import JobChange
 from seqfeed_service.plan.stream import Stream
-from seqfeed_service.plan.window_plan import Cut, Fingerprints, WindowPlan
+from seqfeed_service.plan.window_plan import EarlierCut, Fingerprints, WindowPlan
 from seqfeed_service.util.messages import quoted
 
 
@@ -64,7 +64,7 @@ def resume(stream: Stream, position: Position, world_size: int, *, allow_changes
     if saved.settings == settings and consumed % world_size == 0:
         return Resumed(plan, position._replace(plan=plan.pack()), warnings=warnings)
 
-    cuts = [*saved.earlier_cuts, Cut(settings=saved.settings, consumed=consumed)]
+    cuts = [*saved.earlier_cuts, EarlierCut(settings=saved.settings, consumed=consumed)]
     cuts = [each for each in cuts if each.consumed]
     plan = plan.model_copy(update={"earlier_cuts": cuts, "settings": settings})
     position = position._replace(plan=plan.pack(), consumed=0, total=None)

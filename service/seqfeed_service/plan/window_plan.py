@@ -98,7 +98,7 @@ class Window(_Stored):
         return [each for group in self.batch_groups for each in group.ranges]
 
 
-class Cut(_Stored):
+class EarlierCut(_Stored):
     """How the window was cut before a resume, and how many of those batches were handed out."""
 
     settings: BatchSettings
@@ -135,7 +135,7 @@ class WindowPlan(_Stored):
     epoch_start: EpochStart
     end_offsets: list[Natural]  # Each source's offset when this epoch is over.
     window: Window
-    earlier_cuts: list[Cut] = []
+    earlier_cuts: list[EarlierCut] = []
     settings: BatchSettings
     # The stretches that the epoch has left. The next window starts so far into the first of them.
     stretches: list[Stretch] = []

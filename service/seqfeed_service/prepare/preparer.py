@@ -44,7 +44,7 @@ class Preparer:
         self._stages = deque([self._hash, self._build, self._await_blocks, self._index])
         self._cache.sweep()
         for source in dataset.sources:
-            source.units[0].glance()
+            source.units[0].check_first_records()
 
     def step(self) -> Progress | None:
         """Do about one block's worth of work. Return None once all is done."""

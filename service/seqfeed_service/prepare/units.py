@@ -34,7 +34,7 @@ from seqfeed_service.util.activity import activity
 from seqfeed_service.util.hashing import fingerprint_of
 
 _BUILDS_MAX = 5
-GLANCED_BYTES_MIN = 256 << 20
+CHECKED_FIRST_BYTES_MIN = 256 << 20
 # Under `shuffle_span` the stream depends on where blocks end, so these two never change.
 BLOCK_BYTES = 32 << 20  # This counts records as they are read.
 UNIT_BYTES = 16 << 20  # This counts files as they are stored.
@@ -116,7 +116,7 @@ class Unit:
     def has(self, number: int) -> bool:
         """Tell whether block `number` needs no preparing.
 
-        A limited cache need only have its summary.
+        With a size limit the block may be evicted, so its summary is enough.
         """
         name, count, cache = self.block_name(number), self.count(), self._cache
         if count is not None and number >= count:
@@ -124,10 +124,10 @@ class Unit:
         kept = cache.has("blocks", name) or cache.limit_bytes() is not None
         return kept and cache.has("summaries", name)
 
-    def glance(self) -> None:
+    def check_first_records(self) -> None:
         """Try the first records of a large new file, so a mistake shows before it is hashed."""
         shard, preprocessor = self.shards[0], self._preprocessor
-        if shard.size < GLANCED_BYTES_MIN or self.files.is_hashed():
+        if shard.size < CHECKED_FIRST_BYTES_MIN or self.files.is_hashed():
             return
         with closing(read_shard(shard, preprocessor.reading)) as pieces:
             # A prepare function's draws depend on the fingerprint, so it cannot run yet.

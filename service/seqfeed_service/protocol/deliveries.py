@@ -1,4 +1,4 @@
-"""Turns a built part into what one reader is sent. The in-process route uses this too."""
+"""Turns a built part into what one reader is sent. The in-process feed uses this too."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -105,7 +105,7 @@ def test_two_workers_divide_one_large_file_and_blocks_do_not_show(tmp_path, monk
 
 
 def test_a_mistake_in_a_large_file_shows_before_it_is_hashed(tmp_path, root, monkeypatch):
-    monkeypatch.setattr(units, "GLANCED_BYTES_MIN", 1)
+    monkeypatch.setattr(units, "CHECKED_FIRST_BYTES_MIN", 1)
     with pytest.raises(seqfeed.JobError, match="no column 'source'"):
         reference(pairs_job(tmp_path, fields={"source": {}}))
     assert not list(root.glob("*/hashes/*"))

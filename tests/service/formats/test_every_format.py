@@ -31,7 +31,7 @@ from support.containers import (
 from support.jobs import ids, read_epoch
 
 every_format = pytest.mark.parametrize("name", FORMATS)
-BINARY = [name for name in FORMATS if "encoding" not in FORMATS[name].keys]
+BINARY = [name for name in FORMATS if not FORMATS[name].has_lines]
 TEXTS = ["NA", "null", "007", "1e3", "2020-01-01", "true", '"grüß" dich, du', " a\\n "]
 COMPRESSORS = {
     ".gz": gzip.compress,
@@ -94,8 +94,11 @@ def test_records_run_on_across_pieces(tmp_path, name):
 def test_bad_records_fail_or_are_skipped_and_named(tmp_path, name):
     path, column = write_texts(tmp_path, name, ["1", "2", "three", "4", "five"])
     fields = {"n": {"column": column, "dtype": "int32"}}
-    where = {"text": "line 3", "jsonl": "line 3", "tsv": "line 4", "csv": "line 4"}
-    named = f"{path.name}, {where.get(name, 'record 3')}: field 'n'"
+    where = "record 3"
+    if FORMATS[name].has_lines and name != "json":
+        lines = enumerate(path.read_text().splitlines(), 1)
+        where = next(f"line {number}" for number, line in lines if "three" in line)
+    named = f"{path.name}, {where}: field 'n'"
     with pytest.raises(DataError, match=named):
         read_fields(tmp_path, path, fields)
     with pytest.raises(DataError, match=f"max_errors = 1 .*{named}"):

@@ -289,3 +289,11 @@ def test_another_seed_starts_the_pass_again_and_says_so(tmp_path):
     with pytest.warns(UserWarning, match="examples repeat"):
         tail, _ = run_ranks(job, 1, state, allow_changes=True)
     assert sorted(ids(tail)) == list(range(50))
+
+
+def test_what_drop_last_leaves_out_of_a_new_cut_is_counted(tmp_path):
+    job = pairs_job(tmp_path, {"a": 96}, {"max_rows": 2, "window": 48, "drop_last": True})
+    before, state = run_ranks(job, 2, rounds=1)
+    with pytest.warns(UserWarning, match="drop_last leaves out 2 of its examples"):
+        after, _ = run_ranks(job, 3, state)
+    assert len(set(ids(before + after))) == 96 - 2

@@ -71,10 +71,10 @@ class Lines(NamedTuple):
         bad = {index: NOT_UTF8 for index, line in enumerate(decoded) if line is None}
         return pa.array(decoded, pa.large_string()), bad
 
-    def without_blanks(self, fillers: str = "") -> "Lines":
-        """Leave out the lines that hold only white space and `fillers`."""
+    def without_blanks(self, also_blank: str = "") -> "Lines":
+        """Leave out the lines that hold only white space and `also_blank`."""
         blank_bytes = np.zeros(256, bool)
-        blank_bytes[list(f" \t\r{fillers}".encode())] = True
+        blank_bytes[list(f" \t\r{also_blank}".encode())] = True
         maybe = (self.starts == self.stops) | blank_bytes[self.content[self.starts]]
         if not maybe.any():
             return self

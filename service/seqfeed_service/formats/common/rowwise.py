@@ -46,7 +46,8 @@ def pieces_of(
     """Yield the pieces of a file, given each record's size in bytes and its raw form.
 
     `parse` turns a raw record into a dict by column, or raises BadRecord. It is called only when a
-    piece is loaded, by which time the file may be closed.
+    piece is loaded, by which time the file may be closed. Records are numbered 1, 2, 3 and so on.
+    To name them by their lines instead, use `in_runs` and `records_of`.
     """
     done = 0
     for run, size_bytes in in_runs(sized):
