@@ -86,14 +86,11 @@ def many_ranks(folder: Path, world_size: int, pairs: int, epochs: int) -> None:
         runs = [pool.submit(train, address, own, world_size, epochs, barrier) for own in shares]
         barrier.wait()
         sent_before = settle(address)
-        sides = [coordinator.children(), [psutil.Process(p.pid) for p in spawn.active_children()]]
-        sides_before_s = [cpu_s(side) for side in sides]
-        started_s, started_cpu_s = time.perf_counter(), cpu_s([coordinator])
+        started_cpu_s = cpu_s([coordinator])
         barrier.wait()
         barrier.wait()
         sent = settle(address) - sent_before
-        wall_s, busy_cpu_s = time.perf_counter() - started_s, cpu_s([coordinator]) - started_cpu_s
-        workers_s, trainers_s = (cpu_s(s) - b for s, b in zip(sides, sides_before_s, strict=True))
+        busy_cpu_s = cpu_s([coordinator]) - started_cpu_s
         time.sleep(IDLE_S)
         idle_cores = (cpu_s([coordinator]) - started_cpu_s - busy_cpu_s) / IDLE_S
         memory_bytes = coordinator.memory_info().rss
@@ -106,9 +103,6 @@ def many_ranks(folder: Path, world_size: int, pairs: int, epochs: int) -> None:
         f"{world_size} ranks on one coordinator, over TCP, 4,096 tokens a batch",
         {
             "read": f"{batches:,} batches, each example once an epoch",
-            "sent": f"{sent / wall_s:,.0f} batches/s, with workers and trainers on these cores",
-            "others' CPU a batch": f"workers {workers_s / sent * 1e6:.0f} us, "
-            f"trainers {trainers_s / sent * 1e6:.0f} us",
             "coordinator's CPU a batch": f"{batch_s * 1e6:.0f} us, all threads and heartbeats",
             "and for an idle reader": f"{reader_cores * 1e6:.0f} us each second",
             "coordinator's memory": f"{memory_bytes / 1e6:.0f} MB",

@@ -13,23 +13,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 
 SEQFEED = [sys.executable, "-m", "seqfeed_service"]
 SETTLE_S = 0.5  # Time for the workers to finish what they had begun for a reader that has left.
-
-
-class Timing(NamedTuple):
-    wall_s: float
-    cpu_s: float  # The CPU time of all this process's threads.
-
-
-def timed(work: Callable[[], object]) -> Timing:
-    wall_s, cpu_s = time.perf_counter(), time.process_time()
-    work()
-    return Timing(time.perf_counter() - wall_s, time.process_time() - cpu_s)
+POLL_S = 0.002
 
 
 def cpu_s(processes: Iterable[psutil.Process]) -> float:
@@ -72,6 +62,11 @@ def sampling(gauge: Callable[[], int], every_s: float) -> Iterator[list[int]]:
         thread.join()
 
 
+def wait_until(is_done: Callable[[], bool]) -> None:
+    while not is_done():
+        time.sleep(POLL_S)
+
+
 def epochs_of(loader: Iterable[Any], epochs: int = sys.maxsize) -> Iterator[Any]:
     """Return the batches of so many epochs, which by default never end."""
     return chain.from_iterable(repeat(loader, epochs))
@@ -83,13 +78,14 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def prepare(job: Path, cache: Path, workers: int = 2) -> str:
-    """Run `seqfeed prepare`, and return what it printed."""
+def prepare(job: Path, cache: Path, workers: int = 2) -> tuple[float, str]:
+    """Run `seqfeed prepare`, and return the seconds that it took and what it printed."""
     command = [*SEQFEED, "prepare", job, "--cache", cache, "--workers", str(workers)]
+    began_s = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise SystemExit(done.stderr)
-    return done.stdout + done.stderr
+    return time.perf_counter() - began_s, done.stdout + done.stderr
 
 
 @contextmanager

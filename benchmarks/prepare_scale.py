@@ -3,8 +3,6 @@
 python benchmarks/prepare_scale.py CORPORA [--pairs 1000000]
 """
 
-import time
-
 import psutil
 
 from corpus import Corpora, corpora_parser
@@ -23,9 +21,7 @@ def measure(corpora: Corpora, pairs: int, workers: int) -> tuple[float, float]:
     with scratch_folder() as folder:
         job = corpora.write_text(folder, pairs)
         with sampling(children_bytes, SAMPLE_EVERY_S) as samples:
-            began_s = time.perf_counter()
-            told = prepare(job, folder / "cache", workers)
-            wall_s = time.perf_counter() - began_s
+            wall_s, told = prepare(job, folder / "cache", workers)
     if f" {pairs:,} examples" not in told:
         raise SystemExit(f"not all {pairs:,} pairs were prepared:\n{told}")
     return wall_s, max(samples) / 1e6

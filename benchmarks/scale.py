@@ -6,7 +6,6 @@ python benchmarks/scale.py CORPORA [--millions 10 100] [--keep DIR]
 import statistics
 import time
 from contextlib import nullcontext
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +22,6 @@ from harness import (
     ratios,
     scratch_folder,
     spread,
-    timed,
 )
 
 MILLION = 1_000_000
@@ -79,7 +77,6 @@ def report(runs: list[Run], base: list[Run]) -> dict[str, str]:
         "launch to first batch, s": spread(first_s, ".2f"),
         f"resume at step {EARLY_STEP}, s": spread(early_s, ".3f"),
         f"resume at step {LATE_STEP:,}, s": spread(late_s, ".3f"),
-        "late resume / early": spread(ratios(late_s, early_s), ".2f"),
     }
 
 
@@ -95,8 +92,8 @@ def main() -> None:
         for millions, folder in folders.items():
             if not (folder / "ids.toml").exists():
                 Corpora(options.corpora).write_ids(folder, millions * MILLION, shards[millions])
-            took = timed(partial(prepare, folder / "ids.toml", folder / "cache"))
-            print(f"prepared {millions}M in {took.wall_s:.0f} s", flush=True)
+            took_s, _ = prepare(folder / "ids.toml", folder / "cache")
+            print(f"prepared {millions}M in {took_s:.0f} s", flush=True)
         runs: dict[int, list[Run]] = {millions: [] for millions in folders}
         for _ in range(options.rounds):
             for millions, folder in folders.items():

@@ -11,16 +11,7 @@ import psutil
 
 import seqfeed
 from corpus import Corpora, corpora_parser
-from harness import (
-    SETTLE_S,
-    cpu_s,
-    daemon,
-    epochs_of,
-    print_table,
-    ratios,
-    scratch_folder,
-    spread,
-)
+from harness import SETTLE_S, cpu_s, daemon, epochs_of, print_table, ratios, scratch_folder, spread
 
 PAIRS, SHARDS, EPOCHS = 1_000_000, 20, 5
 RUNS = 4

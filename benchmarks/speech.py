@@ -10,7 +10,7 @@ from pathlib import Path
 
 import seqfeed
 from comparison.speech import write_corpus
-from harness import daemon, prepare, print_table, sampling, scratch_folder, timed, tree_bytes
+from harness import daemon, prepare, print_table, sampling, scratch_folder, tree_bytes
 
 SAMPLE_S = 0.05
 
@@ -23,7 +23,6 @@ def stream_once(job: Path, cache: Path, utterances: int, step_s: float) -> dict[
         sampling(partial(tree_bytes, pid), SAMPLE_S) as samples,
         seqfeed.connect(address) as loader,
     ):
-        listening_s = time.perf_counter() - began_s
         rows = next(iter(loader)).size
         first_s = time.perf_counter() - began_s
         for batch in loader:
@@ -31,7 +30,7 @@ def stream_once(job: Path, cache: Path, utterances: int, step_s: float) -> dict[
             time.sleep(step_s)
     assert rows == utterances
     return {
-        "launch to first batch, s": f"{first_s:.2f} ({listening_s:.2f} of it to get connected)",
+        "launch to first batch, s": f"{first_s:.2f}",
         "the service's peak, MB": f"{max(samples) / 1e6:.0f}",
     }
 
@@ -45,7 +44,8 @@ def main() -> None:
     with scratch_folder() as folder:
         utterances = len(write_corpus(args.clips, folder, args.hours, args.codec))
         raw, features, cache = folder / "waveforms.toml", folder / "fbank.toml", folder / "cache"
-        results = {"prepare, s": f"{timed(partial(prepare, raw, cache)).wall_s:.1f}"}
+        prepare_s, _ = prepare(raw, cache)
+        results = {"prepare, s": f"{prepare_s:.1f}"}
         # A trainer that is slower than the service fills every buffer.
         for label, job, step_s in (("waveforms, slow trainer", raw, 0.04), ("fbank", features, 0)):
             found = stream_once(job, cache, utterances, step_s)

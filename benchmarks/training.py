@@ -17,14 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 import seqfeed
 from corpus import FIELDS, Corpora, corpora_parser
-from harness import (
-    daemon,
-    epochs_of,
-    print_table,
-    ratios,
-    scratch_folder,
-    spread,
-)
+from harness import daemon, epochs_of, print_table, ratios, scratch_folder, spread
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from translation import Translator

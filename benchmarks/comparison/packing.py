@@ -45,22 +45,14 @@ max_rows = {ROWS}
 )
 
 
-def make_text(path: Path, folder: Path, scale: float) -> Data:
-    return _make(path, folder, TEXT_TOKENS * scale, as_text=True)
-
-
-def make_ids(path: Path, folder: Path, scale: float) -> Data:
-    return _make(path, folder, ID_TOKENS * scale, as_text=False)
-
-
-def _make(path: Path, folder: Path, tokens: float, *, as_text: bool) -> Data:
+def make(path: Path, folder: Path, scale: float, *, tokens: int, as_text: bool) -> Data:
     texts, ids = _read_documents(path)
     # Ids are stored without eos, as the text is, but each document is delivered with one.
     lengths = np.array([len(each) + 1 for each in ids])
     sums = np.array([sum(each) + EOS for each in ids])
     column, suffix = ("text", "jsonl") if as_text else ("input_ids", "parquet")
     shards = [folder / name / f"{n}.{suffix}" for name in SHARDS for n in range(SHARDS[name])]
-    in_shard = max(2, round(tokens / lengths.mean() / len(shards)))
+    in_shard = max(2, round(tokens * scale / lengths.mean() / len(shards)))
     rng, count = np.random.default_rng(0), len(texts)
     picks = np.array([rng.choice(count, in_shard, replace=in_shard > count) for _ in shards])
     stored_ids = pa.array(ids, pa.list_(pa.int32()))
@@ -110,14 +102,14 @@ _work = partial(Work, "documents", unit="tokens", cpu_per=100_000_000, take=take
 _cold = partial(Contender, from_launch=True)
 
 FROM_TEXT = _work(
-    make=make_text,
+    make=partial(make, tokens=TEXT_TOKENS, as_text=True),
     contenders=(
         _cold("seqfeed", "seqfeed, cold", "with_seqfeed:packing_cold"),
         _cold("zephon", "Zephon", "with_zephon:text", "zephon tokenizers", workers=1),
     ),
 )
 FROM_IDS = _work(
-    make=make_ids,
+    make=partial(make, tokens=ID_TOKENS, as_text=False),
     contenders=(
         Contender("seqfeed", "seqfeed", "with_seqfeed:packing", epochs=4),
         Contender("zephon", "Zephon", "with_zephon:ids", "zephon vortex-data", workers=0),

@@ -65,8 +65,7 @@ class Peers:
                 print(f"installing {' '.join(group)} in {self._venv}", file=sys.stderr)
                 _run(*pip, "install", "--quiet", f"--constraint={PINS}", *group)
                 self._installed.add(group)
-        names = [package.partition("[")[0] for package in packages]
-        return json.loads(_run(self.python, "-c", _VERSIONS, *names))
+        return json.loads(_run(self.python, "-c", _VERSIONS, *packages))
 
     def draw(self, figures: Path, chart: Path) -> None:
         self.install(["matplotlib"])

@@ -1,6 +1,5 @@
 """Grain, with worker processes that each hold the corpus, and send windows in shared memory."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
@@ -14,9 +13,8 @@ import pyarrow.parquet as pq
 from comparison.lines import Lines, read_lines
 from comparison.windows import Padder, Source, Window, batches, build, windows_in
 from comparison.work import Batch, Read
-from harness import scratch_folder
+from harness import scratch_folder, wait_until
 
-POLL_S = 0.002
 _source: Source  # Each worker loads its own, which is quicker than having it pickled.
 
 
@@ -43,7 +41,7 @@ def _start(load: Callable[[], Source], pairs: int, workers: int) -> Iterator[Rea
         with closing(iter(dataset.mp_prefetch(options, partial(_join, load, signals)))) as windows:
             windows.start_prefetch()
             for number in range(workers):
-                _wait_for(signals / str(number))
+                wait_until((signals / str(number)).exists)
 
             def read(epochs: int) -> Iterator[Batch]:
                 (signals / "go").touch()
@@ -59,13 +57,8 @@ def _join(load: Callable[[], Source], signals: Path, number: int, _workers: int)
         _source = load()
     finally:  # A failure then reaches the trainer through Grain.
         (signals / str(number)).touch()
-    _wait_for(signals / "go")
+    wait_until((signals / "go").exists)
 
 
 def _build(number: int) -> Window:
     return build(_source, number, partial(np.empty, dtype=np.int32))
-
-
-def _wait_for(path: Path) -> None:
-    while not path.exists():
-        time.sleep(POLL_S)

@@ -5,7 +5,6 @@ the graph and loading the corpus take seconds, and the other loaders do the like
 service's workers run no Python, so the signals are files.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -20,9 +19,8 @@ from comparison.contenders import tf_service, tf_windows
 from comparison.windows import batches
 from comparison.work import CORES, Batch, Read
 from corpus import FIELDS
-from harness import scratch_folder
+from harness import scratch_folder, wait_until
 
-POLL_S = 0.002
 TYPES = {"tokens": tf.int16, "starts": tf.int32, "lengths": tf.int32}
 Stage = Callable[[tf.data.Dataset], tf.data.Dataset]
 
@@ -51,8 +49,7 @@ def gated(pipeline: Stage, copies: int) -> Iterator[Read]:
         dataset = pipeline(epochs).map(lambda ids, shapes: (tf.cast(ids, tf.int32), shapes))
         windows = dataset.prefetch(2).as_numpy_iterator()
         first = thread.submit(next, windows)
-        while len(list(signals.glob("ready*"))) < copies and not first.done():
-            time.sleep(POLL_S)
+        wait_until(lambda: len(list(signals.glob("ready*"))) >= copies or first.done())
 
         def read(epochs: int) -> Iterator[Batch]:
             announce(epochs)
