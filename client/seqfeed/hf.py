@@ -3,16 +3,15 @@
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqfeed.adapters.evaluation import IGNORE, EvalAccumulator
+from seqfeed.adapters.evaluation import EvalAccumulator
 from seqfeed.adapters.frameworks import needs
 from seqfeed.adapters.packed import documents_see_each_other, flash_arguments
-from seqfeed.batch import Batch
+from seqfeed.batch import IGNORED, Batch
 from seqfeed.errors import JobError
 from seqfeed.loader import Loader
 from seqfeed.torch import TorchBatch
@@ -48,9 +47,8 @@ def causal_inputs(
     """
     sent = TorchBatch(batch, device)
     positions = sent.positions(field)
-    labels = sent.labels("labels" if "labels" in batch else field).masked_fill(
-        positions == 0, IGNORE
-    )
+    labels = sent.labels("labels" if "labels" in batch else field)
+    labels = labels.masked_fill(positions == 0, IGNORED)
     # Given a cache or an attention mask, models ignore where the positions restart.
     inputs = {"input_ids": sent[field], "labels": labels, "position_ids": positions}
     starts = batch.cu_seqlens(field)
@@ -101,7 +99,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if "labels" in batch.lengths:
             inputs["labels"] = sent.labels("labels")
         elif "labels" in inputs:
-            inputs["labels"][torch.from_numpy(batch.ids < 0)] = IGNORE
+            inputs["labels"][torch.from_numpy(batch.ids < 0)] = IGNORED
         return inputs
 
     def train(self, *others: Any, **named: Any) -> Any:
@@ -164,8 +162,12 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         dataloader.set_epoch(0)
         dataloader.reset()
         self._accumulator = EvalAccumulator()
-        with _set(self.args, "average_tokens_across_devices", False):
+        averages = self.args.average_tokens_across_devices
+        self.args.average_tokens_across_devices = False
+        try:
             output = super().evaluation_loop(self._checked_samples(dataloader), *options)
+        finally:
+            self.args.average_tokens_across_devices = averages
         # They are gathered by rank, so that tensor-parallel twins count once.
         total = EvalAccumulator.of(
             dict(gather_object([(dataloader.rank, self._accumulator)])).values()
@@ -202,7 +204,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if labels is None:
             count = np.count_nonzero(batch.ids >= 0)
         else:
-            count = (labels[..., 1:] if self._is_causal() else labels).ne(IGNORE).sum()
+            count = (labels[..., 1:] if self._is_causal() else labels).ne(IGNORED).sum()
         sample.batch, sample.count = batch, 0 if batch.filler else int(count)
         return sample
 
@@ -359,13 +361,3 @@ def _on_host(outputs: Any) -> Any:
     if not torch.is_tensor(outputs):
         return outputs
     return (outputs.float() if outputs.dtype == torch.bfloat16 else outputs).cpu().numpy()
-
-
-@contextmanager
-def _set(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)

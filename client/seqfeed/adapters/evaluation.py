@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from seqfeed.batch import Batch, stored_order
+from seqfeed.batch import IGNORED, Batch, stored_order
 from seqfeed.errors import Error
-
-IGNORE = -100
 
 
 @dataclass
@@ -68,7 +66,7 @@ def _stack(rows: list[Any]) -> Any:
     if isinstance(rows[0], tuple):
         return tuple(_stack(list(column)) for column in zip(*rows, strict=True))
     shape = [max(sizes) for sizes in zip(*(row.shape for row in rows), strict=True)]
-    stacked = np.full((len(rows), *shape), IGNORE, rows[0].dtype)
+    stacked = np.full((len(rows), *shape), IGNORED, rows[0].dtype)
     for number, row in enumerate(rows):
         stacked[number, ...][tuple(slice(size) for size in row.shape)] = row
     return stacked

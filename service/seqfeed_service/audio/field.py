@@ -8,7 +8,7 @@ import numpy as np
 
 from seqfeed.errors import DataError, JobError, printable
 from seqfeed_service.audio import sound
-from seqfeed_service.audio.byte_ranges import ByteRange, Missing, in_turn
+from seqfeed_service.audio.byte_ranges import Missing, in_turn
 from seqfeed_service.audio.clips import Clip
 from seqfeed_service.audio.probe import Prober, is_path
 from seqfeed_service.audio.times import time_columns, unused_offsets
@@ -85,7 +85,7 @@ class AudioField(LazyField):
     def decode(self, requests: Sequence[DecodeRequest]) -> None:
         clips = [(Clip.unpack(each.content), each.holder.files[0].path) for each in requests]
         is_remote = any(is_url(clip.path(holder)) for clip, holder in clips)
-        with closing(in_turn(_load, clips, ahead=is_remote)) as loads:
+        with closing(in_turn(lambda pair: Clip.load(*pair), clips, ahead=is_remote)) as loads:
             for request, (clip, _), load in zip(requests, clips, loads, strict=True):
                 header = sound.Header(clip.frames, clip.rate, clip.seek_max)
                 ratio = Fraction(self.field.sample_rate or clip.rate, clip.rate) * request.scale
@@ -105,11 +105,6 @@ class AudioField(LazyField):
             used.append(column := field.column or name)
             used += time_columns(column, field, names).values() if field.type == "audio" else ()
         return used
-
-
-def _load(located: tuple[Clip, str]) -> ByteRange | bytes:
-    clip, holder = located
-    return clip.load(holder)
 
 
 def _explain(request: DecodeRequest, clip: Clip, fault: Unfit) -> str:

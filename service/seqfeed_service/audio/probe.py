@@ -15,7 +15,7 @@ from seqfeed_service.audio.byte_ranges import ByteRange, Missing, in_turn, whole
 from seqfeed_service.audio.clips import Clip, beside
 from seqfeed_service.audio.times import Times, frames_of
 from seqfeed_service.columns.types import Unfit
-from seqfeed_service.fields.lazy import Cell, Probed
+from seqfeed_service.fields.lazy import LENGTH_MAX, Cell, Probed
 from seqfeed_service.files.remote import is_url
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.job.schema import SAMPLE_RATE_MAX, int_if_whole
@@ -92,10 +92,8 @@ class Prober:
         name, (frames, rate, seek_max, *_), where = recording
         cut = frames_of(Times(**cell.others), frames, rate, name) if cell.others else range(frames)
         length = sound.resampled_length(len(cut), Fraction(self._rate or rate, rate))
-        if length > sound.SAMPLES_MAX:
-            raise Unfit(
-                f"{name} would have {length} samples, over the limit of {sound.SAMPLES_MAX}"
-            )
+        if length > LENGTH_MAX:
+            raise Unfit(f"{name} would have {length} samples, over the limit of {LENGTH_MAX}")
         return length, Clip(frames, rate, seek_max, cut.start, cut.stop, *where).pack()
 
     def _probe(self, cell: Cell) -> _Recording | str:

@@ -20,7 +20,6 @@ from seqfeed_service.fields.lazy import LENGTH_MAX
 from seqfeed_service.job.schema import SAMPLE_RATE_MAX
 from seqfeed_service.util.arrays import Array
 
-SAMPLES_MAX = LENGTH_MAX
 # Samples are clipped to [-1, 1]. A lossy codec or a resampler overshoots that, but not by so much.
 PEAK_MAX = 2
 _BLOCK_SAMPLES = 1 << 20
@@ -70,7 +69,7 @@ def probe(content: ByteRange | bytes, *, thorough: bool) -> Header:
         with _opened(file) as sound:
             if not sound.frames:
                 raise Unfit("has no samples")
-            if sound.frames > SAMPLES_MAX or sound.samplerate > SAMPLE_RATE_MAX:
+            if sound.frames > LENGTH_MAX or sound.samplerate > SAMPLE_RATE_MAX:
                 raise Unfit(
                     f"has no usable length in its header ({sound.frames} samples at "
                     f"{sound.samplerate} Hz); encode it again, to a file and not a pipe"

@@ -146,10 +146,8 @@ def _edited(
     edits = plan_edits(members.lengths, inner, concat, fields)
 
     def edit(name: str, column: Ragged, wanted: Ints) -> Ragged:
-        planned, last = (
-            edits[name],
-            concat.fields[name].strip_last if name in concat.fields else None,
-        )
+        planned = edits[name]
+        last = concat.fields[name].strip_last if name in concat.fields else None
         label = None if last is None else fields.encoder(name).ids("strip_last", last)[-1]
         if problem := _problem(column, planned, wanted, inner[wanted], label):
             at, why = problem

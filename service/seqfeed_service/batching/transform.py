@@ -118,7 +118,10 @@ def row_transformed(prepared: PreparedJob, rows: Rows, content: Columns) -> Colu
             raise _unsupplied(name, prepared.sources[rows.sources[lacking[0]]].fields, rows.names)
         try:
             if len(by_source) > 1:
-                _tokenize_by_source(prepared, name, by_source, values)
+                # Each source may have its own tokenizer and special tokens.
+                for source, own in by_source:
+                    if (encoder := prepared.sources[source].fields.encoder(name)).tokenizer:
+                        _tokenize(encoder, values, own.tolist())
             output[name] = _convert(prepared.sources[rows.sources[0]].fields.encoder(name), values)
         except Unfit as fault:
             raise DataError(f"field {name!r}, after the row transforms: {fault}") from None
@@ -169,15 +172,6 @@ def _convert(encoder: FieldEncoder, values: list[Any]) -> Column:
     values = list(values)
     _tokenize(encoder, values, range(len(values)))
     return as_column(values)
-
-
-def _tokenize_by_source(
-    prepared: PreparedJob, name: str, by_source: list[tuple[int, Ints]], values: list[Any]
-) -> None:
-    """Tokenize in place, source by source, since each may have its own tokenizer and specials."""
-    for source, own in by_source:
-        if (encoder := prepared.sources[source].fields.encoder(name)).tokenizer:
-            _tokenize(encoder, values, own.tolist())
 
 
 def _tokenize(encoder: FieldEncoder, values: list[Any], rows: Iterable[int]) -> None:

@@ -28,7 +28,7 @@ from seqfeed_service.job.built_ins import lazy_type
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.tokenizers import load_tokenizer
 from seqfeed_service.tokenizers.base import Tokenizer
-from seqfeed_service.util.arrays import Array, narrowed
+from seqfeed_service.util.arrays import narrowed
 
 
 class FieldEncoder:
@@ -102,7 +102,12 @@ class FieldEncoder:
             return column
         if not isinstance(column, Ragged) or column.item_shape:
             raise Unfit("it is no list of tokens, so bos, eos and prefix cannot be added")
-        return self.with_specials(column)
+        once = np.ones(len(column), np.int64)
+        front, back = (
+            [Ragged.tiled(narrowed(np.array(ids, np.int64)), once)] if ids else []
+            for ids in (self.front, self.back)
+        )
+        return Ragged.side_by_side([*front, column, *back])
 
     def convert(self, values: Values) -> Column:
         """Make the field from a column of the data, without its special tokens."""
@@ -121,13 +126,6 @@ class FieldEncoder:
         if self.tokenizer and not (isinstance(column, Ragged) and column.dtype.kind in "iu"):
             raise Unfit("it holds neither text nor a list of ids")
         return self._typed(column) if field.type else column
-
-    def with_specials(self, tokens: Ragged) -> Ragged:
-        once = np.ones(len(tokens), np.int64)
-        front, back = (
-            [Ragged.tiled(_row(ids), once)] * bool(ids) for ids in (self.front, self.back)
-        )
-        return Ragged.side_by_side([*front, tokens, *back])
 
     def _parse(self, text: pa.Array) -> Column:
         field = self.field
@@ -179,7 +177,3 @@ def _whole(column: Column) -> Column:
     if isinstance(column, Ragged):
         return Ragged.of(narrowed(whole_numbers(column.flat())), column.lengths)
     return whole_numbers(column)
-
-
-def _row(ids: list[int]) -> Array:
-    return narrowed(np.array(ids, np.int64))

@@ -10,7 +10,6 @@ from seqfeed_service.columns.types import Unfit
 from seqfeed_service.columns.values import find_unfit, pick_values
 from seqfeed_service.fields.alignment import align_followers, shift_pairs
 from seqfeed_service.fields.encoder import FieldEncoder
-from seqfeed_service.fields.lazy import LazyField
 from seqfeed_service.formats.records import Values
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.tokenizers.base import Tokenizer
@@ -30,9 +29,7 @@ class SourceFields:
     def __init__(self, config: SourceConfig) -> None:
         self.config = config
         self.encoders = {name: FieldEncoder(config, name) for name in config.fields}
-        self.lazy: dict[str, LazyField] = {
-            name: each.lazy for name, each in self.encoders.items() if each.lazy
-        }
+        self.lazy = {name: each.lazy for name, each in self.encoders.items() if each.lazy}
 
     def encoder(self, name: str) -> FieldEncoder:
         """Return a field's encoder. If the job declares no fields, any column is one."""

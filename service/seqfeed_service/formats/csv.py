@@ -57,16 +57,14 @@ def _is_spaced(path: str, spec: Files) -> bool:
 class _Parser:
     def __init__(self, path: str, table: Delimited) -> None:
         self._path = path
-        self._spec = table.spec
-        self._delimiter = table.delimiter
-        self._runs = table.lines
+        self._table = table
         self._start_record(table.spec.skip_rows + 1)
 
     def rows(self, *, spaced: bool = False) -> Iterator[tuple[int, _Row]]:
         """Yield the size and the content of each row that is not blank."""
         csv.field_size_limit(max(csv.field_size_limit(), TEXT_BYTES_MAX))
         reader = csv.reader(
-            self._lines(), delimiter=self._delimiter, skipinitialspace=spaced, strict=True
+            self._lines(), delimiter=self._table.delimiter, skipinitialspace=spaced, strict=True
         )
         while True:
             cells: list[str] | str
@@ -80,7 +78,7 @@ class _Parser:
                     'or set format = "tsv" and delimiter if quotes are plain text'
                 )
                 # Skipping it would take along every record that the open quote has swallowed.
-                if self._spec.skip_rows + reader.line_num > self._line:
+                if self._table.spec.skip_rows + reader.line_num > self._line:
                     raise DataError(f"{self._path}, line {self._line}: {cells}") from None
             if self._is_undecodable:
                 cells = NOT_UTF8
@@ -88,14 +86,14 @@ class _Parser:
                 cells = [cell.replace(_HIDDEN_CR, "\r") for cell in cells]
             if any(map(str.strip, cells)):
                 yield self._size_bytes + 32 * len(cells), (self._line, cells)
-            self._start_record(self._spec.skip_rows + reader.line_num + 1)
+            self._start_record(self._table.spec.skip_rows + reader.line_num + 1)
 
     def _start_record(self, line: int) -> None:
         self._line, self._size_bytes = line, 0
         self._is_undecodable = self._hides_cr = False
 
     def _lines(self) -> Iterator[str]:
-        for lines in self._runs:
+        for lines in self._table.lines:
             has_cr = (lines.content[lines.stops] == ord("\r")).tolist()
             for raw, ends_with_cr in zip(lines.raw().to_pylist(), has_cr, strict=True):
                 self._size_bytes += len(raw) + 1

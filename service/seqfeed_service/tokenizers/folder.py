@@ -13,7 +13,8 @@ from tokenizers import AddedToken
 ReadBeside = Callable[[str], bytes | None]  # Gives None for a file that is known not to exist.
 
 _NAMED = [f"{kind}_token" for kind in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
-_TOKEN_KEYS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+# The names of cache entries cover these values, in this order.
+TOKEN_KEYS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 _EXTRA, _ADDITIONAL = "extra_special_tokens", "additional_special_tokens"
 
 
@@ -106,7 +107,7 @@ def _ids(model: Any, named: dict[str, Any], read_beside: ReadBeside) -> dict[str
 
 
 def _token(saved: dict[str, Any]) -> Any:
-    return AddedToken(**{key: saved[key] for key in _TOKEN_KEYS if key in saved})
+    return AddedToken(**{key: saved[key] for key in TOKEN_KEYS if key in saved})
 
 
 def _special(saved: str | dict[str, Any]) -> Any:

@@ -22,7 +22,7 @@ class HuggingFace(Tokenizer):
     def __init__(self, content: bytes, read_beside: Callable[[str], bytes | None]) -> None:
         import tokenizers
 
-        from seqfeed_service.tokenizers.folder import apply_folder
+        from seqfeed_service.tokenizers.folder import TOKEN_KEYS, apply_folder
 
         try:
             self._model = model = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
@@ -43,7 +43,8 @@ class HuggingFace(Tokenizer):
         if model.get_vocab_size() > own_tokens:
             tokens = [(id_, token.content) for id_, token in added]
             self.fingerprint = fingerprint_of(content, tokens)
-        self.options = [model.encode_special_tokens, [_flags(token) for _, token in added]]
+        flags = [[getattr(token, key) for key in TOKEN_KEYS] for _, token in added]
+        self.options = [model.encode_special_tokens, flags]
 
     def encode_all(self, texts: pa.Array) -> Ragged:
         if self._keeps_words_apart:
@@ -65,11 +66,6 @@ class HuggingFace(Tokenizer):
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         items = np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum()))
         return Ragged.of(narrowed(items), lengths)
-
-
-def _flags(token: Any) -> list[object]:
-    keys = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
-    return [getattr(token, key) for key in keys]
 
 
 def _unknown_id(model: Any) -> int | None:
