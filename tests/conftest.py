@@ -25,7 +25,13 @@ def _isolated(tmp_path_factory, monkeypatch):
     """A cache of the test's own, no launcher's rank, and no process left behind."""
     monkeypatch.setenv("SEQFEED_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setattr(sys, "path", list(sys.path))
-    for name in ("RANK", "WORLD_SIZE", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"):
+    for name in (
+        "RANK",
+        "WORLD_SIZE",
+        "SLURM_PROCID",
+        "SLURM_STEP_NUM_TASKS",
+        "SEQFEED_SHARED_CACHE",
+    ):
         monkeypatch.delenv(name, raising=False)
     me = psutil.Process(os.getpid())
     before = set(me.children(recursive=True))

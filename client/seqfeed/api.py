@@ -61,6 +61,7 @@ def local(
     *,
     workers: int | None = None,
     cache: str | os.PathLike[str] | None = None,
+    shared_cache: str | os.PathLike[str] | None = None,
     in_process: bool = False,
     rank: int | None = None,
     world_size: int | None = None,
@@ -81,6 +82,8 @@ def local(
         workers: How many worker processes to start. The default is one a core, and 16 at most.
         cache: The folder for prepared data. The default is `$SEQFEED_CACHE`, or else the user's
             cache folder.
+        shared_cache: A folder or URL that all nodes reach, from which each copies what another has
+            built. The default is `$SEQFEED_SHARED_CACHE`, or else none.
         in_process: Whether to build the batches in the caller instead, with no sockets or
             processes.
     """
@@ -92,11 +95,11 @@ def local(
 
         if workers:
             raise JobError("in_process=True uses no workers; leave one of the two out")
-        feed: Feed = InProcessFeed(job, cache, spec)
+        feed: Feed = InProcessFeed(job, cache, spec, shared_cache)
     else:
         from seqfeed_service.launch.local import LocalService
 
-        service = LocalService(job, workers, cache, key)
+        service = LocalService(job, workers, cache, key, shared_cache)
         feed = RemoteFeed(service.address, spec, timeout, prefetch_bytes, service, key)
     loader = Loader(feed, spec.rank, spec.world_size)
     try:

@@ -59,6 +59,8 @@ class WindowReport(NamedTuple):
     counted_warnings: Sequence[tuple[str, int, str]] = ()
     # A source, "dropped" with a reason or "cropped" with a field, and a count.
     drops: Sequence[tuple[str, str, str, int]] = ()
+    # A key and a text. Of all the texts with one key, the trainer hears the first.
+    keyed_warnings: Sequence[tuple[str, str]] = ()
 
 
 def _no_numbers() -> Array:

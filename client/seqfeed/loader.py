@@ -17,7 +17,7 @@ from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeVar
 
 from seqfeed.batch import Batch
 from seqfeed.bundle import Bundle
-from seqfeed.errors import DataError, Error, Unavailable
+from seqfeed.errors import DataError, Error, JobError, Unavailable
 from seqfeed.feed import Feed
 from seqfeed.net.protocol import Delivery, StepCount
 from seqfeed.state import COUNT_MAX, Position, from_state, to_state
@@ -145,12 +145,20 @@ class Loader:
             warn(warning)
 
     def count_steps(self) -> int:
-        """Return the exact number of steps in this whole epoch. A worker cuts every window."""
+        """Return the exact number of steps in this whole epoch. A worker cuts every window.
+
+        It raises JobError if a source streams.
+        """
         return self._ask("count").steps
 
     def estimate_steps(self) -> int:
         """Estimate the number of steps in this whole epoch, from a few of its windows."""
-        return self._ask("estimate").steps
+        if (estimate := self._ask("estimate")).is_endless:
+            raise JobError(
+                "with a streaming source among several, an epoch is endless; set epoch_size in the "
+                "job file, or train for a fixed number of steps"
+            )
+        return estimate.steps
 
     def typical_tokens(self, field: str) -> float:
         """Estimate the mean number of real tokens of `field` in a step.
@@ -251,7 +259,7 @@ class Loader:
         self._align_feed()
         start = self._position().at_start_of(self.epoch if epoch is None else epoch)
         answer = self._feed.ask(question, start)
-        return StepCount(int(answer["steps"]), answer["tokens"])
+        return StepCount(int(answer["steps"]), answer["tokens"], bool(answer.get("is_endless")))
 
     def _check_usable(self) -> None:
         if self._unusable:

@@ -19,6 +19,8 @@ class Warner:
     def warn_of(self, delivery: Delivery, report: WindowReport) -> None:
         """Give a window's warnings. Its counts are added up, and told at the epoch's end."""
         self.warn(report.warnings)
+        for key, text in report.keyed_warnings:
+            self._warn_once(key, text)
         for before, count, after in report.counted_warnings:
             self._counts[delivery.epoch, before, after][delivery.plan] = count
         if delivery.ends_epoch:

@@ -27,7 +27,10 @@ class Cluster:
 
         names = self._random.sample(NAMES, pick([1, 1, 1, 2]))
         budgets = [1, 3_000, 10_000, 1 << 20]
-        self.hubs = [Hub(network, library, names, pick(budgets)) for _ in range(pick([1, 1, 1, 2]))]
+        self.hubs = [
+            Hub(network, library, names, pick(budgets), pick([False, True]))
+            for _ in range(pick([1, 1, 1, 2]))
+        ]
         for hub in self.hubs:
             for _ in range(pick([1, 2, 2, 3])):
                 self._at(pick([0, 0, 1]), WorkerNode, hub, pick([0.01, 0.05, 0.05, 0.2]))
@@ -61,6 +64,7 @@ class Cluster:
             for second in range(0, int(READER_SILENCE_MAX_S) + 5, 2):
                 core.step(network.now_s + second)
             left = (core.readers.sessions, core.buffer.builds, core.buffer.held_bytes)
+            left += tuple(each._reads for each in core.readings.values())
             assert not any(left), f"with everyone gone, the coordinator still holds {left}"
 
     def _at(self, share, action, *arguments):

@@ -4,7 +4,7 @@ Every build is the real one, but made only once, so that a seed costs millisecon
 """
 
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache, partial
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
@@ -22,8 +22,10 @@ from seqfeed_service.job.resolve import resolve
 from seqfeed_service.plan import route
 from seqfeed_service.prepare.catalog import Catalog
 from seqfeed_service.prepare.preparer import Progress
+from seqfeed_service.streaming.series import BlockFacts
 from seqfeed_service.worker import runner
 from support.jobs import pairs_job, reference, snapshot
+from support.streaming import mixed_job, small_blocks, streaming_job
 
 EPOCH_ENDS = "the epoch ends"
 EPOCHS = 4
@@ -51,7 +53,14 @@ _JOBS = {
         "transform": [{"call": "functions:thin"}],
     },
 }
-NAMES = list(_JOBS)
+_STREAMING_JOBS = {
+    "streamed": partial(streaming_job, sizes=[20, 0, 9, 30, 4]),
+    "one_shard": partial(streaming_job, sizes=[60], order="stored"),
+    "streamed_mix": partial(mixed_job, epoch_size=50, mix={"by": "src"}),
+}
+NAMES = [*_JOBS, *_STREAMING_JOBS]
+# A division is of these units, with so many blocks each, whatever the job.
+UNIT_BLOCKS = [1, 5, 2]
 
 
 class Script(NamedTuple):
@@ -59,7 +68,8 @@ class Script(NamedTuple):
 
     items: list  # Batches, and EPOCH_ENDS.
     positions: list  # The position before each item.
-    steps: int  # Of epoch 0.
+    question: str
+    steps: int  # The answer to it, for epoch 0.
 
 
 class Library:
@@ -69,15 +79,18 @@ class Library:
         self._batches, self._numbers = {}, {}
         self._division = (route._PART_BYTES, bundles.BUNDLE_BYTES)
         self.script = cache(self._script)
-        for name, keys in _JOBS.items():
-            (folder / name).mkdir()
-            (folder / name / "functions.py").write_text(_FUNCTIONS)
-            self._paths[name] = pairs_job(folder / name, name=name, **keys)
+        for name in NAMES:
+            (own := folder / name).mkdir()
+            (own / "functions.py").write_text(_FUNCTIONS)
+            make = _STREAMING_JOBS.get(name) or partial(pairs_job, **_JOBS[name])
+            self._paths[name] = make(own, name=name)
             self.jobs[name] = resolve(self._paths[name])
-            executor = self._executors[name] = JobExecutor(self.jobs[name], Cache(self._cache))
+            with small_blocks():
+                executor = self._executors[name] = JobExecutor(self.jobs[name], Cache(self._cache))
             while not isinstance(executor.prepare_some(), Catalog):
                 pass
             executor.build, executor.answer = _built_once(executor.build), cache(executor.answer)
+            executor.read = cache(executor.read)
             self._streams[name] = {}
 
     @contextmanager
@@ -86,7 +99,8 @@ class Library:
         resolved = SimpleNamespace(unpack=lambda packed: msgpack.unpackb(packed)[0])
         with (
             patch.multiple(runner, JobExecutor=self._stand_in, ResolvedJob=resolved),
-            patch.object(route, "_parts_after", cache(route._parts_after.__wrapped__)),
+            patch.object(route, "_parts_after", lru_cache(4096)(route._parts_after.__wrapped__)),
+            small_blocks(),
             _divided(3000, 600),
         ):
             try:
@@ -98,7 +112,8 @@ class Library:
     def coordinator(self, names, memory_bytes, incarnation, now_s):
         core = Coordinator([self.jobs[name] for name in names], memory_bytes, incarnation, now_s)
         for name, served in core.jobs.items():
-            served.streams = self._streams[name]
+            if name in _JOBS:  # The others' plans depend on what this coordinator has had read.
+                served.streams = self._streams[name]
         return core
 
     def items(self, delivery, world_size):
@@ -113,17 +128,28 @@ class Library:
             self._batches[key] = [self._number(batch) for batch in batches]
         return self._batches[key][delivery.skip :] + [EPOCH_ENDS] * delivery.ends_epoch
 
-    def _stand_in(self, name, _cache):
-        """A worker's own executor, which takes two tasks to prepare."""
+    def _stand_in(self, name, shared):
+        """A worker's own executor, which takes two tasks to prepare.
+
+        `shared` stands for its shared cache: the set of blocks that are there, or None.
+        """
         real = self._executors[name]
         own = SimpleNamespace(prepared=None, build=real.build, answer=real.answer, close=bool)
         steps = [Progress(1, 2)]
+
+        def dividable(division):
+            return {"a": UNIT_BLOCKS} if shared is not None and division == "offered" else None
+
+        def share(key):
+            shared.add((name, key.unit, key.block))
+            return BlockFacts(is_last=key.block + 1 >= UNIT_BLOCKS[key.unit], share_read=0.5)
 
         def prepare_some():
             own.prepared = not steps
             return steps.pop() if steps else real.prepared.catalog
 
-        own.prepare_some = prepare_some
+        own.prepare_some, own.dividable, own.share = prepare_some, dividable, share
+        own.read = real.read
         return own
 
     def _script(self, name, rank, world_size, per_step, is_resumed):
@@ -134,7 +160,8 @@ class Library:
             _divided(*self._division),
             reference(rank=rank, world_size=world_size, **options) as ours,
         ):
-            steps, state = ours.count_steps(), ours.state_dict()
+            question = "count" if name in _JOBS else "estimate"
+            steps, state = getattr(ours, f"{question}_steps")(), ours.state_dict()
             if is_resumed:
                 with reference(**options) as other:
                     next(iter(other))
@@ -144,7 +171,7 @@ class Library:
                 items.append(EPOCH_ENDS if batch is None else self._number(batch))
                 positions.append(from_state(state)[0])
                 state = ours.state_dict()
-        return Script(items, positions, steps)
+        return Script(items, positions, question, steps)
 
     def _number(self, batch):
         """Equal for batches that are equal byte for byte, but for the step: Loaders count it."""

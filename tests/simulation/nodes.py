@@ -1,14 +1,16 @@
 """The edges around the three cores, as fakes. Each checks its core's invariants at every event."""
 
+from dataclasses import replace
 from functools import partial
 
 from seqfeed.net.protocol import HEARTBEAT_S, ReaderSpec
 from seqfeed.net.reader import Reader
 from seqfeed.net.wire import size_bytes
 from seqfeed_service.coordinator.session import IN_FLIGHT_MAX
-from seqfeed_service.protocol.tasks import BuildTask, Built, Died
+from seqfeed_service.protocol.tasks import BlockRead, BuildTask, Built, Died
 from seqfeed_service.worker.core import Worker
 from seqfeed_service.worker.runner import Runner
+from simulation.library import UNIT_BLOCKS
 
 _TICK_S = HEARTBEAT_S + 0.001
 
@@ -16,7 +18,8 @@ _TICK_S = HEARTBEAT_S + 0.001
 class Hub:
     """A coordinator."""
 
-    def __init__(self, network, library, names, memory_bytes):
+    def __init__(self, network, library, names, memory_bytes, has_shared_cache):
+        self.shared = set() if has_shared_cache else None
         self.network = network
         self.peers = {}
         self.asked_for = set()  # The stream, world size and rank of each of its readers.
@@ -83,6 +86,10 @@ class Hub:
         assert sum(sizes.values()) <= self._memory_bytes + self._largest_build_bytes, "over budget"
         assert extra_bytes <= self._memory_bytes // 4, "too much is in flight"
         assert buffer.held_bytes == counted_bytes
+        for name, job in self.core.jobs.items():
+            if job.division.is_over and not job.catalog:
+                blocks = {(name, u, n) for u, count in enumerate(UNIT_BLOCKS) for n in range(count)}
+                assert blocks <= self.shared, "the division ended with blocks left out"
 
 
 class Node:
@@ -140,7 +147,8 @@ class WorkerNode(Node):
         self.name, self.task_s = f"worker-{len(hub.peers)}", task_s
         self.ticks, self.note = 0, ""
         self.hangs = self.crawls = False
-        self._runner = Runner(None)
+        # Now and then, a node was started without the others' shared cache.
+        self._runner = Runner(hub.shared if hub.network.random.random() < 0.9 else None)
         self._is_busy = False
         super().__init__(hub, Worker(self.name, "host", 1, self, lambda: (0.0, 0)))
 
@@ -158,11 +166,14 @@ class WorkerNode(Node):
             self.ticks += 1
             if not self.hangs:
                 took_s = (4 if self.crawls else self.task_s) * (0.5 + self.network.random.random())
-                self.network.later(took_s, self.act, self._finish, task)
+                self.network.later(took_s, self.act, self._finish, task, took_s)
 
-    def _finish(self, task):
+    def _finish(self, task, took_s):
         self._is_busy = False
-        self.core.finish(self._runner.run(task))
+        result = self._runner.run(task)
+        if isinstance(result, BlockRead):  # The real clock must not steer the simulation.
+            result = replace(result, took_s=took_s, storage_s=0.0)
+        self.core.finish(result)
 
 
 class Trainer(Node):
@@ -190,7 +201,7 @@ class Trainer(Node):
 
     def ask(self):
         self._has_asked = True
-        self.core.ask("count", self.script.positions[0].at_start_of(0))
+        self.core.ask(self.script.question, self.script.positions[0].at_start_of(0))
 
     def work(self):
         reader, items = self.core, self.script.items

@@ -132,6 +132,7 @@ class StepCount(NamedTuple):
 
     steps: int  # The steps of the epoch that was asked about.
     tokens: dict[str, float]  # For each sequence field, the mean real tokens in a step.
+    is_endless: bool = False  # If so, `steps` is merely more than any run takes.
 
 
 class Answer(Message):

@@ -9,6 +9,7 @@ A stage takes `Rows` and gives `Rows`. Unless a function of the user's has to se
 is arithmetic on lengths, and nothing is fetched.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,14 +29,16 @@ from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.job.schema import Concat
 from seqfeed_service.job.settings import StreamSettings
 from seqfeed_service.plan.window_plan import Arrangement, BatchGroup, Window
+from seqfeed_service.streaming.window import Streamed
 from seqfeed_service.util.arrays import offsets_of
+from seqfeed_service.util.hashing import fingerprint_of
 
 
 @dataclass(frozen=True)
 class Assembled:
     rows: Rows  # The batch groups lie one after the other.
     group_sizes: list[int]
-    fingerprint: bytes  # It is empty unless the user's functions shaped the rows.
+    fingerprint: bytes  # It is empty unless functions shaped the rows, or a source streams.
     drops: Drops
 
 
@@ -48,24 +51,34 @@ class Assembler:
         # for each batch group, under the group's first source, together with what it was made for.
         self._arranged: dict[int, tuple[object, MixedVisits]] = {}
 
-    def assemble(self, window: Window) -> Assembled:
+    def assemble(self, window: Window, streamed: Mapping[int, Streamed]) -> Assembled:
+        """`streamed` has what the window takes of each streaming source."""
         drops = Drops(self._prepared.job)
         groups = [
-            self._batch_group(group, window.arrangement, drops)
+            self._batch_group(group, window.arrangement, streamed, drops)
             for group in window.batch_groups
             if group.size
         ]
         rows = stacked(groups)
         fingerprint = _fingerprint(self._prepared, rows) if self._through_python else b""
+        if streamed:  # No file was hashed, so this shows an edit that kept a file's size.
+            blocks = [
+                each.fingerprint for own in streamed.values() for each in own.listed_in.blocks
+            ]
+            fingerprint = fingerprint_of(fingerprint, blocks, size=8)
         return Assembled(rows, [len(each) for each in groups if len(each)], fingerprint, drops)
 
     def _batch_group(
-        self, group: BatchGroup, arrangement: Arrangement | None, drops: Drops
+        self,
+        group: BatchGroup,
+        arrangement: Arrangement | None,
+        streamed: Mapping[int, Streamed],
+        drops: Drops,
     ) -> Rows:
         prepared = self._prepared
         if group.subset and arrangement:
             return self._subset(self._arranged_epoch(group, arrangement), group, arrangement, drops)
-        rows = self._rows(draw(prepared, self._settings, group), drops)
+        rows = self._rows(draw(prepared, self._settings, group, streamed), drops)
         if arrangement and len(rows):
             rows = rows.take(arrange(prepared, rows, arrangement))
         return rows
@@ -95,7 +108,7 @@ class Assembler:
         slot, purpose = group.ranges[0].source, (group.ranges, group.keep, arrangement)
         if slot not in self._arranged or self._arranged[slot][0] != purpose:
             self._arranged.pop(slot, None)  # The old one is large, so it goes first.
-            drawn = draw(self._prepared, self._settings, group)
+            drawn = draw(self._prepared, self._settings, group, {})
             order = in_drawn_order(drawn)
             rows = stacked([_as_indexed(self._prepared, each) for each in drawn]).take(order)
             order = order[arrange(self._prepared, rows, arrangement)]
@@ -159,7 +172,7 @@ def _joined_groups(
 ) -> Rows:
     """Join the members that are left of each line of `concat.groups`. The line gives the id."""
     source = prepared.sources[visits.source]
-    lines = source.groups(visits.kept)[0]
+    lines = visits.listed_in.groups(visits.kept)[0]
     # A member has the draw order of its group.
     counts = np.bincount(np.searchsorted(visits.draw_order, members.draw_order))
     rows = join(prepared, source.fields, members, offsets_of(counts[counts > 0]), concat, drops)

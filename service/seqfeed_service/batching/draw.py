@@ -1,6 +1,6 @@
 """Finds the examples that stand at a plan's offsets, and gives them as Rows from the cache."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,9 @@ from seqfeed_service.columns.column import Columns
 from seqfeed_service.job.settings import StreamSettings
 from seqfeed_service.plan.span_shuffle import permute_by_spans
 from seqfeed_service.plan.window_plan import BatchGroup, Range
+from seqfeed_service.prepare.gather import Index
 from seqfeed_service.prepare.index import lengths_in
+from seqfeed_service.streaming.window import Streamed
 from seqfeed_service.util.arrays import Array, Ints, constant, groups, narrowed, ranges
 from seqfeed_service.util.hashing import permute_passes, seed_of
 
@@ -22,7 +24,8 @@ class Visits(NamedTuple):
     """Examples of one source, in drawn order."""
 
     source: int
-    kept: Ints  # These are their numbers among the source's kept examples.
+    listed_in: Index
+    kept: Ints  # These are their numbers in that index.
     passes: Ints
     draw_order: NDArray[np.float64]  # It says how they fall among the other sources' examples.
 
@@ -33,21 +36,27 @@ class MixedVisits(NamedTuple):
     sources: Array
     kept: Array
     passes: Array
+    indexes: dict[int, Index]  # These are by source.
 
     @staticmethod
     def of(drawn: Sequence[Visits]) -> "MixedVisits":
         """Lay them out one source after the other."""
-        sources = np.repeat([each.source for each in drawn], [len(each.kept) for each in drawn])
-        _, kept, passes, _ = zip(*drawn, strict=True)
-        return MixedVisits(sources, np.concatenate(kept), np.concatenate(passes))
+        numbers, indexes, kept, passes, _ = zip(*drawn, strict=True)
+        sources, by_source = (
+            np.repeat(numbers, list(map(len, kept))),
+            zip(numbers, indexes, strict=True),
+        )
+        return MixedVisits(sources, np.concatenate(kept), np.concatenate(passes), dict(by_source))
 
     def take(self, which: Ints | slice) -> "MixedVisits":
-        return MixedVisits(*(narrowed(each[which]) for each in self))
+        sources, kept, passes = (narrowed(each[which]) for each in self[:3])
+        return MixedVisits(sources, kept, passes, self.indexes)
 
     def by_source(self) -> list[Visits]:
         kept, passes = self.kept.astype(np.int64), self.passes.astype(np.int64)
         return [
-            Visits(n, kept[own], passes[own], own.astype(float)) for n, own in groups(self.sources)
+            Visits(n, self.indexes[n], kept[own], passes[own], own.astype(float))
+            for n, own in groups(self.sources)
         ]
 
 
@@ -56,9 +65,18 @@ def in_drawn_order(drawn: Sequence[Visits]) -> Ints:
     return np.argsort(np.concatenate([each.draw_order for each in drawn]), kind="stable")
 
 
-def draw(prepared: PreparedJob, settings: StreamSettings, group: BatchGroup) -> list[Visits]:
+def draw(
+    prepared: PreparedJob,
+    settings: StreamSettings,
+    group: BatchGroup,
+    streamed: Mapping[int, Streamed],
+) -> list[Visits]:
     """Return each source's examples, with a draw order that spreads them evenly over the group."""
-    drawn = [_draw_range(prepared, settings, each) for each in group.ranges]
+    drawn = []
+    for each in group.ranges:
+        own = streamed.get(each.source)
+        found = own[:3] if own else _draw_prepared(prepared, settings, each)
+        drawn.append(Visits(each.source, *found, np.arange(0.5, each.size) / each.size))
     if group.keep == sum(each.size for each in group.ranges):
         return drawn
     return MixedVisits.of(drawn).take(in_drawn_order(drawn)[: group.keep]).by_source()
@@ -66,31 +84,34 @@ def draw(prepared: PreparedJob, settings: StreamSettings, group: BatchGroup) -> 
 
 def cached(prepared: PreparedJob, visits: Visits) -> Rows:
     """Return the examples as they were prepared. For `concat.groups`, return the members."""
-    source, (_, kept, passes, draw_order) = prepared.sources[visits.source], visits
+    source, (_, index, kept, passes, draw_order) = prepared.sources[visits.source], visits
     if source.config.grouped:
-        _, firsts, counts = source.groups(kept)
+        _, firsts, counts = index.groups(kept)
         kept = ranges(firsts, counts)
         passes, draw_order = passes.repeat(counts), draw_order.repeat(counts)
-    extents = source.extents(kept)
+    extents = index.extents(kept)
 
     def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
-        return source.gather(kept.take(wanted), extents.take(wanted, axis=0), names)
+        return index.gather(kept.take(wanted), extents.take(wanted, axis=0), names)
 
     rows = Rows(
         constant(visits.source, len(kept)),
-        source.ids(kept),
+        index.ids(kept),
         passes,
         draw_order,
-        lengths_in(extents, source.sequences),
-        tuple(source.types),
+        lengths_in(extents, index.sequences),
+        tuple(index.types),
         fetch,
     )
-    return decoded(prepared, rows, kept) if source.fields.lazy and len(rows) else rows
+    return decoded(prepared, rows, index, kept) if source.fields.lazy and len(rows) else rows
 
 
-def _draw_range(prepared: PreparedJob, settings: StreamSettings, offsets: Range) -> Visits:
-    source, (number, start, stop) = prepared.sources[offsets.source], offsets
-    name = source.config.name
+def _draw_prepared(
+    prepared: PreparedJob, settings: StreamSettings, offsets: Range
+) -> tuple[Index, Ints, Ints]:
+    """Return the source's index, the numbers of the examples at these offsets, and their passes."""
+    source, (_, start, stop) = prepared.sources[offsets.source], offsets
+    name, index = source.config.name, source.index
     size, way = prepared.catalog.sources[name].kept, settings.draw(prepared.job, name)
     first_pass, skipped = divmod(start, size)
     passes = constant(first_pass, offsets.size)
@@ -99,10 +120,10 @@ def _draw_range(prepared: PreparedJob, settings: StreamSettings, offsets: Range)
     if way == "shuffle":
         seed = seed_of("shuffle", prepared.job.seed, name)
         if span := source.config.source.shuffle_span:
-            kept = permute_by_spans(start, stop, source.kept_edges, span, seed)
+            kept = permute_by_spans(start, stop, index.kept_edges, span, seed)
         else:
             kept = permute_passes(start, stop, size, seed)
     else:
         kept = np.arange(start, stop) % size
         kept = size - 1 - kept if way == "reverse" else kept
-    return Visits(number, kept, passes, np.arange(0.5, offsets.size) / offsets.size)
+    return index, kept, passes

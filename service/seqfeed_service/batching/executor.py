@@ -8,17 +8,20 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import TypeVar
 
+from seqfeed.errors import Unavailable
 from seqfeed.net.protocol import ReaderSpec, StepCount
 from seqfeed.state import Position
 from seqfeed_service.batching.builder import Builder
+from seqfeed_service.batching.dataset import Dataset
 from seqfeed_service.batching.prepared_job import PreparedJob, WindowFunctions
 from seqfeed_service.cache.cache import Cache
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.settings import stream_settings
 from seqfeed_service.prepare.catalog import Catalog
-from seqfeed_service.prepare.dataset import Dataset
 from seqfeed_service.prepare.preparer import Preparer, Progress
 from seqfeed_service.protocol.tasks import BuiltPart
+from seqfeed_service.streaming.ledger import BlockKey
+from seqfeed_service.streaming.series import BlockFacts, Slot
 from seqfeed_service.util.retries import with_retries
 
 ResultT = TypeVar("ResultT")
@@ -41,6 +44,30 @@ class JobExecutor:
                 return result
             self.prepared = result
         return self.prepared.catalog
+
+    def dividable(self, division: str) -> dict[str, list[int]] | None:
+        """Return the sizes of the units, by source, whose blocks this worker offers to share.
+
+        Return None if it had better prepare by itself. `PrepareTask` explains `division`.
+        """
+        dataset = self._dataset
+        sources = dataset.sources if division == "required" else dataset.prepared
+        if division == "required" or (division == "offered" and sources and dataset.cache.shared):
+            for source in dataset.prepared:
+                self._surely(source.units[0].check_first_records)
+            return {source.config.name: source.unit_sizes() for source in sources}
+        return None
+
+    def share(self, key: BlockKey) -> BlockFacts:
+        source = self._dataset.by_name[key.source]
+        shared = self._surely(lambda: source.share(key.unit, key.block))
+        if (cache := self._dataset.cache.shared) and (fault := cache.write_fault):
+            raise Unavailable(fault)
+        return BlockFacts(is_last=shared.is_last, share_read=shared.share_read)
+
+    def read(self, key: BlockKey) -> BlockFacts:
+        source = self._dataset.streaming[key.source]
+        return self._surely(lambda: source.read(Slot(key.unit, key.block)))
 
     def build(
         self, spec: ReaderSpec, plan: bytes, part: int, parts: int, ranks: Sequence[int]
@@ -65,12 +92,15 @@ class JobExecutor:
 
     def _prepare_step(self) -> Progress | PreparedJob:
         try:
-            self._preparer = self._preparer or Preparer(self._dataset)
+            self._preparer = self._preparer or Preparer(self._dataset.cache, self._dataset.prepared)
             if progress := self._preparer.step():
                 return progress
         except BaseException:
             self._stop_preparing()
             raise
+        if source := next((s for s in self._dataset.streaming.values() if not s.has_sample), None):
+            source.take_sample()
+            return self._preparer.progress()
         self._stop_preparing()
         return PreparedJob(self._resolved, self._dataset, self._functions)
 

@@ -16,17 +16,22 @@ from seqfeed_service.batching.rows import Rows
 from seqfeed_service.columns.column import Column, Columns
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.fields.encoder import is_label_name
+from seqfeed_service.prepare.gather import Index
 from seqfeed_service.util.arrays import Ints, offsets_of, ranges, sums
 
 
-def label_fields(prepared: PreparedJob, rows: Rows) -> list[str]:
-    """Return a window's label fields. They depend on the job and the window, never on the ranks."""
+def label_fields(prepared: PreparedJob, rows: Rows, indexes: Sequence[Index]) -> list[str]:
+    """Return a window's label fields. They depend on the job and the window, never on the ranks.
+
+    `indexes` are those of the window's streamed blocks, which may hold what no sample did.
+    """
+    indexes = [*indexes, *(source.index for source in prepared.sources)]
     configs = [source.config for source in prepared.sources]
     # Counting after a row transform means running it, and so decoding lazy fields, for all ranks.
     is_costly = prepared.has_own_row_stage and any(config.lazy_fields for config in configs)
 
     def is_declared(name: str) -> bool:
-        types = [source.types[name] for source in prepared.sources if name in source.types]
+        types = [index.types[name] for index in indexes if name in index.types]
         is_padded_so = any(each.fields.encoder(name).pad == IGNORED for each in prepared.sources)
         return is_padded_so or name in rows.repeated or any(s.low <= IGNORED for s in types)
 

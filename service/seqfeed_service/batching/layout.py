@@ -64,10 +64,13 @@ def lay_out(prepared: PreparedJob, assembled: Assembled, plan: WindowPlan) -> tu
     batch_groups = np.repeat(np.arange(len(assembled.group_sizes)), assembled.group_sizes)
     # Sources are known by name here, so that renumbering them at a resume changes no shuffle.
     names = [each.name for each in plan.fingerprints.sources]
-    identity = [
+    identity: list[object] = [
         [(names[r.source], r.start, r.stop) for r in group.ranges] + [group.subset]
         for group in window.batch_groups
     ]
+    # An epoch of one streamed pass counts its offsets from 0, so the pass has to tell them apart.
+    cycles = (plan.cycles.get(names[each.source]) for each in window.ranges)
+    identity += [cycle.pass_number for cycle in cycles if cycle]
     handed_out = np.zeros(len(rows), bool)
 
     def cut_rest(settings: BatchSettings, number: int) -> Layout:

@@ -19,19 +19,21 @@ from seqfeed_service.fields.alignment import sequence
 from seqfeed_service.fields.lazy import LENGTH_MAX, DecodeRequest, Reference
 from seqfeed_service.fields.limits import cropped_lengths
 from seqfeed_service.job.source_config import SourceConfig
+from seqfeed_service.prepare.gather import Index
 from seqfeed_service.util.arrays import Ints, Mask, groups, offsets_of, ranges
 
 
-def decoded(prepared: PreparedJob, rows: Rows, kept: Ints) -> Rows:
+def decoded(prepared: PreparedJob, rows: Rows, index: Index, kept: Ints) -> Rows:
     """Take one source's rows as the cache gives them, and put items in place of references."""
-    fetch = _Decoding(prepared, rows, kept)
+    fetch = _Decoding(prepared, rows, index, kept)
     return replace(rows, lengths=fetch.lengths, fetch=fetch)
 
 
 class _Decoding(SlicingFetch):
-    def __init__(self, prepared: PreparedJob, rows: Rows, kept: Ints) -> None:
+    def __init__(self, prepared: PreparedJob, rows: Rows, index: Index, kept: Ints) -> None:
         self._prepared = prepared
         self._rows = rows
+        self._index = index
         self._kept = kept
         self._source = prepared.sources[rows.sources[0]]
         self._config = config = self._source.config
@@ -82,7 +84,7 @@ class _Decoding(SlicingFetch):
         items = np.empty((offsets[-1], *lazy.decoded.item_shape), lazy.decoded.dtype)
         distinct = np.unique(wanted)
         references = map(Reference.unpack, np.asarray(rows.fetch(distinct, [name])[name]))
-        holders = self._source.holders(self._kept[distinct])
+        holders = self._index.holders(self._kept[distinct])
         requests, scales = [], self._scales.get(name)
         for (row, own), reference, files in zip(groups(wanted), references, holders, strict=True):
             scale = Fraction(*(int(each[row]) for each in scales)) if scales else Fraction(1)

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from seqfeed_service.batching.dataset import Dataset
 from seqfeed_service.batching.rows import Rows
 from seqfeed_service.job.built_ins import TRANSFORMS, built_in_transform
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.schema import Transform
 from seqfeed_service.prepare.catalog import Catalog
-from seqfeed_service.prepare.dataset import Dataset
 from seqfeed_service.prepare.inference import infer_fields
 from seqfeed_service.transforms.functions import Subjects, UserFunction
 from seqfeed_service.util.arrays import Ints
@@ -47,6 +47,8 @@ class PreparedJob:
             fields=infer_fields(self.job, self.sources),
             code={function.call: function.code_fingerprint for function in every},
         )
+        for source in dataset.streaming.values():
+            source.expect(self.catalog.fields)
         self.dtypes = {name: facts.dtype for name, facts in self.catalog.fields.items()}
         row_calls = [t.call for source in self.sources for _, t in source.config.transforms("row")]
         self.has_row_stage = bool(row_calls)

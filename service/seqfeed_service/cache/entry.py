@@ -73,11 +73,17 @@ class Entry:
 
 
 def write_entry(
-    path: Path, scratch: Path, meta: object, arrays: Mapping[str, Array | Iterable[Array]]
+    path: Path,
+    scratch: Path,
+    meta: object,
+    arrays: Mapping[str, Array | Iterable[Array]],
+    *,
+    sync: bool = True,
 ) -> None:
     """Write an entry in `scratch`, and then move it to `path`.
 
-    An array may come as several of one dtype, so that it need never be in memory whole.
+    An array may come as several of one dtype, so that it need never be in memory whole. An entry
+    that is verified whenever it is read needs no `sync`.
     """
     descriptor, name = tempfile.mkstemp(dir=scratch, prefix=f"{os.getpid()}-")
     try:
@@ -103,7 +109,8 @@ def write_entry(
             file.flush()
             # The entry takes its folder's permissions, so that a shared cache stays shared.
             os.fchmod(descriptor, path.parent.stat().st_mode & 0o666)
-            os.fsync(descriptor)
+            if sync:
+                os.fsync(descriptor)
         os.utime(name, (time.time(), written_s))
         os.replace(name, path)
     except BaseException:
@@ -129,6 +136,20 @@ def read_entry(path: Path, *, verify: bool, mapped: bool = True) -> Entry | None
             return Entry(path, content, status)
     _discard(str(path))
     return None
+
+
+def install_entry(draft: Path, path: Path) -> bool:
+    """Move a copy of an entry to `path`, and return True; or return False if it is damaged."""
+    with pa.memory_map(str(draft)) as file:
+        content = memoryview(file.read_buffer()).cast("B")
+    with suppress(*_MALFORMED):
+        if _has_right_checksum(content):
+            Entry(path, content, draft.stat())  # It must be the entry of this very name.
+            os.chmod(draft, path.parent.stat().st_mode & 0o666)
+            # It keeps the time of its copying, so it is verified whenever it is opened.
+            os.replace(draft, path)
+            return True
+    return False
 
 
 def _stamp_of(status: os.stat_result) -> _Stamp:

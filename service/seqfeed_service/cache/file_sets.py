@@ -3,9 +3,10 @@
 import hashlib
 from collections.abc import Sequence
 
-from seqfeed.errors import DataError, JobError
+from seqfeed.errors import JobError
 from seqfeed_service.cache.cache import Cache
-from seqfeed_service.files.listing import File, look_up, stamps_of
+from seqfeed_service.files.listing import File, changed, look_up, stamps_of
+from seqfeed_service.files.read_ahead import look_up_again
 from seqfeed_service.files.remote import is_url
 from seqfeed_service.files.streams import open_raw
 from seqfeed_service.util.activity import activity
@@ -36,13 +37,14 @@ class FileSet:
 
     def fingerprints(self) -> list[bytes]:
         if self._fingerprints is None:
+            self._cache.fetch("hashes", self.name)
             if entry := self._cache.read("hashes", self.name):
                 self._fingerprints = entry.meta
             else:
                 fingerprints = [_hash(file.path) for file in self.files]
                 for file in self.files:
                     if look_up(file.path) != file:
-                        raise _changed(file.path)
+                        raise changed(file.path)
                 self._cache.write("hashes", self.name, fingerprints)
                 self._fingerprints = fingerprints
         assert self._fingerprints is not None
@@ -50,13 +52,10 @@ class FileSet:
 
     def check_unchanged(self, path: str) -> None:
         number = self.paths[path]
-        try:
-            now = look_up(path)
-        except JobError as fault:
-            raise DataError(f"{fault}, though the job is running; put it back") from None
+        now = look_up_again(self.files[number])
         if now != self.files[number]:
             if now.size != self.files[number].size or _hash(path) != self.fingerprints()[number]:
-                raise _changed(path)
+                raise changed(path)
             self.files[number] = now
 
 
@@ -79,7 +78,3 @@ def _hash(path: str) -> bytes:
             sha.update(content)
             activity.tick()
     return sha.digest()[:16]
-
-
-def _changed(path: str) -> DataError:
-    return DataError(f"{path} changed under the running job; restore it, or start the job again")

@@ -5,6 +5,7 @@ This is kept apart from `cache.py`, so that a launcher can use it without loadin
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import platformdirs
 from seqfeed.errors import Error
 
 LAYOUT = "v2"
+_EVICTABLE = ("blocks", "streamed")
 _LIMIT_FILE = "size-limit"
 _URL = re.compile(r"[a-zA-Z][\w+.:-]+:/")  # One slash will do, since a Path turns "//" into "/".
 
@@ -33,7 +35,7 @@ def cache_folder(given: str | os.PathLike[str] | None, size_bytes: int | None = 
     if _URL.match(os.fspath(chosen)):
         raise Error(
             f"cannot use {chosen} as the cache: its files are mapped into memory, so it must be a "
-            "folder on a disk, and no URL"
+            "folder on a disk, and no URL. An object store can be the shared cache"
         )
     folder = Path(chosen).expanduser().absolute()
     try:
@@ -61,20 +63,24 @@ def lift_limit(folder: Path) -> None:
     (folder / _LIMIT_FILE).unlink(missing_ok=True)
 
 
-def stored_blocks(folder: Path) -> list[StoredBlock]:
+def stored_blocks(folder: Path, kinds: Sequence[str] = _EVICTABLE) -> list[StoredBlock]:
     """Return the folder's blocks, the least recently used first."""
     blocks = []
-    for path in folder.glob("v*/blocks/*"):  # Those of earlier layouts take room too.
+    # Those of earlier layouts take room too.
+    for path in (path for kind in kinds for path in folder.glob(f"v*/{kind}/*")):
         with suppress(FileNotFoundError):
             status, summary = path.stat(), path.parent.parent / "summaries" / path.name
-            used_ns = (summary.stat() if summary.exists() else status).st_mtime_ns
+            has_summary = path.parent.name == "blocks" and summary.exists()
+            used_ns = (summary.stat() if has_summary else status).st_mtime_ns
             blocks.append(StoredBlock(used_ns, status.st_size, path))
     return sorted(blocks)
 
 
-def prune(folder: Path, size_bytes: int, spare: Path | None = None) -> int:
+def prune(
+    folder: Path, size_bytes: int, spare: Path | None = None, kinds: Sequence[str] = _EVICTABLE
+) -> int:
     """Remove blocks until they take no more than `size_bytes`. Return the bytes freed."""
-    blocks, freed_bytes = stored_blocks(folder), 0
+    blocks, freed_bytes = stored_blocks(folder, kinds), 0
     excess_bytes = sum(block.size_bytes for block in blocks) - size_bytes
     for block in blocks:
         if freed_bytes < excess_bytes and block.path != spare:

@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 from seqfeed.errors import Error, printable
 from seqfeed_service.cache import folder as cache_folder
+from seqfeed_service.cache.shared import SharedCache, shared_location
 from seqfeed_service.cli.options import CacheFolder, parse_size
 
 
@@ -23,10 +24,24 @@ def cache(
     no_limit: Annotated[
         bool, typer.Option("--no-limit", help="Lift the limit that --cache-size set.")
     ] = False,
+    shared_cache: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR_OR_URL",
+            help="Look at this shared cache instead. Its oldest blocks go first.",
+        ),
+    ] = None,
 ) -> None:
     """List what the cache holds, or prune it. Safe while jobs run: blocks are built again."""
     from seqfeed_service.cache.cache import Cache
 
+    if shared_cache:
+        if folder or no_limit:
+            raise Error(
+                "--cache and --no-limit are for a node's own cache; leave out --shared-cache"
+            )
+        _shared(SharedCache(shared_location(shared_cache)), prune)
+        return
     root = cache_folder.cache_folder(folder)
     opened = Cache(root)
     try:
@@ -42,9 +57,15 @@ def cache(
         ) from None
 
     blocks, by_source = cache_folder.stored_blocks(root), defaultdict(list)
+    labels: dict[str, str] = {}
     for block in blocks:
-        unit = opened.read("summaries", block.path.name.partition(".")[0])
-        by_source[unit.meta["label"] if unit else "(not yet finished)"].append(block)
+        name = block.path.name.partition(".")[0]
+        if name not in labels:  # A streamed block has its label in itself.
+            is_streamed = block.path.parent.name == "streamed"
+            entry = opened.read("streamed", block.path.name) if is_streamed else None
+            entry = entry or opened.read("summaries", name)
+            labels[name] = entry.meta["label"] if entry else "(not yet finished)"
+        by_source[labels[name]].append(block)
     for label, own in sorted(by_source.items(), key=lambda each: each[1][-1], reverse=True):
         used = datetime.fromtimestamp(own[-1].used_ns / 1e9).strftime("%Y-%m-%d %H:%M")
         size = decimal(sum(block.size_bytes for block in own))
@@ -56,3 +77,11 @@ def cache(
     bound = "no limit" if limit is None else f"limit {decimal(limit)}"
     totals = f"{in_blocks} of blocks ({bound}), and {in_others} of lengths and indexes"
     print(printable(f"{root}: {totals}"))
+
+
+def _shared(shared: SharedCache, prune: str | None) -> None:
+    if prune is not None:
+        print(f"freed {decimal(shared.prune(parse_size('--prune', prune)))}")
+    entries = shared.entries()
+    size = decimal(sum(each.size_bytes for each in entries))
+    print(printable(f"{shared.location}: {size} in {len(entries):,} entries"))

@@ -37,6 +37,15 @@ CacheSize = Annotated[
         show_default=False,
     ),
 ]
+SharedCacheOption = Annotated[
+    str | None,
+    typer.Option(
+        "--shared-cache",
+        metavar="DIR_OR_URL",
+        help="A second cache that all nodes reach. What one has built, the others copy.",
+        show_default="$SEQFEED_SHARED_CACHE, or none",
+    ),
+]
 KeyFile = Annotated[
     Path | None,
     typer.Option(
@@ -66,3 +75,7 @@ def parse_size(flag: str, text: str) -> int:
 
 def parse_cache_size(text: str | None) -> int | None:
     return None if text is None else parse_size("--cache-size", text)
+
+
+def absolute(path: Path | None) -> Path | None:
+    return path and path.expanduser().absolute()

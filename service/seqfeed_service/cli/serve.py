@@ -11,11 +11,13 @@ from seqfeed.errors import Error, Unavailable
 from seqfeed.net.address import DEFAULT_ADDRESS, bracketed, is_loopback, normalize
 from seqfeed.net.auth import read_key
 from seqfeed_service.cache.folder import cache_folder
+from seqfeed_service.cache.shared import shared_location
 from seqfeed_service.cli.options import (
     CacheFolder,
     CacheSize,
     Jobs,
     KeyFile,
+    SharedCacheOption,
     parse_cache_size,
     parse_size,
 )
@@ -47,6 +49,7 @@ def serve(
     ] = None,
     cache: CacheFolder = None,
     cache_size: CacheSize = None,
+    shared_cache: SharedCacheOption = None,
     memory: Annotated[
         str, typer.Option(metavar="SIZE", help="For batches that are built ahead.")
     ] = f"{MEMORY_BYTES >> 20}MiB",
@@ -61,7 +64,7 @@ def serve(
 ) -> None:
     """Run the service, in the foreground, until SIGTERM or Ctrl-C."""
     address, memory_bytes = normalize(bind), parse_size("--memory", memory)
-    key = read_key(key_file)
+    key, shared = read_key(key_file), shared_location(shared_cache)
     _check_exposure(address, has_key=bool(key), insecure=insecure)
     if metrics is not None:
         _check_exposure(_metrics_address(metrics), has_key=bool(key), insecure=insecure)
@@ -69,7 +72,7 @@ def serve(
     with stop_requests() as stop:
         resolved = [resolve(job) for job in jobs]
         folder = cache_folder(cache, parse_cache_size(cache_size))
-        with Service(resolved, address, count, folder, memory_bytes, key) as service:
+        with Service(resolved, address, count, folder, memory_bytes, key, shared) as service:
             if metrics is not None:
                 log.info("metrics at %s", service.serve_metrics(metrics))
             log.info("serving %s at %s", quoted(service.core.jobs), service.address)

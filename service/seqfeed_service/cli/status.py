@@ -14,6 +14,7 @@ from seqfeed.net.address import DEFAULT_ADDRESS, normalize
 from seqfeed.net.protocol import HEARTBEAT_S
 from seqfeed_service.cli.options import Address, KeyFile
 from seqfeed_service.launch.ask import ask_status
+from seqfeed_service.util.time_left import in_words
 
 Report = dict[str, Any]
 _ANSWER_WAIT_S = 3.0
@@ -102,8 +103,23 @@ def _stream(stream: Report) -> list[str]:
     if outage := stream.get("outage"):
         return [f"{name}: preparing failed, and is tried again: {outage}"]
     if stream["state"] != "ready":
-        return [f"{name}: preparing, {stream['prepared']:.0%}"]
-    lines = [f"{name}: ready, {sum(stream['examples'].values()):,} examples"]
+        left = (
+            f", about {in_words(seconds)} left" if (seconds := stream.get("seconds_left")) else ""
+        )
+        return [f"{name}: preparing, {stream['prepared']:.0%}{left}"]
+    examples = f", {sum(stream['examples'].values()):,} examples" * bool(stream["examples"])
+    lines = [f"{name}: ready{examples}"]
+    for source, own in list(stream.get("streaming", {}).items())[:_ROWS_MAX]:
+        lines.append(
+            f"  {source} streams {decimal(own['stored_bytes'])}: {own['share_read']:.1%} of pass "
+            f"{own['pass']} is read, and {own['shuffled_examples']:,} examples of "
+            f"{own['shuffled_units']:,} of its {own['units']:,} units are drawn from at a time"
+        )
+    if limit := stream.get("limit"):
+        lines.append(
+            f"  reading is limited by {'the CPU' if limit == 'cpu' else limit}: it waits for "
+            f"storage {stream['storage_share']:.0%} of the time"
+        )
     if sent := sum(stream["mix"].values()):
         mix = sorted(stream["mix"].items(), key=lambda each: -each[1])
         shares = [f"{source} {count / sent:.1%}" for source, count in mix[:_ROWS_MAX]]

@@ -17,6 +17,7 @@ class Admission:
     has_job: bool = False
     offered: Catalog | None = None  # It has not been compared with the job's yet.
     is_ready: bool = False
+    helps: bool = False  # It takes part in the job's division, for as long as that lasts.
     refusal: Error | None = None
     outage: Error | None = None  # A failure that may pass. It stays until the worker gets further.
     _refused_at_s: float = 0.0
@@ -33,7 +34,7 @@ class Admission:
         return not had_job
 
     def on_job_unknown(self) -> None:
-        self.has_job = self.is_ready = False
+        self.has_job = self.is_ready = self.helps = False
 
     def on_progress(self, done_bytes: int, *, is_furthest: bool) -> bool:
         """Return whether that is progress. After an outage, an emptied cache is filled anew."""
@@ -53,7 +54,7 @@ class Admission:
         self.offered, self.is_ready = None, True
 
     def refuse(self, error: Error, now_s: float) -> None:
-        self.offered, self.is_ready = None, False
+        self.offered, self.is_ready, self.helps = None, False, False
         self.refusal, self._refused_at_s = error, now_s
         if isinstance(error, Unavailable):
             self.outage = error

@@ -2,6 +2,7 @@
 
 It only routes. `ReaderRegistry` serves readers from the `ResultBuffer`, `WorkerRegistry` knows who
 holds which task, `results` takes in what comes of a task, and the `Dispatcher` hands out the next.
+Each job has a `Reading`, which has its blocks read where it streams or has a shared cache.
 
 Invariants:
 - It holds nothing that cannot be made again. Readers hold the positions, and any worker can
@@ -22,6 +23,7 @@ from seqfeed_service.coordinator import results
 from seqfeed_service.coordinator.buffer import ResultBuffer
 from seqfeed_service.coordinator.dispatch import Dispatcher
 from seqfeed_service.coordinator.readers import ReaderRegistry
+from seqfeed_service.coordinator.reading import Reading
 from seqfeed_service.coordinator.report import status_report
 from seqfeed_service.coordinator.work import ServedJob
 from seqfeed_service.coordinator.workers import LostTask, WorkerRegistry
@@ -47,8 +49,11 @@ class Coordinator:
             )
         self.buffer = ResultBuffer(memory_bytes)
         self.workers = WorkerRegistry(incarnation, self._send)
-        self.readers = ReaderRegistry(self.jobs, self.workers, self.buffer, self._send, now_s)
-        self._dispatcher = Dispatcher(self.jobs, self.workers, self.buffer)
+        self.readings = {n: Reading(job, self.workers, now_s) for n, job in self.jobs.items()}
+        self.readers = ReaderRegistry(
+            self.jobs, self.readings, self.workers, self.buffer, self._send, now_s
+        )
+        self._dispatcher = Dispatcher(self.jobs, self.readings, self.workers, self.buffer)
         self._outbox: list[tuple[bytes, Message]] = []
         self._swept_at_s = now_s
         self._should_dispatch = False
@@ -69,7 +74,9 @@ class Coordinator:
     def report(self, now_s: float) -> dict[str, Any]:
         """Return what `seqfeed status` shows, as plain data that shares nothing with `self`."""
         sessions, is_cramped = self.readers.sessions, self._dispatcher.is_cramped
-        return status_report(self.jobs, sessions, self.workers, self.buffer, is_cramped, now_s)
+        return status_report(
+            self.jobs, self.readings, sessions, self.workers, self.buffer, is_cramped, now_s
+        )
 
     def _route(self, peer: bytes, message: Message, now_s: float) -> bool:
         """Return whether there may now be new work, or a worker with room for it.
@@ -107,13 +114,14 @@ class Coordinator:
             if isinstance(result, Built) and assignment.ranks:
                 self.buffer.trim(self._dispatcher.prefetch_plan)
             job = self.jobs[assignment.stream]
-            results.on_result(self.workers, self.buffer, job, finished, result)
+            reading = self.readings[job.name]
+            results.on_result(self.workers, self.buffer, job, reading, finished, result)
             assignment.end(now_s)
             self.readers.wake(assignment, now_s)
 
     def _on_lost(self, lost: Iterable[LostTask], now_s: float) -> None:
         for assignment, failure in lost:
-            results.on_lost(self.workers, assignment, failure)
+            results.on_lost(self.workers, self.jobs[assignment.stream], assignment, failure)
             assignment.end(now_s)
             self.readers.wake(assignment, now_s)
 
@@ -128,6 +136,8 @@ class Coordinator:
         for job in self.jobs.values():
             job.forgive(now_s)
             job.traffic.sample(now_s)
+            job.time_left.note(*job.progress, now_s)
+            self.readings[job.name].sweep(now_s)
         self.readers.sweep(now_s)
         self.buffer.sweep(self._dispatcher.prefetch_plan())
 

@@ -1,28 +1,38 @@
 """Decides which worker does what next.
 
 The most urgent work goes first: what a reader waits for now, then questions, then preparing a job
-that has readers, then building ahead, and last, preparing a job that has no reader yet.
+that has readers, then building ahead, then reading blocks, and last, preparing a job that has no
+reader yet.
 """
 
 from collections.abc import Collection, Mapping
 from functools import partial
 
+from seqfeed.net.wire import Frame
 from seqfeed_service.coordinator.buffer import ResultBuffer
 from seqfeed_service.coordinator.prefetch import Need, PrefetchPlan
+from seqfeed_service.coordinator.reading import Reading
 from seqfeed_service.coordinator.session import Session
 from seqfeed_service.coordinator.work import Assignment, Build, Question, ServedJob, Work
 from seqfeed_service.coordinator.workers import TASKS_HELD_MAX, WorkerRegistry, WorkerState
 from seqfeed_service.protocol.tasks import BuildTask, PrepareTask, QuestionTask
+from seqfeed_service.streaming.ledger import NotKnown
 
 
 class Dispatcher:
     def __init__(
-        self, jobs: Mapping[str, ServedJob], workers: WorkerRegistry, buffer: ResultBuffer
+        self,
+        jobs: Mapping[str, ServedJob],
+        readings: Mapping[str, Reading],
+        workers: WorkerRegistry,
+        buffer: ResultBuffer,
     ) -> None:
         self.is_cramped = False  # Whether the budget kept a free worker idle in the last dispatch.
         self._jobs = jobs
+        self._readings = readings
         self._workers = workers
         self._buffer = buffer
+        self._turn = 0
 
     def prefetch_plan(self) -> PrefetchPlan:
         """Return a prefetch plan that lets even a single reader keep every worker busy."""
@@ -44,7 +54,26 @@ class Dispatcher:
                 break
             if need.depth:
                 self._build(need, prefetch, now_s)
+        self._read(sessions, now_s)
         self._prepare(self._jobs, now_s, idle_only=True)
+
+    def _read(self, sessions: Collection[Session], now_s: float) -> None:
+        """Have the blocks read that planning waits for.
+
+        While builds have no room, windows that are read far ahead would only fill the cache.
+        """
+        waits: dict[str, dict[NotKnown, None]] = {name: {} for name in self._jobs}
+        for session in sessions:
+            if not (session.waits_for and session.job):
+                continue
+            is_wanted = session.wants_batches or not session.started
+            if is_wanted and (session.is_in_last_planned_window or not self.is_cramped):
+                waits[session.job.name][session.waits_for] = None
+        # The jobs take turns at being first, or one that is always behind would starve the rest.
+        self._turn += 1
+        names = list(self._jobs)
+        for name in names[self._turn % len(names) :] + names[: self._turn % len(names)]:
+            self._readings[name].dispatch(waits[name], now_s)
 
     def _build(self, need: Need, prefetch: PrefetchPlan, now_s: float) -> None:
         build, job = need.build, self._jobs[need.build.group.stream]
@@ -108,8 +137,10 @@ class Dispatcher:
                 continue
             for name, job in self._jobs.items():
                 admission = worker.admissions[name]
-                if name in names and not (job.error or admission.is_decided):
-                    task = partial(PrepareTask, payload=[job.definition] * admission.needs_job())
+                is_helping = admission.helps and not job.division.is_over
+                if name in names and not (job.error or admission.is_decided or is_helping):
+                    payload: list[Frame] = [job.definition] * admission.needs_job()
+                    task = partial(PrepareTask, payload=payload, division=job.division.state)
                     self._workers.assign(worker, Assignment(name, job, now_s), task)
                     break
 

@@ -10,12 +10,21 @@ from seqfeed.net.protocol import PROTOCOL_VERSION, Answer, Ask, Close, Credit, O
 from seqfeed_service.coordinator.buffer import ResultBuffer
 from seqfeed_service.coordinator.journal import Journal
 from seqfeed_service.coordinator.preparing import refusal_by_all
+from seqfeed_service.coordinator.reading import Reading
 from seqfeed_service.coordinator.report import describe_wait
 from seqfeed_service.coordinator.session import Session
-from seqfeed_service.coordinator.work import Assignment, Build, ConsumerGroup, Question, ServedJob
+from seqfeed_service.coordinator.work import (
+    Assignment,
+    Build,
+    ConsumerGroup,
+    Question,
+    Read,
+    ServedJob,
+)
 from seqfeed_service.coordinator.workers import Send, WorkerRegistry
 from seqfeed_service.job.settings import stream_settings
 from seqfeed_service.plan.bounds import POSITION_BYTES_MAX
+from seqfeed_service.streaming.ledger import NotKnown
 from seqfeed_service.util.messages import hint, quoted
 
 READER_SILENCE_MAX_S = 10.0
@@ -26,6 +35,7 @@ class ReaderRegistry:
     def __init__(
         self,
         jobs: Mapping[str, ServedJob],
+        readings: Mapping[str, Reading],
         workers: WorkerRegistry,
         buffer: ResultBuffer,
         send: Send,
@@ -33,6 +43,7 @@ class ReaderRegistry:
     ) -> None:
         self.sessions: dict[bytes, Session] = {}  # Each peer has one at most.
         self._jobs = jobs
+        self._readings = readings
         self._workers = workers
         self._buffer = buffer
         self._send = send
@@ -97,6 +108,9 @@ class ReaderRegistry:
             for session in self._buffer.readers_of(work.group, assignment.ranks):
                 self._serve(session, now_s)
             return
+        if isinstance(work, Read):
+            self._wake_planning(self._jobs[assignment.stream], now_s)
+            return
         for session in self.sessions.values():
             if session.question is work:
                 session.send_answer()
@@ -121,6 +135,18 @@ class ReaderRegistry:
             if now_s - session.heard_at_s > READER_SILENCE_MAX_S:
                 self.drop(peer, f"fell silent for {READER_SILENCE_MAX_S:g} s")
         self._journal.flush(now_s)
+
+    def _wake_planning(self, job: ServedJob, now_s: float) -> None:
+        """Attend to the readers that have nothing planned. Most often all wait for one cycle."""
+        reading, is_under_way = self._readings[job.name], dict[NotKnown, bool]()
+        for session in self.sessions.values():
+            if session.job is not job or session.head:
+                continue
+            if (wait := session.waits_for) and wait not in is_under_way:
+                read = reading.first_lacking(wait)
+                is_under_way[wait] = bool(read and not read.error)
+            if job.error or (wait and not is_under_way[wait]):
+                self._serve(session, now_s)
 
     def _session(self, peer: bytes, number: int) -> Session | None:
         session = self.sessions.get(peer)
@@ -168,6 +194,10 @@ class ReaderRegistry:
                     needs_work |= self._buffer.hand_over(build, session)
                 if not session.send_pending(now_s):
                     break
+            if session.waits_for and not session.head:
+                needs_work = True
+                if read := self._readings[job.name].first_lacking(session.waits_for):
+                    read.check(now_s)
         except Error as error:
             self._fail(session, error)
         return needs_work

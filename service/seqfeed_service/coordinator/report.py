@@ -7,12 +7,14 @@ from seqfeed.version import VERSION
 from seqfeed_service.coordinator.buffer import ResultBuffer
 from seqfeed_service.coordinator.meter import RECENT_S
 from seqfeed_service.coordinator.preparing import outage
+from seqfeed_service.coordinator.reading import Reading
 from seqfeed_service.coordinator.session import Session
-from seqfeed_service.coordinator.work import ServedJob, Work
+from seqfeed_service.coordinator.work import Read, ServedJob, Work
 from seqfeed_service.coordinator.workers import WorkerRegistry, WorkerState
 
 _WAITING_MIN = 0.02  # Handing batches over may take this share of a trainer's time anyway.
 _BUSY_MIN = 0.8
+_STORAGE_MIN = 0.5
 
 
 def describe_wait(
@@ -38,6 +40,13 @@ def describe_wait(
             work, what = session.question, "the epoch's steps to be counted"
         elif part:
             work, what = buffer.build_of(session.group, part), f"a window of epoch {part.epoch}"
+        elif session.waits_for:
+            return (
+                job.ticks + registry.ticks,
+                f"blocks of {name!r} to be read{_reader_of(job, registry)}",
+            )
+    elif not job.division.is_over and any(each.helps for each in admissions):
+        return job.ticks + registry.ticks, f"{what}{_reader_of(job, registry)}"
     for worker in registry:
         if any(each.work is work for each in worker.held.values()):
             doing = f", which is in {worker.doing}" if worker.doing else ""
@@ -45,8 +54,19 @@ def describe_wait(
     return registry.ticks, f"{what}, and all workers are busy"
 
 
+def _reader_of(job: ServedJob, registry: WorkerRegistry) -> str:
+    """Name the worker that has held one of the job's reads the longest."""
+    held = ((a, w) for w in registry for a in w.held.values() if isinstance(a.work, Read))
+    own = [(each.given_at_s, worker) for each, worker in held if each.stream == job.name]
+    if not own:
+        return ", and all workers are busy"
+    worker = min(own, key=lambda each: each[0])[1]
+    return f", by the worker {worker.name}" + f", which is in {worker.doing}" * bool(worker.doing)
+
+
 def status_report(
     jobs: Mapping[str, ServedJob],
+    readings: Mapping[str, Reading],
     sessions: Mapping[bytes, Session],
     registry: WorkerRegistry,
     buffer: ResultBuffer,
@@ -56,14 +76,14 @@ def status_report(
     """Return what `seqfeed status --json` prints. docs/operations.md describes its entries."""
     workers = [_worker(worker) for worker in registry]
     readers = [_reader(each, now_s) for each in sessions.values() if each.group]
-    streams = [_stream(job, registry, workers, readers) for job in jobs.values()]
+    streams = [_stream(job, readings[n], registry, workers, readers) for n, job in jobs.items()]
     reading = [each for each in sessions.values() if each.group and not each.failed]
     worst = max(reading, key=lambda each: each.waited.per_s, default=None)
     return {
         "version": VERSION,
         "ready": all(each["state"] == "ready" and each["workers"] for each in streams),
         "waiting": _share(worst.waited.per_s) if worst else 0.0,
-        "verdict": _verdict(worst, registry, buffer, is_cramped),
+        "verdict": _verdict(worst, readings, registry, buffer, is_cramped),
         "memory": {"held_bytes": buffer.held_bytes, "budget_bytes": buffer.budget_bytes},
         "workers_lost": registry.workers_lost,
         "tasks_moved": registry.tasks_moved,
@@ -74,7 +94,11 @@ def status_report(
 
 
 def _verdict(
-    worst: Session | None, registry: WorkerRegistry, buffer: ResultBuffer, is_cramped: bool
+    worst: Session | None,
+    readings: Mapping[str, Reading],
+    registry: WorkerRegistry,
+    buffer: ResultBuffer,
+    is_cramped: bool,
 ) -> str:
     if worst is None or worst.job is None:
         return "No trainer is reading."
@@ -85,6 +109,8 @@ def _verdict(
         return "Trainers do not wait for data."
     if sum(each.busy.per_s for each in able) >= _BUSY_MIN * len(able):
         cause = "The workers are busy: add more"
+        if _limit(readings[worst.job.name]) == "storage":
+            cause = "The workers wait for storage: add more, or bring the data closer"
     elif is_cramped:
         cause = "Workers have no room to build ahead: raise --memory"
     elif worst.is_hungry:
@@ -97,8 +123,32 @@ def _verdict(
     )
 
 
+def _limit(reading: Reading) -> str | None:
+    """Say what reading blocks has lately spent most of its time on, if any were read."""
+    share = reading.storage_share
+    return None if share is None else "storage" if share >= _STORAGE_MIN else "cpu"
+
+
+def _streaming(job: ServedJob) -> dict[str, dict[str, Any]]:
+    found = {}
+    for name, facts in job.catalog.sources.items() if job.catalog else ():
+        if facts.streaming and job.ledger:
+            pass_number, share_read = job.ledger.share_read(name)
+            units, examples = job.ledger.reach(name)
+            found[name] = {
+                "stored_bytes": facts.streaming.stored_bytes,
+                "units": facts.streaming.units,
+                "pass": pass_number,
+                "share_read": share_read,
+                "shuffled_units": units,
+                "shuffled_examples": examples,
+            }
+    return found
+
+
 def _stream(
     job: ServedJob,
+    reading: Reading,
     registry: WorkerRegistry,
     workers: list[dict[str, Any]],
     readers: list[dict[str, Any]],
@@ -112,7 +162,11 @@ def _stream(
         "progress": job.ticks,
         "error": job.error and str(job.error),
         "outage": str(failure) if (failure := outage(registry, job)) else None,
-        "examples": {name: facts.kept for name, facts in sources.items()},
+        "seconds_left": None if job.catalog else job.time_left.seconds,
+        "examples": {name: facts.kept for name, facts in sources.items() if not facts.streaming},
+        "streaming": _streaming(job),
+        "limit": _limit(reading),
+        "storage_share": reading.storage_share,
         "mix": {name: job.mix[name] for name in sources},
         "workers": sum(job.name in each["ready"] for each in workers),
         "readers": sum(job.name == each["stream"] for each in readers),

@@ -7,11 +7,22 @@ from seqfeed.errors import Error, Unavailable
 from seqfeed.net.wire import size_bytes
 from seqfeed_service.coordinator import preparing
 from seqfeed_service.coordinator.buffer import ResultBuffer
-from seqfeed_service.coordinator.work import Assignment, Build, Question, ServedJob, WorkerFailure
+from seqfeed_service.coordinator.reading import Reading
+from seqfeed_service.coordinator.work import (
+    Assignment,
+    Build,
+    Question,
+    Read,
+    ServedJob,
+    Work,
+    WorkerFailure,
+)
 from seqfeed_service.coordinator.workers import Finished, WorkerRegistry
 from seqfeed_service.protocol.tasks import (
     Answered,
+    BlockRead,
     Built,
+    Dividable,
     JobUnknown,
     Prepared,
     Preparing,
@@ -27,6 +38,7 @@ def on_result(
     workers: WorkerRegistry,
     buffer: ResultBuffer,
     job: ServedJob,
+    reading: Reading,
     finished: Finished,
     result: Result,
 ) -> None:
@@ -37,6 +49,11 @@ def on_result(
                 _on_built(buffer, job, build, finished, built)
             case Preparing() as progress, ServedJob():
                 preparing.on_preparing(worker, job, progress)
+            case BlockRead() as block, Read() as read:
+                reading.on_read(worker, read, block)
+            case Dividable(unit_sizes=unit_sizes), ServedJob():
+                job.division.begin(unit_sizes)
+                worker.admissions[job.name].helps = True
             case Prepared() as prepared, ServedJob():
                 preparing.on_prepared(workers, worker, job, prepared)
             case Answered(value=value), Question() as question:
@@ -52,15 +69,29 @@ def on_result(
         preparing.refuse(worker, job, Error(f"its result is malformed: {fault!r:.200}"))
 
 
-def on_lost(workers: WorkerRegistry, assignment: Assignment, failure: WorkerFailure | None) -> None:
+def on_lost(
+    workers: WorkerRegistry, job: ServedJob, assignment: Assignment, failure: WorkerFailure | None
+) -> None:
     assignment.leave_to_rival()
     work, stream = assignment.work, assignment.stream
     if failure is None or not assignment.still_counts:
         return
-    if not isinstance(work, ServedJob):
+    if isinstance(work, Read):
+        work.blame(failure, f"reading source {work.key.source!r} of {stream!r}")
+        _end_division_if_failed(job, work)
+    elif not isinstance(work, ServedJob):
         work.blame(failure, f"building a window of {stream!r}")
     elif not workers.able(stream, work):  # If another has prepared it, the job is not to blame.
         work.blame(failure, f"preparing {stream!r}")
+
+
+def _end_division_if_failed(job: ServedJob, work: Work) -> None:
+    """Leave the workers to prepare by themselves. If the fault lasts, that will tell of it."""
+    if isinstance(work, Read) and work.only_shares and work.error and not job.division.is_over:
+        if job.division.portion:
+            job.fail(work.error)
+        else:
+            job.division.is_over = True
 
 
 def _on_built(
@@ -94,3 +125,4 @@ def _on_failed(workers: WorkerRegistry, job: ServedJob, finished: Finished, erro
             workers.count_move()
         else:
             work.fail(error)
+            _end_division_if_failed(job, work)

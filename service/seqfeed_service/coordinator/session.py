@@ -6,7 +6,9 @@ Invariants:
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from seqfeed.errors import Error
 from seqfeed.net.protocol import Answer, Ask, Credit, Failed, Open, Opened
@@ -20,6 +22,7 @@ from seqfeed_service.plan.resume import resume
 from seqfeed_service.plan.route import Part, first_part, part_after
 from seqfeed_service.plan.stream import Stream
 from seqfeed_service.protocol.deliveries import PendingDelivery, pending_deliveries
+from seqfeed_service.streaming.ledger import NotKnown
 
 # Whatever a reader grants, no more than this waits in the socket for it.
 _IN_FLIGHT_BYTES_MAX = 64 << 20
@@ -49,6 +52,7 @@ class Session:
         self.credit = Credit(request.session, 0, 0, False, 0, False, 0.0)
         self.question: Question | None = None
         self.failed = False
+        self.waits_for: NotKnown | None = None  # Its route cannot be planned on until that is read.
         self.wants_batches = not request.holds_back  # Until then it shares builds, but starts none.
         self.sent = 0
         self.pending_bytes = 0
@@ -60,6 +64,7 @@ class Session:
         self._position = Position()
         self._first_epoch = 0
         self._stream: Stream | None = None
+        self._first_part: Callable[[], Part] | None = None
         self._last: Part | None = None  # How far the route is planned.
         self._dead_end: Error | None = None  # Why the route stops after `_ahead`.
         self._ahead: deque[Part] = deque()
@@ -75,6 +80,10 @@ class Session:
     @property
     def head(self) -> Part | None:
         return self._ahead[0] if self._ahead else None
+
+    @property
+    def is_in_last_planned_window(self) -> bool:
+        return not self._ahead or self._ahead[0].plan == self._ahead[-1].plan
 
     @property
     def horizon(self) -> int:
@@ -111,26 +120,34 @@ class Session:
         self.traffic, self.waited = earlier.traffic, earlier.waited
 
     def start(self) -> None:
-        """Resume at the reader's position, once the job is prepared. Raise if it does not fit."""
+        """Resume at the reader's position, once the job is prepared. Raise if it does not fit.
+
+        If blocks have to be read to find that position, it is to be called again after that.
+        """
         assert self.job
         assert self.group
         request = self.request
         stream = self.job.stream(self.group.order, self.group.per_step)
-        with following_position():
-            position = read_position(request.position)
-            resumed = resume(
-                stream, position, request.world_size, allow_changes=request.allow_changes
-            )
-            check_cost(stream, resumed.plan)
-            self._last = first_part(stream, resumed.plan, resumed.position)
-            outcome = (resumed.position.pack(), resumed.starts_new_step, resumed.warnings)
-        self._ahead.append(self._last)
+        try:
+            with following_position():
+                position = read_position(request.position)
+                resumed = resume(
+                    stream, position, request.world_size, allow_changes=request.allow_changes
+                )
+                check_cost(stream, resumed.plan)
+                outcome = (resumed.position.pack(), resumed.starts_new_step, resumed.warnings)
+        except NotKnown as wait:
+            self.waits_for = wait
+            return
         self._stream = stream
+        self._first_part = partial(first_part, stream, resumed.plan, resumed.position)
+        if not self._extend() and self._dead_end:
+            raise self._dead_end
         self._position, self._first_epoch = resumed.position, resumed.position.epoch
         self._send(self.peer, Opened(request.session, self._number(0), *outcome, stream.warnings))
 
     def fail(self, error: Error) -> None:
-        self.failed = True
+        self.failed, self.waits_for = True, None
         self.give_up_pending()
         self._ahead.clear()
         failure = (type(error).__name__, str(error))
@@ -157,10 +174,12 @@ class Session:
         return ahead.index(part) if part in ahead else None
 
     def next_part(self) -> Part | None:
-        """Return the part to send next, or None while the trainer is too far behind.
+        """Return the part to send next, or None while it is not planned or the trainer lags.
 
         At the end of a broken route, it raises the error that broke it.
         """
+        if self.waits_for and self.started and not self._ahead:
+            self._extend()
         if self._dead_end and not self._ahead:
             raise self._dead_end
         return self._ahead[0] if self._ahead and self._ahead[0].epoch <= self.horizon else None
@@ -214,15 +233,19 @@ class Session:
 
     def _extend(self) -> bool:
         assert self._stream
-        assert self._last
+        assert self._first_part
+        self.waits_for = None
         if not self._dead_end:
             try:
                 with following_position():
-                    self._last = part_after(self._stream, self._last)
+                    last = self._last
+                    self._last = part_after(self._stream, last) if last else self._first_part()
                 self._ahead.append(self._last)
+            except NotKnown as wait:
+                self.waits_for = wait
             except Error as error:
                 self._dead_end = error
-        return not self._dead_end
+        return not (self._dead_end or self.waits_for)
 
     def _has_room(self, size: int) -> bool:
         if len(self._in_flight) >= IN_FLIGHT_MAX:

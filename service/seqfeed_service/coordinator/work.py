@@ -1,26 +1,31 @@
-"""The three kinds of work that the coordinator gives out, and when it gives up on one.
+"""The four kinds of work that the coordinator gives out, and when it gives up on one.
 
-A `ServedJob` is to be prepared, a `Build` is a part of a window, and a `Question` is a reader's. An
-`Assignment` is one worker's attempt at any of them. Work outlives its assignments, and counts the
-workers that failed at it.
+A `ServedJob` is to be prepared, a `Read` is a block of a source, a `Build` is a part of a window,
+and a `Question` is a reader's. An `Assignment` is one worker's attempt at any of them. Work
+outlives its assignments, and counts the workers that failed at it.
 """
 
 import logging
 import statistics
 from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from seqfeed.errors import DataError, Error, Unavailable
 from seqfeed.net.protocol import ReaderSpec
+from seqfeed_service.coordinator.division import NO_PASS, Division
 from seqfeed_service.coordinator.meter import Traffic
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.settings import stream_settings
 from seqfeed_service.plan.mix import Mix
 from seqfeed_service.plan.route import Part
 from seqfeed_service.plan.stream import Stream
+from seqfeed_service.plan.streaming import open_stream
 from seqfeed_service.prepare.catalog import Catalog
 from seqfeed_service.protocol.tasks import BuiltPart, EncodedBundle
+from seqfeed_service.streaming.ledger import BlockKey, Ledger
+from seqfeed_service.util.time_left import TimeLeft
 
 log = logging.getLogger(__name__)
 _DEATHS_AT_ONE_EXAMPLE_MAX = 3
@@ -34,6 +39,13 @@ _GROWTH_KEPT = 0.9  # This much of the estimate stays when a build turns out sma
 _OVERDUE_FACTOR = 4
 _OVERDUE_S_MIN = 1.0
 _OVERDUE_S_AT_FIRST = 5.0
+
+
+def overdue_s(times_s: Sequence[float]) -> float:
+    """Return how long a task may take before it counts as slow, given the times of its like."""
+    if not times_s:
+        return _OVERDUE_S_AT_FIRST
+    return max(_OVERDUE_FACTOR * statistics.median_low(times_s), _OVERDUE_S_MIN)
 
 
 class WorkerFailure(NamedTuple):
@@ -151,8 +163,11 @@ class ServedJob(Work):
 
     resolved: ResolvedJob
     definition: bytes  # This is `resolved`, packed for the workers.
+    division: Division = field(default_factory=Division)
     catalog: Catalog | None = None
+    ledger: Ledger | None = None  # It comes with the catalog.
     progress: tuple[int, int] = (0, 0)  # The bytes done and in all, of the worker that is furthest.
+    time_left: TimeLeft = field(default_factory=TimeLeft)
     streams: dict[tuple[str | None, int], Stream] = field(default_factory=dict)
     traffic: Traffic = field(default_factory=Traffic)
     mix: Counter[str] = field(default_factory=Counter)  # The examples that were sent, by source.
@@ -166,9 +181,7 @@ class ServedJob(Work):
     @property
     def overdue_s(self) -> float:
         """A build that takes longer than this counts as slow."""
-        if not self.build_times_s:
-            return _OVERDUE_S_AT_FIRST
-        return max(_OVERDUE_FACTOR * statistics.median_low(self.build_times_s), _OVERDUE_S_MIN)
+        return overdue_s(self.build_times_s)
 
     def advance(self, done_bytes: int, total_bytes: int) -> bool:
         """Return whether no worker has come so far in preparing before."""
@@ -183,26 +196,36 @@ class ServedJob(Work):
         except Error as error:
             self.fail(error)
             return
-        self.catalog = catalog
-        examples = sum(facts.kept for facts in catalog.sources.values())
-        log.info("stream %r is ready, with %s examples", self.name, f"{examples:,}")
+        self.catalog, self.ledger = catalog, Ledger(catalog)
+        self.division.is_over = True
+        log.info("stream %r is ready, with %s", self.name, catalog.size_in_words())
         for warning in catalog.warnings():
             log.warning("%s", warning)
 
     def stream(self, order: str | None, per_step: int) -> Stream:
         assert self.catalog
+        assert self.ledger
         if (order, per_step) not in self.streams:
             if len(self.streams) >= _STREAMS_KEPT:
                 del self.streams[next(iter(self.streams))]
             job = self.resolved.job
             settings = stream_settings(job, ReaderSpec(None, 0, 1, per_step, order))
-            self.streams[order, per_step] = Stream(job, self.catalog, settings)
+            self.streams[order, per_step] = open_stream(job, self.catalog, settings, self.ledger)
         return self.streams[order, per_step]
 
     def learn_from_build(self, took_s: float, planned_bytes: int, built_bytes: int) -> None:
         self.build_times_s.append(took_s)
         if planned_bytes:
             self.growth = max(built_bytes / planned_bytes, self.growth * _GROWTH_KEPT, 1.0)
+
+
+@dataclass(eq=False)
+class Read(Work):
+    key: BlockKey
+
+    @property
+    def only_shares(self) -> bool:
+        return self.key.pass_number == NO_PASS
 
 
 @dataclass(eq=False)

@@ -15,7 +15,14 @@ from seqfeed.net.wire import Message
 from seqfeed.version import VERSION
 from seqfeed_service.coordinator.admission import Admission
 from seqfeed_service.coordinator.meter import Meter
-from seqfeed_service.coordinator.work import Assignment, Question, ServedJob, Work, WorkerFailure
+from seqfeed_service.coordinator.work import (
+    Assignment,
+    Question,
+    Read,
+    ServedJob,
+    Work,
+    WorkerFailure,
+)
 from seqfeed_service.protocol.tasks import Ack, Died, Dismiss, Frozen, Heartbeat, Result, Task
 
 log = logging.getLogger(__name__)
@@ -104,8 +111,13 @@ class WorkerRegistry:
 
     def able(self, stream: str, work: Work) -> list[WorkerState]:
         """Return those that are ready for the stream. Any that failed at `work` are a fallback."""
-        ready = [each for each in self if each.admissions[stream].is_ready]
+        ready = self.able_to_read(stream, only_shares=isinstance(work, Read) and work.only_shares)
         return [each for each in ready if each.name not in work.failed_on] or ready
+
+    def able_to_read(self, stream: str, *, only_shares: bool) -> list[WorkerState]:
+        if only_shares:
+            return [each for each in self if each.admissions[stream].helps]
+        return [each for each in self if each.admissions[stream].is_ready]
 
     def assign(
         self, worker: WorkerState, assignment: Assignment, task: Callable[[int, int, str], Task]

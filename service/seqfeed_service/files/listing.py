@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from seqfeed.errors import JobError
+from seqfeed.errors import DataError, JobError
 from seqfeed_service.files.remote import is_url, no_size, request
 
 # What object stores call the value that changes with a file's content.
@@ -49,6 +49,10 @@ def look_up(path: str) -> File:
     if not stat.S_ISREG(status.st_mode):
         raise JobError(f"{path} is a pipe or device; save its content to a file, and name that")
     return File(path, status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}")
+
+
+def changed(path: str) -> DataError:
+    return DataError(f"{path} changed under the running job; restore it, or start the job again")
 
 
 def stamps_of(files: Sequence[File], run: str) -> list[object]:

@@ -35,7 +35,7 @@ def request(url: str, call: Callable[[Any, str], ResultT]) -> ResultT:
     It raises FileNotFoundError only if the server said that there is no such file. A refusal is a
     JobError. Any other failure is tried again, and at last is Unavailable.
     """
-    filesystem, path = _open_filesystem(url)
+    filesystem, path = open_filesystem(url)
 
     def attempt() -> ResultT | FileNotFoundError:
         try:
@@ -56,7 +56,7 @@ def request(url: str, call: Callable[[Any, str], ResultT]) -> ResultT:
     return result
 
 
-def _open_filesystem(url: str) -> tuple[Any, str]:
+def open_filesystem(url: str) -> tuple[Any, str]:
     import fsspec  # Slow to import, and local jobs never need it.
 
     try:
@@ -109,18 +109,18 @@ def open_remote(
     size = request(url, lambda store, path: store.size(path)) if end is None else end
     if size is None:
         raise no_size(url)
-    return io.BufferedReader(_RemoteFile(url, size), request_bytes)
+    return io.BufferedReader(RemoteFile(url, size), request_bytes)
 
 
 def no_size(url: str) -> JobError:
     return JobError(f"the server does not tell the size of {url}; download it, and name the copy")
 
 
-class _RemoteFile(io.RawIOBase):
+class RemoteFile(io.RawIOBase):
     def __init__(self, url: str, size: int) -> None:
         self._url = url
         self._size = size
-        self._offset = 0
+        self.offset = 0
 
     def readable(self) -> bool:
         return True
@@ -129,21 +129,24 @@ class _RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._offset = offset + (0, self._offset, self._size)[whence]
-        return self._offset
+        self.offset = offset + (0, self.offset, self._size)[whence]
+        return self.offset
 
     def readall(self) -> bytes:
-        return self._next(self._size)
+        return self.next_bytes(self._size)
 
     def readinto(self, buffer: Any) -> int:
-        content = self._next(len(buffer))
+        content = self.next_bytes(len(buffer))
         buffer[: len(content)] = content
         return len(content)
 
-    def _next(self, size: int) -> bytes:
-        size = min(size, self._size - self._offset)
-        content = read_range(self._url, self._offset, size)
+    def next_bytes(self, size: int) -> bytes:
+        content = self.bytes_at(self.offset, min(size, self._size - self.offset))
+        self.offset += len(content)
+        return content
+
+    def bytes_at(self, start: int, size: int) -> bytes:
+        content = read_range(self._url, start, size)
         if size > 0 and not content:  # A reader would take this for the file's end.
             raise DataError(f"{self._url} ends before its {self._size} bytes; write it again")
-        self._offset += len(content)
         return content

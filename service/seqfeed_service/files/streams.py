@@ -1,14 +1,16 @@
 """Opens a file, local or remote, and undoes its compression."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import BinaryIO
 from weakref import WeakValueDictionary
 
 from seqfeed.errors import DataError
 from seqfeed_service.files.compression import Damaged, compression_of, inflated
 from seqfeed_service.files.listing import File, look_up
+from seqfeed_service.files.read_ahead import open_listed
 from seqfeed_service.files.remote import is_url, open_remote
 from seqfeed_service.util.activity import activity
 
@@ -25,11 +27,27 @@ _EMPTY_BYTES_MAX = 512  # Compressed, an empty file fits in this, even with a lo
 _COPY_BYTES_FREE, _COPY_RATIO_MAX = 256 << 20, 100
 
 _opened: WeakValueDictionary[str, BinaryIO] = WeakValueDictionary()
+# Every format opens its files here, so none of them has to know that a source streams.
+_listed: ContextVar[Mapping[str, File] | None] = ContextVar("listed", default=None)
 
 
-def open_raw(path: str) -> BinaryIO:
+@contextmanager
+def reading_ahead(files: Mapping[str, File]) -> Iterator[None]:
+    """Meanwhile, open these files, by their paths, as `read_ahead` does."""
+    token = _listed.set(files)
+    try:
+        yield
+    finally:
+        _listed.reset(token)
+
+
+def open_raw(path: str, until: int | None = None) -> BinaryIO:
     """Open the file's bytes as they are stored, without decompressing. The result can seek."""
-    file: BinaryIO = open_remote(path) if is_url(path) else open(path, "rb")  # noqa: SIM115
+    file: BinaryIO
+    if listed := (_listed.get() or {}).get(path):
+        file = open_listed(listed, until)
+    else:
+        file = open_remote(path) if is_url(path) else open(path, "rb")  # noqa: SIM115
     _opened[path] = file
     return file
 

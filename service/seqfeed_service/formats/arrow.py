@@ -19,7 +19,7 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
         names = _open(file, [])[0].names
         wanted = wanted_columns(path, names, reading)
         batches = _open(file, [names.index(name) for name in wanted])[1]
-        yield from batch_pieces(path, batches, names)
+        yield from batch_pieces(path, batches, names, reading)
 
 
 def _open(file: pa.NativeFile, columns: list[int]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

@@ -20,10 +20,9 @@ from seqfeed_service.formats.common.header import (
     unnamed_columns,
     wrong_count,
 )
-from seqfeed_service.formats.common.lines import NOT_UTF8
+from seqfeed_service.formats.common.lines import NOT_UTF8, Lines
 from seqfeed_service.formats.common.rowwise import in_runs
 from seqfeed_service.formats.records import TEXT_BYTES_MAX, Piece, Reading, Records, select
-from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import Shard
 
 # The parser would end a record at a lone CR. Decoding never gives this surrogate.
@@ -34,24 +33,36 @@ _Row = tuple[int, list[str] | str]  # Its first line, and its cells or why it is
 
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
     path = shard.files[0].path
-    table = open_delimited(path, reading.spec, ",")
+    table = open_delimited(path, reading, ",")
     spec, delimiter = table.spec, table.delimiter
-    rows = _Parser(path, table).rows(spaced=not spec.columns and _is_spaced(path, spec))
+    table, is_spaced = (table, False) if spec.columns else _look_for_spaces(path, table)
+    rows = _Parser(path, table).rows(spaced=is_spaced)
     if not (first := next(rows, None)):
         return
     _, (line, cells) = first
     if isinstance(cells, str) and not spec.columns:
         raise DataError(f"{path}, line {line}: {cells}")
     names = column_names(path, [] if isinstance(cells, str) else cells, spec, delimiter)
-    for run, size_bytes in in_runs(chain([first], rows) if spec.columns else rows):
+    for run, size_bytes in in_runs(chain([first], rows) if spec.columns else rows, reading):
         yield Piece(len(run), size_bytes, partial(_load, run, names, table, reading))
 
 
-def _is_spaced(path: str, spec: Files) -> bool:
-    """Return whether the header is typed as `a, b, c`. Such spaces then belong to no cell."""
-    _, (_, cells) = next(_Parser(path, open_delimited(path, spec, ",")).rows(), (0, (0, "")))
+def _look_for_spaces(path: str, table: Delimited) -> tuple[Delimited, bool]:
+    """Return the table, still unread, and whether its header is typed as `a, b, c`.
+
+    Such spaces then belong to no cell.
+    """
+    seen: list[Lines] = []
+
+    def noted(lines: Lines) -> Lines:
+        seen.append(lines)
+        return lines
+
+    tried = table._replace(lines=map(noted, table.lines))
+    _, (_, cells) = next(_Parser(path, tried).rows(), (0, (0, "")))
     later = [cell for cell in cells[1:] if cell] if isinstance(cells, list) else []
-    return bool(later) and all(cell.startswith(" ") for cell in later)
+    is_spaced = bool(later) and all(cell.startswith(" ") for cell in later)
+    return table._replace(lines=chain(seen, table.lines)), is_spaced
 
 
 class _Parser:

@@ -56,7 +56,7 @@ def _pieces(path: str, root: Any, reading: Reading) -> Iterator[Piece]:
     while done < len(root["seqLengths"]):
         lengths = root["seqLengths"][done : done + _PIECE_ROWS_MAX, : len(streams)].astype(np.int64)
         sizes = lengths @ frame_bytes + 128
-        count = int(np.searchsorted(np.cumsum(sizes), PIECE_BYTES)) + 1
+        count = int(np.searchsorted(np.cumsum(sizes), reading.piece_bytes or PIECE_BYTES)) + 1
         lengths, sizes = lengths[:count], sizes[:count]
         if sizes.max() > RECORD_BYTES_MAX:
             raise too_large(f"{path}, record {done + sizes.argmax() + 1}", int(sizes.max()))

@@ -27,7 +27,7 @@ _DEPTH_CHANGE = np.isin(np.arange(256), list(b"[{")) * 1 - np.isin(np.arange(256
 
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
     spec, path = reading.spec, shard.files[0].path
-    chunks = read_utf8(path, spec.encoding)
+    chunks = read_utf8(path, reading)
     held, start = _look_ahead(chunks, spec.skip_rows)
     if start.startswith(b"["):
         json_arrays.add(path)

@@ -19,7 +19,7 @@ _ADVICE = "; JSONL has one whole object on each line"
 
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
     path = shard.files[0].path
-    return pieces_of_lines(path, read_lines(path, reading.spec), reading)
+    return pieces_of_lines(path, read_lines(path, reading, shard.span), reading)
 
 
 def pieces_of_lines(path: str, runs: Iterator[Lines], reading: Reading) -> Iterator[Piece]:

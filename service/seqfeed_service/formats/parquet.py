@@ -1,7 +1,8 @@
 """Parquet, a piece at a time, reading only the wanted columns."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import islice
+from itertools import accumulate, islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,7 +15,7 @@ from seqfeed_service.formats.common.tables import (
     wanted_columns,
 )
 from seqfeed_service.formats.records import Piece, Reading
-from seqfeed_service.job.shards import Shard
+from seqfeed_service.job.shards import Section, Shard
 
 _ROWS_TRIED = 16
 
@@ -27,25 +28,35 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
         )
         names = table.schema_arrow.names
         wanted = wanted_columns(path, names, reading)
-        yield from batch_pieces(path, _batches(path, table, wanted), names)
+        groups = [table.metadata.row_group(number) for number in range(table.num_row_groups)]
+        own = _groups_in(shard.section or Section(), groups)
+        sizes = [
+            piece_rows(f"{path}, row group {n + 1}", group.num_rows, group.total_byte_size, reading)
+            for n in own
+            if (group := groups[n]).num_rows
+        ]
+        if not sizes:
+            return
+        before = sum(group.num_rows for group in groups[: own.start])
+        # Those sizes are of encoded values, and a dictionary may hide a great deal.
+        for head in islice(_batches(table, own, wanted, min(*sizes, _ROWS_TRIED)), 1):
+            sizes.append(
+                piece_rows(f"{path}, record {before + 1}", len(head), head.nbytes, reading)
+            )
+        batches = _batches(table, own, wanted, min(sizes))
+        yield from batch_pieces(path, batches, names, reading, before)
 
 
-def _batches(path: str, table: pq.ParquetFile, wanted: list[str]) -> Iterator[pa.RecordBatch]:
-    groups = [table.metadata.row_group(number) for number in range(table.num_row_groups)]
-    rows = [
-        piece_rows(f"{path}, row group {number}", group.num_rows, group.total_byte_size)
-        for number, group in enumerate(groups, 1)
-        if group.num_rows
-    ]
-    if not rows:
-        return
-    # The sizes above are those of encoded values, and a dictionary may hide a great deal.
-    for head in islice(_iterate(table, min(*rows, _ROWS_TRIED), wanted), 1):
-        rows.append(piece_rows(f"{path}, record 1", len(head), head.nbytes))
-    yield from _iterate(table, min(rows), wanted)
+def _groups_in(section: Section, groups: list[pq.RowGroupMetaData]) -> range:
+    """Return the row groups whose first rows lie in the section's share of all rows."""
+    *firsts, total = accumulate((group.num_rows for group in groups), initial=0)
+    rows = section.of(total)
+    return range(bisect_left(firsts, rows.start), bisect_left(firsts, rows.stop))
 
 
-def _iterate(table: pq.ParquetFile, rows: int, wanted: list[str]) -> Iterator[pa.RecordBatch]:
+def _batches(
+    table: pq.ParquetFile, groups: range, wanted: list[str], rows: int
+) -> Iterator[pa.RecordBatch]:
     # The workers are the parallelism, and Arrow's threads would each keep memory of their own.
-    for batch in table.iter_batches(rows, columns=wanted, use_threads=False):
+    for batch in table.iter_batches(rows, list(groups), wanted, use_threads=False):
         yield batch.select(wanted)  # A name with a dot also finds a part of a struct.

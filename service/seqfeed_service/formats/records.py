@@ -62,6 +62,8 @@ class Reading(NamedTuple):
     # Columns with heavy values. Where such a value lies in the file as it is, a reader may give a
     # `Payload`, which says where, instead of the bytes. Giving the bytes is always right too.
     by_range: Sequence[str] = ()
+    # A streaming source asks for smaller pieces, so that it can start at once. 0 means PIECE_BYTES.
+    piece_bytes: int = 0
 
 
 class Records(NamedTuple):
@@ -88,7 +90,7 @@ class Piece(NamedTuple):
     """
 
     records: int  # How many there are, bad ones included.
-    size_bytes: int  # About how large they are once decompressed. A reader aims at PIECE_BYTES.
+    size_bytes: int  # About how large they are once decompressed. See `Reading.piece_bytes`.
     # It parses the records. It may be called never, or more than once, and must still work after
     # the reader has moved on or closed the file.
     load: Callable[[], Records]
@@ -126,7 +128,10 @@ def name_record(shard: Shard, number: int | str) -> str:
     """Say where a record is, for a message. The text ends with the number."""
     is_array = shard.format == "json" and shard.files[0].path in json_arrays
     unit = "line" if shard.has_lines and not is_array else "record"
-    return f"{' and '.join(without_query(file.path) for file in shard.files)}, {unit} {number}"
+    files = " and ".join(without_query(file.path) for file in shard.files)
+    if shard.has_lines and shard.span and shard.span.start:  # The lines before it were not counted.
+        files += f", counting lines from byte {shard.span.start:,}"
+    return f"{files}, {unit} {number}"
 
 
 def as_list(values: Values) -> list[Any]:

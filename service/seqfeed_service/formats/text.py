@@ -12,7 +12,10 @@ from seqfeed_service.job.shards import Shard
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
     spec = reading.spec
     names = list(spec.files) if isinstance(spec.files, dict) else spec.columns or ["text"]
-    readers = [(each for each in read_lines(f.path, spec) if each.total) for f in shard.files]
+    readers = [
+        (each for each in read_lines(f.path, reading, shard.span) if each.total)
+        for f in shard.files
+    ]
     held = [next(reader, None) for reader in readers]
     done = 0
     while sides := [lines for lines in held if lines]:

@@ -16,32 +16,47 @@ from seqfeed_service.formats.common.header import (
     unnamed_columns,
     wrong_count,
 )
-from seqfeed_service.formats.common.lines import Lines
+from seqfeed_service.formats.common.lines import Lines, read_lines
 from seqfeed_service.formats.common.quoting import csv_advice, quoting_findings
 from seqfeed_service.formats.records import Piece, Reading, Records, name_record, select
 from seqfeed_service.job.shards import Shard
 
+_TOP = range(16 << 10)  # A later section looks for the header in the lines that start here.
+
 
 def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
-    path = shard.files[0].path
-    table = open_delimited(path, reading.spec, "\t")
-    spec, delimiter, names = table.spec, table.delimiter, None
+    path, span = shard.files[0].path, shard.span
+    is_later = bool(span and span.start)
+    table = open_delimited(path, reading, "\t", _TOP if is_later else span)
+    names = None
     for every_line in table.lines:
-        lines = every_line.without_blanks(delimiter)
+        lines = every_line.without_blanks(table.delimiter)
         if names is None and lines.total:
-            first, bad = lines.only(slice(1)).text()
-            if bad and not spec.columns:
-                raise DataError(f"{name_record(shard, int(lines.numbers[0]))}: {bad[0]}")
-            names = column_names(path, (first[0].as_py() or "").split(delimiter), spec, delimiter)
-            if all(name[:1] == name[-1:] == '"' for name in names if name):
-                raise DataError(
-                    f"{path} has its cells in quotes, which TSV takes for text; "
-                    + csv_advice(delimiter)
-                )
-            lines = lines if spec.columns else lines.only(slice(1, None))
-        if names:
+            names = _names(shard._replace(section=None), lines, table)
+            lines = lines if table.spec.columns else lines.only(slice(1, None))
+        if names and not is_later:
             load = partial(_load, lines, names, table, reading)
             yield Piece(lines.total, every_line.size_bytes, load)
+    for every_line in read_lines(path, reading, span) if is_later else ():
+        if names is None:
+            raise DataError(f"{path} starts with nothing but blank lines; remove them")
+        lines = every_line.without_blanks(table.delimiter)
+        yield Piece(
+            lines.total, every_line.size_bytes, partial(_load, lines, names, table, reading)
+        )
+
+
+def _names(shard: Shard, lines: Lines, table: Delimited) -> list[str]:
+    """Return the columns' names, given the file's first lines that are not blank."""
+    path, spec, delimiter = shard.files[0].path, table.spec, table.delimiter
+    first, bad = lines.only(slice(1)).text()
+    if bad and not spec.columns:
+        raise DataError(f"{name_record(shard, int(lines.numbers[0]))}: {bad[0]}")
+    names = column_names(path, (first[0].as_py() or "").split(delimiter), spec, delimiter)
+    if all(name[:1] == name[-1:] == '"' for name in names if name):
+        advice = csv_advice(delimiter)
+        raise DataError(f"{path} has its cells in quotes, which TSV takes for text; {advice}")
+    return names
 
 
 def _load(lines: Lines, names: list[str], table: Delimited, reading: Reading) -> Records:

@@ -1,19 +1,19 @@
-"""Describes the lengths of all of a source's kept examples. It reads only the index."""
+"""Describes the lengths of a source's kept examples, or of its sample, from the index alone."""
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from seqfeed_service.prepare.source import PreparedSource
+from seqfeed_service.prepare.source import Source
 from seqfeed_service.util.arrays import Array, Ints
 
 _EXAMPLES_AT_ONCE = 1 << 20
 _BINS_MAX = 10
 
 
-def source_lengths(source: PreparedSource, kept: int) -> dict[str, dict[str, Any]]:
-    counts = {field: Counter[int]() for field in source.sequences}
+def source_lengths(source: Source, kept: int) -> dict[str, dict[str, Any]]:
+    counts = {field: Counter[int]() for field in source.index.sequences}
     for start in range(0, kept if counts else 0, _EXAMPLES_AT_ONCE):
         examples = np.arange(start, min(start + _EXAMPLES_AT_ONCE, kept))
         for field, lengths in zip(counts, _lengths(source, examples).T, strict=True):
@@ -22,12 +22,12 @@ def source_lengths(source: PreparedSource, kept: int) -> dict[str, dict[str, Any
     return {field: _describe(each) for field, each in counts.items() if each}
 
 
-def _lengths(source: PreparedSource, examples: Ints) -> Array:
+def _lengths(source: Source, examples: Ints) -> Array:
     """Return a column for each field. A group's length is its members' sum, before any edits."""
     if not source.config.grouped:
-        return source.extents(examples)[:, :, 1]
-    _, firsts, sizes = source.groups(examples)
-    members = source.extents(np.arange(firsts[0], firsts[-1] + sizes[-1]))[:, :, 1]
+        return source.index.extents(examples)[:, :, 1]
+    _, firsts, sizes = source.index.groups(examples)
+    members = source.index.extents(np.arange(firsts[0], firsts[-1] + sizes[-1]))[:, :, 1]
     return np.add.reduceat(members, firsts - firsts[0], dtype=np.int64)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rich.filesize import decimal
+
 _BAR_WIDTH = 30
 _BAD_RECORDS_SHOWN = 5
 
@@ -10,22 +12,32 @@ _BAD_RECORDS_SHOWN = 5
 def report_lines(report: dict[str, Any]) -> Iterator[str]:
     epoch, measured = report["epoch"], report["measured"]
     about, extent = ("", "all") if measured["whole_epoch"] else ("about ", "the first")
-    yield (
-        f"an epoch: {epoch['examples']:,} examples in {about}{epoch['steps']:,} steps "
-        f"(order {report['order']}, per_step {report['per_step']})"
-    )
+    size = "endless"
+    if epoch["steps"] is not None:
+        is_estimate = measured["storage_share"] is not None and len(report["sources"]) == 1
+        size = f"{about * is_estimate}{epoch['examples']:,} examples"
+        size += f" in {about}{epoch['steps']:,} steps"
+    yield f"an epoch: {size} (order {report['order']}, per_step {report['per_step']})"
     yield (
         f"measured: {extent} {measured['steps']:,} steps, with {measured['rows']:,} rows in "
         f"{measured['batches']:,} batches ({measured['fillers']:,} of them fillers)"
     )
     if measured["padding"]:
         yield f"padding:  {_shares(measured['padding'])}"
+    if (share := measured["storage_share"]) is not None:
+        limit = "storage" if share >= 0.5 else "the CPU"
+        yield f"limit:    {limit}; streaming waited for storage {share:.0%} of the time"
     for name, source in report["sources"].items():
         yield from ("", f"source {name}")
         yield from (f"  {line}" for line in _source_lines(source))
 
 
 def _source_lines(source: dict[str, Any]) -> Iterator[str]:
+    if own := source["streaming"]:
+        yield (
+            f"streams  {decimal(own['stored_bytes'])} with about {own['examples']:,} examples, of "
+            f"which {min(own['share_read'], 1):.1%} were read; counts and lengths are of a sample"
+        )
     yield f"kept     {source['kept']:,} of {source['records']:,} records"
     for reason, count in source["dropped"].items():
         yield f"dropped  {count:,}: {reason}"
@@ -41,11 +53,12 @@ def _source_lines(source: dict[str, Any]) -> Iterator[str]:
         yield f"warning  {warning}"
     for bad in source["bad_records"][:_BAD_RECORDS_SHOWN]:
         yield "bad      " + bad.partition("\n")[0]
-    yield f"passes   {source['passes_per_epoch']:.3g} an epoch"
+    if source["passes_per_epoch"] is not None:
+        yield f"passes   {source['passes_per_epoch']:.3g} an epoch"
     mix = source["mix"]
     tokens = f"; of tokens, {_shares(mix['realised_tokens'])}" if mix["realised_tokens"] else ""
     yield f"mix      asked {mix['asked']:.1%} of examples, realised {mix['realised']:.1%}{tokens}"
-    yield f"order    {_order(source['shuffle'])}"
+    yield f"order    {_order(source['shuffle'], source['streaming'])}"
     for field, lengths in source["lengths"].items():
         yield (
             f"lengths of {field}: {lengths['min']:,} to {lengths['max']:,}, median "
@@ -54,7 +67,12 @@ def _source_lines(source: dict[str, Any]) -> Iterator[str]:
         yield from _histogram(lengths["histogram"])
 
 
-def _order(shuffle: dict[str, Any]) -> str:
+def _order(shuffle: dict[str, Any], streaming: dict[str, Any] | None) -> str:
+    if streaming and shuffle["draw"] == "shuffle":
+        return (
+            f"a local shuffle, within {streaming['shuffled_units']:,} of {streaming['units']:,} "
+            f"units at a time; a typical batch has examples of {streaming['units_in_batch']:.0f}"
+        )
     told = {"shuffle": "shuffled over the whole source", "stored": "drawn as stored"}.get(
         shuffle["draw"], "drawn in reverse"
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from seqfeed.batch import Batch
 from seqfeed_service.inspect.view import View
+from seqfeed_service.streaming.blocks import ID_BITS
 from seqfeed_service.util.arrays import Ints
 
 # A sample stops at these limits if the user gives no number of steps.
@@ -20,6 +21,8 @@ class Sample:
         self.counts = Counter[str]()
         self.ids: dict[str, list[int]] = defaultdict(list)  # By source, in the order seen.
         self.tokens: dict[str, Counter[str]] = defaultdict(Counter)  # By field, then source.
+        # For each streaming source, how many of its units each batch has examples of.
+        self.units: dict[str, list[int]] = defaultdict(list)
         self._real, self._padded = Counter[str](), Counter[str]()
         self._examples = self._size_bytes = 0
         self._is_whole = False
@@ -58,7 +61,11 @@ class Sample:
             if view.is_padded(batch, field):
                 self._real[field] += int(lengths.sum())
                 self._padded[field] += batch.size * batch[field].shape[1]
-        for segment in (segment for row in batch.segments for segment in row):
+        segments = [segment for row in batch.segments for segment in row]
+        units = Counter(source for source, _ in {(s.source, s.id >> ID_BITS) for s in segments})
+        for name in filter(units.get, view.prepared.dataset.streaming):
+            self.units[name].append(units[name])
+        for segment in segments:
             source = segment.source or ""
             for field, (start, stop) in segment.extents.items():
                 self.tokens[field][source] += stop - start

@@ -18,6 +18,7 @@ from seqfeed_service.fields.alignment import linked_fields
 from seqfeed_service.fields.encoder import FieldEncoder
 from seqfeed_service.inspect.output import one_line
 from seqfeed_service.launch.in_process import InProcessFeed
+from seqfeed_service.plan.window_plan import WindowPlan
 
 
 class _WatchedFeed(InProcessFeed):
@@ -43,6 +44,13 @@ class View:
         self.stream = feed.executor.builder(order, feed.per_step).stream
         self._fields = {source.config.name: source.fields for source in self.prepared.sources}
         self._encoders: dict[tuple[str, str], FieldEncoder] = {}
+
+    @property
+    def drawn(self) -> int:
+        """How many examples the windows of the first epoch have drawn so far."""
+        return sum(
+            each.size for plan in self.drops for each in WindowPlan.unpack(plan).window.ranges
+        )
 
     def encoder(self, source: str, field: str) -> FieldEncoder:
         if (source, field) not in self._encoders:

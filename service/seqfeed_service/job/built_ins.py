@@ -23,15 +23,20 @@ class Format(NamedTuple):
     keys: tuple[str, ...] = ()  # Those of READING_KEYS that it honours. The others are refused.
     has_lines: bool = False  # It is text, so a message names a record by its line.
     library: str = ""  # The C library that reads it, if a damaged file can crash that.
+    has_sections: bool = False  # Its reader honours `Shard.section`, so it can start anywhere.
 
 
 FORMATS = {
-    "text": Format((".txt", ".text"), ("columns", "skip_rows", "encoding"), has_lines=True),
-    "tsv": Format((".tsv", ".tab"), READING_KEYS, has_lines=True),
+    "text": Format(
+        (".txt", ".text"), ("columns", "skip_rows", "encoding"), has_lines=True, has_sections=True
+    ),
+    "tsv": Format((".tsv", ".tab"), READING_KEYS, has_lines=True, has_sections=True),
     "csv": Format((".csv",), READING_KEYS, has_lines=True),
-    "jsonl": Format((".jsonl", ".ndjson"), ("skip_rows", "encoding"), has_lines=True),
+    "jsonl": Format(
+        (".jsonl", ".ndjson"), ("skip_rows", "encoding"), has_lines=True, has_sections=True
+    ),
     "json": Format((".json",), ("skip_rows", "encoding"), has_lines=True),
-    "parquet": Format((".parquet", ".pq"), library="Parquet"),
+    "parquet": Format((".parquet", ".pq"), library="Parquet", has_sections=True),
     "arrow": Format((".arrow", ".arrows", ".feather", ".ipc"), library="Arrow"),
     "tfrecord": Format((".tfrecord", ".tfrecords", ".tfrec")),
     "webdataset": Format((".tar", ".tgz")),

@@ -7,6 +7,7 @@ import pydantic
 from seqfeed.errors import JobError
 from seqfeed_service.job.built_ins import TRANSFORMS, built_in_transform, lazy_type
 from seqfeed_service.job.schema import KEYS_OF_TYPES, Field, ForSources, Job, Table, means
+from seqfeed_service.job.settings import check_streamable, order_of
 from seqfeed_service.job.source_config import SourceConfig, source_configs, stage_of
 from seqfeed_service.util.messages import hint, quoted
 
@@ -16,6 +17,7 @@ def check_job(job: Job) -> None:
         _check_source(config)
         for name, field in config.fields.items():
             _check_field(config, name, field)
+    _check_streaming(job)
     _check_mix(job)
     _check_batch(job)
     _check_functions(job)
@@ -142,6 +144,44 @@ def _check_source(config: SourceConfig) -> None:
         _refuse(where, source, ["collate"], reason)
         for name, override in source.fields.items():
             _refuse(f"{where}fields.{name}.", override, ["pad"], reason)
+
+
+def _check_streaming(job: Job) -> None:
+    """Refuse what needs a source's size, or all of its examples at once."""
+    for config in source_configs(job):
+        source, where = config.source, f"sources.{config.name}."
+        if not source.streaming:
+            _refuse(where, source, ["interleave"], "needs streaming = true")
+            continue
+        _refuse(where, source, ["shuffle_span"], "is for prepared sources; set interleave instead")
+        whole = ["unique_keys"] * source.unique_keys
+        _refuse(where, source, whole, "needs the whole source, so it cannot go with streaming")
+        if source.split and not source.split_columns:
+            raise JobError(
+                f"{where}split by position needs the whole source; with streaming, set split_by to "
+                "columns that name an example"
+            )
+        if config.grouped:
+            raise JobError(f"concat.groups needs the whole source, but {where}streaming is true")
+        if source.draw == "stored":
+            _refuse(where, source, ["interleave"], 'shuffles, so it cannot go with draw = "stored"')
+    if not job.streaming:
+        return
+    check_streamable(job, order_of(job))
+    streams = f"source {job.streaming[0]!r} is streaming"
+    keys = [f"sources.{name}.repeat" for name, each in job.sources.items() if each.given("repeat")]
+    keys += [f"mix.{key}" for key in job.mix.given("sizes", "temperature")]
+    keys += ["mix.schedule's temperature" for entry in job.mix.schedule if entry.temperature]
+    keys += ["partition_epoch"] * (job.partition_epoch > 1)
+    keys += [f'mix.mode = "{job.mix.mode}"'] * (job.mix.mode != "mix")
+    if keys:
+        raise JobError(
+            f"{keys[0]} needs every source's size, but {streams}; use weight and epoch_size"
+        )
+    if len(job.sources) > 1 and job.evaluate:
+        raise JobError(f"evaluate takes a streaming source only by itself, and {streams}")
+    if len(job.sources) > 1 and (bare := [n for n, s in job.sources.items() if s.weight is None]):
+        raise JobError(f"{streams}, so every source needs a weight; {quoted(bare)} has none")
 
 
 def _check_mix(job: Job) -> None:

@@ -1,6 +1,7 @@
 """A job with its files found: what the coordinator sends to workers."""
 
 import os
+import socket
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,10 +30,11 @@ class ResolvedJob:
     side_files: dict[str, File]  # Tokenizers, and lists of keys.
     dependencies: list[list[File]]  # For each `[[prepare]]`, what its `depends_on` names.
     run: str  # It differs at each start. What is known of a weakly stamped file holds for one run.
+    host: str  # The stamps of local files were taken on this machine, and may differ on others.
 
     def pack(self) -> bytes:
         files = [self.shards, self.joins, self.side_files, self.dependencies]
-        values = [self.name, self.job.plain(), self.folders, *files, self.run]
+        values = [self.name, self.job.plain(), self.folders, *files, self.run, self.host]
         try:
             packed: bytes = msgpack.packb(values)
         except (TypeError, OverflowError, ValueError) as fault:
@@ -43,9 +45,9 @@ class ResolvedJob:
     @staticmethod
     def unpack(packed: bytes) -> "ResolvedJob":
         def restore(shards: list[Any]) -> list[Shard]:
-            return [Shard(kind, [File(*file) for file in files]) for kind, files in shards]
+            return [Shard(kind, [File(*file) for file in files]) for kind, files, _ in shards]
 
-        name, job, folders, shards, joins, side_files, dependencies, run = msgpack.unpackb(packed)
+        name, job, folders, shards, joins, side_files, dependencies, *rest = msgpack.unpackb(packed)
         return ResolvedJob(
             name,
             Job.model_validate(job),
@@ -54,14 +56,15 @@ class ResolvedJob:
             {source: [restore(each) for each in tables] for source, tables in joins.items()},
             {path: File(*file) for path, file in side_files.items()},
             [[File(*file) for file in files] for files in dependencies],
-            run,
+            *rest,
         )
 
 
 def resolve(path: str | os.PathLike[str]) -> ResolvedJob:
     """Read and check a job file, and find every file that it names. No data is read."""
     job, folders = load_job(Path(path))
-    resolved = ResolvedJob(Path(path).stem, job, folders, {}, {}, {}, [], uuid.uuid4().hex)
+    run, host = uuid.uuid4().hex, socket.gethostname()
+    resolved = ResolvedJob(Path(path).stem, job, folders, {}, {}, {}, [], run, host)
     for number, function in enumerate(job.prepare):
         with _blaming(path, f"prepare[{number}].depends_on"):
             resolved.dependencies.append([f for p in function.depends_on or () for f in expand(p)])

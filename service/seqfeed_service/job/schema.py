@@ -16,6 +16,7 @@ WINDOW_MAX = 20_000_000
 PACK_LENGTH_MAX = 100_000_000
 PER_STEP_MAX = 65_536
 SAMPLE_RATE_MAX = 1_000_000
+INTERLEAVE_MAX = 1024
 
 
 def _expects(what: str) -> WrapValidator:
@@ -178,6 +179,8 @@ class Source(Files):
     repeat: Annotated[float, pydantic.Field(ge=0, le=1e6)] | None = None
     draw: Literal["shuffle", "stored"] | None = None
     shuffle_span: Positive | None = None
+    streaming: bool = False
+    interleave: Annotated[int, pydantic.Field(gt=0, le=INTERLEAVE_MAX)] = 16
     fields: dict[str, FieldOverride] = {}
     collate: Call | None = None
     join: list[Join] = []
@@ -313,6 +316,11 @@ class Job(Table):
     concat: Concat | None = None
     chunk: Chunk | None = None
     pack: Pack | None = None
+
+    @property
+    def streaming(self) -> list[str]:
+        """The names of the sources that stream."""
+        return [name for name, source in self.sources.items() if source.streaming]
 
     def plain(self) -> dict[str, Any]:
         """Return the job as plain values, with just the keys that its file sets."""

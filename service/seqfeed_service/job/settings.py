@@ -35,16 +35,35 @@ class StreamSettings:
 
     def draw(self, job: Job, source: str) -> str:
         """Return the order of a pass over `source`: shuffle, stored or reverse."""
-        by_order = {"laplace": "shuffle", "sorted": "stored", "sorted_reverse": "stored"}
-        return job.sources[source].draw or by_order.get(self.order, self.order)
+        return draw_of(job, self.order, source)
+
+
+def draw_of(job: Job, order: str, source: str) -> str:
+    by_order = {"laplace": "shuffle", "sorted": "stored", "sorted_reverse": "stored"}
+    return job.sources[source].draw or by_order.get(order, order)
+
+
+def order_of(job: Job) -> str:
+    """Return the order for a reader that asks for none."""
+    for_evaluation = "stored" if job.streaming else "sorted_reverse"
+    return job.order or (for_evaluation if job.evaluate else "shuffle")
+
+
+def check_streamable(job: Job, order: str) -> None:
+    if order not in ("shuffle", "stored") and job.streaming:
+        raise JobError(
+            f"order {order!r} needs the whole source, but source {job.streaming[0]!r} is "
+            'streaming; use "shuffle" or "stored", where batch.sort still sorts each window'
+        )
 
 
 def stream_settings(job: Job, spec: ReaderSpec) -> StreamSettings:
     batch = job.batch
-    own_order = job.order or ("sorted_reverse" if job.evaluate else "shuffle")
+    own_order = order_of(job)
     order = own_order if spec.order is None else spec.order
     if order not in ORDERS:
         raise JobError(f"order {order!r} is unknown; {hint(order, ORDERS)}")
+    check_streamable(job, order)
     if order == "laplace" and not job.laplace_bin:
         raise JobError('order "laplace" needs laplace_bin, the examples in a bin, in the job file')
     # The job's own sort and shuffle were chosen for its own order, and would undo this one.

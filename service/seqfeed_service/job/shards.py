@@ -20,13 +20,29 @@ from seqfeed_service.util.messages import hint
 _SHARD_NUMBER = re.compile(r"[-._]\d+(-of-\d+)?$")
 
 
+class Section(NamedTuple):
+    """One of `among` equal ranges of a large file. It has the records that start in it."""
+
+    number: int = 0
+    among: int = 1
+
+    def of(self, size: int) -> range:
+        return range(size * self.number // self.among, size * (self.number + 1) // self.among)
+
+
 class Shard(NamedTuple):
     format: str
     files: list[File]  # One, or one for each column of line-parallel text.
+    section: Section | None = None  # Only a streaming source cuts its shards into sections.
+
+    @property
+    def span(self) -> range | None:
+        """The bytes of its section, or None if it is whole."""
+        return self.section and self.section.of(self.files[0].size)
 
     @property
     def size(self) -> int:
-        return sum(file.size for file in self.files)
+        return sum(file.size for file in self.files) if self.span is None else len(self.span)
 
     @property
     def has_lines(self) -> bool:

@@ -17,7 +17,12 @@ _TEND_EVERY_S = 0.05
 
 
 def host_workers(
-    address: str, count: int, cache: Path, key: Key | None, stop: threading.Event
+    address: str,
+    count: int,
+    cache: Path,
+    key: Key | None,
+    stop: threading.Event,
+    shared_cache: str = "",
 ) -> None:
     """Run workers until `stop` is set.
 
@@ -25,7 +30,7 @@ def host_workers(
     """
     link = Link(address, Messenger(), key)
     try:
-        with Pool(address, count, cache, key) as pool:
+        with Pool(address, count, cache, key, shared_cache) as pool:
             log.info("running %d workers for %s", count, address)
             stopping = False
             while not stopping:

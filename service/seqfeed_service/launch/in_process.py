@@ -1,6 +1,8 @@
 """The stream built in the caller, with no sockets: the reference for every other feed."""
 
 import os
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from seqfeed.net.protocol import Delivery, Opened, ReaderSpec
@@ -15,29 +17,35 @@ from seqfeed_service.plan.resume import resume
 from seqfeed_service.plan.route import Part, first_part, part_after
 from seqfeed_service.prepare.catalog import Catalog
 from seqfeed_service.protocol.deliveries import pending_deliveries
+from seqfeed_service.streaming.ledger import NotKnown
 
 
 class _Built(NamedTuple):
     """Where the feed stands. It is replaced as a whole, so an interrupted build changes nothing."""
 
-    part: Part
+    part: Part | None  # It is None until the blocks of the first window have been read.
     # The part's deliveries from the one that was given last, or None until it is built.
     left: list[Delivery] | None
 
 
 class InProcessFeed:
     def __init__(
-        self, job: str | os.PathLike[str], cache: str | os.PathLike[str] | None, spec: ReaderSpec
+        self,
+        job: str | os.PathLike[str],
+        cache: str | os.PathLike[str] | None,
+        spec: ReaderSpec,
+        shared_cache: str | os.PathLike[str] | None = None,
     ) -> None:
         resolved = resolve(job)
         self.per_step = stream_settings(resolved.job, spec).batch.per_step
         self._spec = spec._replace(per_step=self.per_step)
-        self.executor = JobExecutor(resolved, Cache(cache))
+        self.executor = JobExecutor(resolved, Cache(cache, shared_cache))
         try:
             with ProgressBars() as bars:
                 while not isinstance(result := self.executor.prepare_some(), Catalog):
                     bars.show({resolved.name: result})
-            self._stream = self.executor.builder(spec.order, self.per_step).stream
+            builder = self.executor.builder(spec.order, self.per_step)
+            self._stream, self._planned = builder.stream, builder.planned
         except BaseException:
             self.close()
             raise
@@ -46,9 +54,12 @@ class InProcessFeed:
     def seek(self, position: Position, *, allow_changes: bool = False) -> None:
         stream, world_size = self._stream, self._spec.world_size
         with following_position():
-            resumed = resume(stream, position, world_size, allow_changes=allow_changes)
-            self._resumed = resumed
-            self._built = _Built(first_part(stream, resumed.plan, resumed.position), None)
+            resumed = self._planned(
+                lambda: resume(stream, position, world_size, allow_changes=allow_changes)
+            )
+            self._resumed, self._built = resumed, _Built(None, None)
+            with suppress(NotKnown):  # A state may be loaded next, so nothing is read yet.
+                self._built = _Built(self._first_part(), None)
 
     def opened(self) -> Opened:
         resumed = self._resumed
@@ -59,9 +70,11 @@ class InProcessFeed:
         part, left = self._built
         if left and left[0] is after:
             left = left[1:]
-        if left == []:
-            with following_position():
-                part = part_after(self._stream, part)
+        with following_position():
+            if part is None:
+                part = self._planned(self._first_part)
+            elif left == []:
+                part = self._planned(partial(part_after, self._stream, part))
         self._built = built = _Built(part, left or self._build(part))
         assert built.left
         return built.left[0]
@@ -71,6 +84,9 @@ class InProcessFeed:
 
     def close(self) -> None:
         self.executor.close()
+
+    def _first_part(self) -> Part:
+        return first_part(self._stream, self._resumed.plan, self._resumed.position)
 
     def _build(self, part: Part) -> list[Delivery]:
         spec, position = self._spec, self._resumed.position

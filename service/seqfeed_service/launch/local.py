@@ -25,6 +25,7 @@ from seqfeed.errors import Error, JobError
 from seqfeed.net.auth import Key, write_key
 from seqfeed.version import VERSION
 from seqfeed_service.cache.folder import cache_folder
+from seqfeed_service.cache.shared import SHARED_VARIABLE, shared_location
 from seqfeed_service.job.resolve import resolve
 from seqfeed_service.launch.pool import default_workers, python_command
 from seqfeed_service.util.hashing import fingerprint_of
@@ -41,15 +42,17 @@ class LocalService:
         workers: int | None,
         cache: str | os.PathLike[str] | None,
         key: Key | None = None,
+        shared_cache: str | os.PathLike[str] | None = None,
     ) -> None:
         if workers is not None and workers < 1:
             raise JobError("local() needs one worker at least; for none, pass in_process=True")
         resolved = resolve(job)
         self._definition = resolved.pack()
         self._settings = (workers or default_workers(), str(cache_folder(cache)))
-        self._key = key
+        self._key, self._shared_cache = key, shared_location(shared_cache)
         same_job = replace(resolved, run="").pack()  # Each reader has made up a run of its own.
-        alike = (VERSION, sys.executable, same_job, self._settings, key and key.secret)
+        secrets = (key and key.secret, self._shared_cache)
+        alike = (VERSION, sys.executable, same_job, self._settings, secrets)
         name = fingerprint_of(*alike, size=8).hex()
         self._folder = Path(socket_parent(), f"seqfeed-{os.getuid()}-{name}")
         self.address = f"ipc://{self._folder}/socket"
@@ -77,7 +80,8 @@ class LocalService:
                 stdin=subprocess.DEVNULL,
                 pass_fds=[lock.fileno()],
                 start_new_session=True,  # It may outlive this reader, and Ctrl-C is not for it.
-                env=os.environ | {"SEQFEED_MODULE_PATH": paths},
+                env=os.environ
+                | {"SEQFEED_MODULE_PATH": paths, SHARED_VARIABLE: self._shared_cache},
             )
         self._reaper = threading.Thread(target=process.wait, name="seqfeed-reaper", daemon=True)
         self._reaper.start()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from seqfeed.errors import Error
 from seqfeed.net.auth import read_key
+from seqfeed_service.cache.shared import shared_location
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.launch.local import remove_folder, try_lock
 from seqfeed_service.launch.service import Service
@@ -19,7 +20,12 @@ def main(folder: Path, workers: int, cache: Path) -> None:
     hold = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     key = read_key(folder / "key") if (folder / "key").exists() else None
     address = f"ipc://{folder}/socket"
-    with stop_requests() as stop, Service([job], address, workers, cache, key=key) as service:
+    with (
+        stop_requests() as stop,
+        Service(
+            [job], address, workers, cache, key=key, shared_cache=shared_location(None)
+        ) as service,
+    ):
         while not (stop.is_set() or try_lock(hold)):
             service.turn()
     if try_lock(hold):

@@ -1,4 +1,4 @@
-"""Workers as Ray actors. Ray places and restarts them; batches never pass through Ray.
+"""Workers as Ray actors, and preparing as Ray tasks. Batches and blocks never pass through Ray.
 
 Each actor supervises one worker process, as `seqfeed worker` does, so a record that kills its
 worker is still named. Only the key file's path is sent, since Ray keeps and shows the arguments.
@@ -7,8 +7,9 @@ worker is still named. Only the key file's path is sent, since Ray keeps and sho
 import logging
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ from seqfeed.errors import Error
 from seqfeed.net.address import is_loopback
 from seqfeed.net.auth import read_key
 from seqfeed_service.cache.folder import cache_folder
+from seqfeed_service.coordinator.division import Portion
+from seqfeed_service.job.resolve import ResolvedJob
+from seqfeed_service.launch.fill import fill_caches
 from seqfeed_service.launch.host import host_workers
 from seqfeed_service.launch.pool import DEFAULT_WORKERS_MAX
 from seqfeed_service.launch.signals import stop_requests
@@ -28,6 +32,7 @@ except ImportError:
 
 log = logging.getLogger(__name__)
 _POLL_S = 0.5
+_RETRIES = 5
 _STOP_WAIT_S = 4.0
 
 
@@ -38,6 +43,7 @@ class Orders(NamedTuple):
     cache: Path | None
     cache_bytes: int | None
     key_file: Path | None
+    shared_cache: str = ""
 
 
 class SeqfeedWorker:
@@ -51,7 +57,7 @@ class SeqfeedWorker:
     def fault(self) -> tuple[str, str] | None:
         """Return the kind and text of the error that ended its work, if one has."""
         if self._running.done() and (error := self._running.exception()):
-            return type(error).__name__, f"on {ray.util.get_node_ip_address()}: {error}"
+            return _described(error)
         return None
 
     def stop(self) -> None:
@@ -60,11 +66,12 @@ class SeqfeedWorker:
 
     def _run(self, orders: Orders) -> None:
         key, cache = read_key(orders.key_file), cache_folder(orders.cache, orders.cache_bytes)
-        host_workers(orders.address, 1, cache, key, self._stop)
+        host_workers(orders.address, 1, cache, key, self._stop, orders.shared_cache)
 
 
-def host_on_ray(orders: Orders, count: int | None) -> None:
-    """Run actors until this process is told to stop. They end with it, however it ends."""
+@contextmanager
+def _cluster() -> Iterator[int]:
+    """Join the Ray cluster, and give its number of CPUs."""
     try:
         ray.init(address="auto", logging_level=logging.WARNING)
     except ConnectionError as fault:
@@ -72,7 +79,58 @@ def host_on_ray(orders: Orders, count: int | None) -> None:
             f"cannot join a Ray cluster; run `ray start` here, or set RAY_ADDRESS\n{fault}"
         ) from None
     try:
-        cores = int(ray.cluster_resources().get("CPU", 0))
+        yield int(ray.cluster_resources().get("CPU", 0))
+    finally:
+        ray.shutdown()
+
+
+def prepare_on_ray(
+    jobs: list[ResolvedJob],
+    cache: Path | None,
+    cache_bytes: int | None,
+    shared: str,
+    count: int | None,
+) -> None:
+    """Run one task for each of `count` portions. Ray runs a task again if its node is lost."""
+    with _cluster() as cores:
+        count = count or max(cores, 1)
+        as_task = ray.remote(num_cpus=1, max_retries=_RETRIES, scheduling_strategy="SPREAD")
+        fill, packed = as_task(_fill_portion), ray.put([job.pack() for job in jobs])
+        left = [
+            fill.remote(packed, cache, cache_bytes, shared, Portion(n, count)) for n in range(count)
+        ]
+        while left:
+            (done,), left = ray.wait(left)
+            try:
+                if fault := ray.get(done):
+                    raise errors.rebuild(*fault)
+            except ray.exceptions.RayError as failure:
+                raise _cannot_run(failure) from None
+            log.info("%d of %d parts are prepared", count - len(left), count)
+
+
+def _fill_portion(
+    packed: list[bytes], cache: Path | None, cache_bytes: int | None, shared: str, portion: Portion
+) -> tuple[str, str] | None:
+    jobs = list(map(ResolvedJob.unpack, packed))
+    try:
+        fill_caches(jobs, 1, cache_folder(cache, cache_bytes), shared, portion, threading.Event())
+    except Error as error:
+        return _described(error)
+    return None
+
+
+def _described(error: BaseException) -> tuple[str, str]:
+    return type(error).__name__, f"on {ray.util.get_node_ip_address()}: {error}"
+
+
+def _cannot_run(failure: Exception) -> Error:
+    return Error(f"Ray cannot run a worker; is seqfeed installed on every node?\n{failure}")
+
+
+def host_on_ray(orders: Orders, count: int | None) -> None:
+    """Run actors until this process is told to stop. They end with it, however it ends."""
+    with _cluster() as cores:
         count = count or max(min(cores, DEFAULT_WORKERS_MAX), 1)
         if is_loopback(orders.address) and len(ray.nodes()) > 1:
             log.warning("only actors on the service's machine can reach %s", orders.address)
@@ -87,8 +145,6 @@ def host_on_ray(orders: Orders, count: int | None) -> None:
             _watch(actors, stop)
             stopping = [each.stop.remote() for each in actors]
             ray.wait(stopping, num_returns=count, timeout=_STOP_WAIT_S)
-    finally:
-        ray.shutdown()
 
 
 def _watch(actors: list[Any], stop: threading.Event) -> None:
@@ -102,8 +158,6 @@ def _watch(actors: list[Any], stop: threading.Event) -> None:
                     if fault := ray.get(reply):
                         raise errors.rebuild(*fault)
             except ray.exceptions.RayError as failure:
-                raise Error(
-                    f"Ray cannot run a worker; is seqfeed installed on every node?\n{failure}"
-                ) from None
+                raise _cannot_run(failure) from None
             actor = asked.pop(reply)
             asked[actor.fault.remote()] = actor

@@ -23,6 +23,7 @@ from seqfeed.errors import Error
 from seqfeed.net.auth import Key
 from seqfeed.net.protocol import HEARTBEAT_S
 from seqfeed_service.cache.folder import discard_scratch
+from seqfeed_service.cache.shared import SHARED_VARIABLE
 from seqfeed_service.protocol.tasks import REFUSED_STATUS, Died, Frozen
 from seqfeed_service.util.activity import SHARED_BYTES, as_note, read_beats, read_note
 
@@ -51,7 +52,7 @@ def python_command(module: str, *arguments: object) -> list[str]:
 
 
 class _Child:
-    def __init__(self, address: str, cache: Path, key: Key | None) -> None:
+    def __init__(self, address: str, cache: Path, key: Key | None, shared_cache: str) -> None:
         self.name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self._heartbeats = 0
         self._still_s = 0.0  # How long its count of heartbeats has stood still.
@@ -67,7 +68,9 @@ class _Child:
             # Ctrl-C goes to the supervisor alone, which then stops its workers in good order.
             start_new_session=True,
             # The workers are the parallelism; a thread pool in each would only compete.
-            env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | os.environ,
+            env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+            | os.environ
+            | {SHARED_VARIABLE: shared_cache},
         )
         # The key stays out of its arguments and environment, which others may see or inherit.
         secret = key.secret.hex() if key else ""
@@ -105,8 +108,10 @@ class _Child:
 
 
 class Pool:
-    def __init__(self, address: str, count: int, cache: Path, key: Key | None = None) -> None:
-        self._start = partial(_Child, address, cache, key)
+    def __init__(
+        self, address: str, count: int, cache: Path, key: Key | None = None, shared_cache: str = ""
+    ) -> None:
+        self._start = partial(_Child, address, cache, key, shared_cache)
         self._children = [self._start() for _ in range(count)]
         self._failed_starts = 0
         self._watched_at_s = time.monotonic()

@@ -32,12 +32,14 @@ class Service:
         cache: Path,
         memory_bytes: int = MEMORY_BYTES,
         key: Key | None = None,
+        shared_cache: str = "",
     ) -> None:
         keep_freed_memory()
         with ExitStack() as stack:
             self._server = stack.enter_context(Server(jobs, address, memory_bytes, key))
             self.address, self.core = self._server.address, self._server.core
-            self._pool = stack.enter_context(Pool(_from_here(self.address), workers, cache, key))
+            pool = Pool(_from_here(self.address), workers, cache, key, shared_cache)
+            self._pool = stack.enter_context(pool)
             self._bars = stack.enter_context(ProgressBars())
             self._stack = stack.pop_all()
         self.core.workers.own = self._pool.names

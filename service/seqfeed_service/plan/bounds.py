@@ -6,8 +6,10 @@ from contextlib import contextmanager
 
 from seqfeed.errors import Error, StateError
 from seqfeed.state import Position, damaged
+from seqfeed_service.job.schema import WINDOW_MAX
 from seqfeed_service.plan.stream import Stream
 from seqfeed_service.plan.window_plan import WindowPlan
+from seqfeed_service.streaming.ledger import NotKnown
 
 log = logging.getLogger(__name__)
 POSITION_BYTES_MAX = 1 << 20
@@ -25,7 +27,7 @@ def following_position() -> Iterator[None]:
     """Turn any unexpected fault into a StateError, so that a bad position fails only its reader."""
     try:
         yield
-    except Error:
+    except (Error, NotKnown):
         raise
     except Exception as fault:
         log.debug("a position could not be followed", exc_info=fault)
@@ -59,6 +61,7 @@ def check_cost(stream: Stream, plan: WindowPlan) -> None:
             "with the last ones, or start the epoch again with reset()"
         )
     epoch = max(stream.mix.longest_epoch, sum(each.kept for each in sources))
+    epoch = min(epoch, 2 * WINDOW_MAX) if stream.job.streaming else epoch
     drawn = [sum(each.size for each in window.ranges)]
     drawn += [sum(each.size for each in s.ranges) for s in plan.stretches if s.arrangement]
     is_small = max(drawn) <= _OLD_EXAMPLES_MAX and stream.size_bytes(window) <= _OLD_BYTES_MAX

@@ -30,7 +30,11 @@ def make_fingerprints(
     for config in configs:
         facts = catalog.sources[config.name]
         draw = settings.draw(job, config.name)
-        series = _short_fingerprint(facts.selection, draw, job.seed if draw == "shuffle" else None)
+        seed = job.seed if draw == "shuffle" else None
+        series = _short_fingerprint(facts.selection, draw, seed)
+        if facts.streaming:  # A first half says in which order its blocks come.
+            interleave = config.source.interleave if draw == "shuffle" else None
+            series = _short_fingerprint(facts.streaming.blocks, draw, seed, interleave) + series
         fields = [_keys_set(f, exclude=_RECIPE_KEYS | _OUTPUT_KEYS) for f in config.fields.values()]
         tables = (config.concat, config.chunk, config.pack)
         stages = [_keys_set(table, exclude={"sources", "groups"}) for table in tables]
@@ -55,6 +59,11 @@ def make_fingerprints(
             job.batch.window, _keys_set(settings.batch, exclude={"per_step"}), outputs
         ),
     )
+
+
+def has_same_order(old: SourceFingerprints, new: SourceFingerprints) -> bool:
+    """Tell whether a streaming source has the same cycles, whatever is kept of them."""
+    return old.series[:_SHORT_BYTES] == new.series[:_SHORT_BYTES]
 
 
 def _calls(config: SourceConfig, stage: Stage) -> list[object]:

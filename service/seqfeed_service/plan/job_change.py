@@ -16,13 +16,18 @@ that epoch 3 starts at 1,600 and 1,400, after 3,000 examples, and later epochs c
 That last figure, `drawn`, is kept because `[[mix.schedule]]` goes by it, and the offsets do not
 always add up to it: a source may have been removed. If `epoch_size` has changed too, `drawn` also
 differs from three epochs of today's size. `Mix.counts` calls that difference the surplus.
+
+A streaming source also takes along the cycle that it stands in. With other filters or fields that
+cycle starts again, and with another order the pass does.
 """
 
 from typing import TypeVar
 
+from seqfeed_service.plan.fingerprints import has_same_order
 from seqfeed_service.plan.mix import shares_of
-from seqfeed_service.plan.stream import Epoch, Stream, add
-from seqfeed_service.plan.window_plan import BatchGroup, EpochStart, Stretch, WindowPlan
+from seqfeed_service.plan.stream import Epoch, Stream
+from seqfeed_service.plan.window_plan import BatchGroup, Cycles, EpochStart, Stretch, WindowPlan
+from seqfeed_service.streaming.series import CycleStart
 
 RangesT = TypeVar("RangesT", BatchGroup, Stretch)
 
@@ -47,15 +52,17 @@ class JobChange:
         before, after = ([(s.name, s.series) for s in side] for side in (self._old, self._new))
         self._is_same_mix = saved.fingerprints.mix == stream.fingerprints.mix and before == after
 
-    def mix_changed_at(self, epoch: int) -> EpochStart | None:
-        """Return what to count epochs from, for a position at the start of `epoch`."""
+    def first_of(self, epoch: int) -> WindowPlan:
+        """Plan the first window of `epoch` under today's job."""
         saved = self._saved
         if self._is_same_mix:
-            return saved.mix_changed_at
-        if epoch not in (saved.epoch, saved.epoch + 1):
-            return None  # `set_epoch` went elsewhere, and nothing was read there.
-        old_offsets = saved.epoch_start.offsets if epoch == saved.epoch else saved.end_offsets
-        return self._epoch_start(epoch, old_offsets)
+            return self._stream.first_of(epoch, saved.mix_changed_at, saved)
+        known = None  # If `set_epoch` went elsewhere, nothing was read there.
+        if epoch == saved.epoch:
+            known = self._epoch_start(epoch, saved.epoch_start.offsets, saved.epoch_start.cycles)
+        elif epoch == saved.epoch + 1:
+            known = self._reached(epoch, saved.end_offsets, saved.end_cycles)
+        return self._stream.first_of(epoch, known)
 
     def can_rebuild_window(self) -> bool:
         """Tell whether every source of the window is still there, and gives the same rows."""
@@ -74,26 +81,22 @@ class JobChange:
         saved, fingerprints = self._saved, self._stream.fingerprints
         if self._is_same_mix:
             return saved.model_copy(update={"fingerprints": fingerprints})
+        start = self._start_of_saved_epoch()
         if saved.window.arrangement:  # The epoch is arranged as a whole, so it stays as it was.
-            following = self._epoch_start(saved.epoch + 1, saved.end_offsets)
-            epoch = Epoch(following, self._start_of_saved_epoch(), following.offsets)
+            following = self._reached(saved.epoch + 1, saved.end_offsets, saved.end_cycles)
+            rest = self._stream.plan_at(Epoch(following, start, following.offsets), [])
             stretches = list(map(self._renumbered, saved.stretches))
-            next_window_at = saved.next_window_at
+            kept = {"stretches": stretches, "next_window_at": saved.next_window_at}
         else:
-            epoch, stretches = self._rest_of_epoch(self._old_offsets_after_window())
-            next_window_at = 0
+            here = self._reached(saved.epoch, self._old_offsets_after_window(), saved.end_cycles)
+            rest = self._stream.going_on(start, here)
+            drawn_from = {self._old[each.source].name for each in saved.window.ranges}
+            own = {name: each for name, each in saved.cycles.items() if name in drawn_from}
+            kept = {"cycles": rest.cycles | own}
         groups = list(map(self._renumbered, saved.window.batch_groups))
-        return WindowPlan(
-            fingerprints=fingerprints,
-            mix_changed_at=epoch.mix_changed_at,
-            epoch_start=epoch.start,
-            end_offsets=epoch.end_offsets,
-            window=saved.window.model_copy(update={"batch_groups": groups}),
-            earlier_cuts=saved.earlier_cuts,
-            settings=saved.settings,
-            stretches=stretches,
-            next_window_at=next_window_at,
-        )
+        window = saved.window.model_copy(update={"batch_groups": groups})
+        cut = {"window": window, "earlier_cuts": saved.earlier_cuts, "settings": saved.settings}
+        return rest.model_copy(update=kept | cut)
 
     def from_window_start(self, seen: int) -> WindowPlan:
         """Plan a new window from the start of the saved one, which had given `seen` examples."""
@@ -108,7 +111,9 @@ class JobChange:
             f"function is gone or changed; the sources go back to its start, and up to {repeats} "
             "examples repeat"
         )
-        return self._stream.plan_at(*self._rest_of_epoch(old_offsets))
+        here = self._reached(self._saved.epoch, old_offsets, self._saved.cycles)
+        rest = self._stream.going_on(self._start_of_saved_epoch(), here)
+        return self._stream.after(rest) if rest.stretches else rest
 
     def _old_offsets_after_window(self) -> list[int]:
         """Take what the stretches have left from the offsets at the epoch's end."""
@@ -120,45 +125,51 @@ class JobChange:
                 offsets[each.source] -= each.size - count
         return offsets
 
-    def _rest_of_epoch(self, old_offsets: list[int]) -> tuple[Epoch, list[Stretch]]:
-        """Plan the rest of the saved epoch under today's mix, from these offsets on."""
-        stream, number = self._stream, self._saved.epoch
-        start, here = self._start_of_saved_epoch(), self._epoch_start(number, old_offsets)
-        if quotas := stream.mix.quotas:  # Each source still owes the rest of its quota.
-            owed = zip(quotas, here.offsets, start.offsets, strict=True)
-            counts = [[max(quota - (offset - first), 0) for quota, offset, first in owed]]
-        else:  # The epoch still owes the rest of its size.
-            stop = stream.mix.first_draw(number + 1)
-            draw = min(stream.mix.first_draw(number) + here.drawn - start.drawn, stop)
-            counts = stream.counts(draw, stop, surplus=here.drawn - draw)
-        end_offsets = add(here.offsets, *counts)
-        drawn = here.drawn + sum(map(sum, counts))
-        following = EpochStart(epoch=number + 1, drawn=drawn, offsets=end_offsets)
-        return Epoch(following, start, end_offsets), stream.stretches(here.offsets, counts)
-
     def _start_of_saved_epoch(self) -> EpochStart:
-        return self._epoch_start(self._saved.epoch, self._saved.epoch_start.offsets, warn=False)
+        start = self._saved.epoch_start
+        return self._epoch_start(start.epoch, start.offsets, start.cycles, warn=False)
 
-    def _epoch_start(self, epoch: int, old_offsets: list[int], *, warn: bool = True) -> EpochStart:
+    def _reached(self, epoch: int, old_offsets: list[int], old_cycles: Cycles) -> EpochStart:
+        """Do as `_epoch_start` does, for offsets at or near the end of the saved window."""
+        saved, found = self._saved, self._epoch_start(epoch, old_offsets, old_cycles)
+        if not saved.end_cycles:
+            return found
+        # Such an epoch may see many changes, so its own count of draws is better than the offsets.
+        behind = sum(saved.end_offsets) - sum(old_offsets)
+        drawn = saved.epoch_start.drawn + saved.next_window_at - behind
+        return found.model_copy(update={"drawn": drawn})
+
+    def _epoch_start(
+        self, epoch: int, old_offsets: list[int], old_cycles: Cycles, *, warn: bool = True
+    ) -> EpochStart:
         """Say in today's terms that `epoch` starts at these offsets of the saved epoch.
 
         A new source starts at 0. One whose series has changed starts its pass again.
         """
         offsets = [0] * len(self._new)
+        cycles = dict.fromkeys(self._stream.job.streaming, CycleStart())
         for old_number, number in self._new_numbers.items():
             old, new = self._old[old_number], self._new[number]
-            offsets[number] = old_offsets[old_number]
-            if old.series != new.series:
+            offsets[number], repeats, again = old_offsets[old_number], 0, "pass starts again"
+            if cycle := old_cycles.get(new.name):
+                cycles[new.name] = cycle
+                if not has_same_order(old, new):
+                    repeats = offsets[number] - cycle.pass_offset
+                    cycles[new.name] = CycleStart.of_pass(cycle.pass_number, offsets[number])
+                elif old.series != new.series:
+                    repeats, again = offsets[number] - cycle.offset, "last blocks are read again"
+                    cycles[new.name] = cycle._replace(offset=offsets[number])
+            elif old.series != new.series:
                 passes, repeats = divmod(old_offsets[old_number], max(old.kept, 1))
                 offsets[number] = passes * new.kept
-                if repeats and warn:
-                    self._warnings.append(
-                        f"the seed, order or filters of source {new.name!r} changed, so its pass "
-                        f"starts again, and up to {repeats} examples repeat"
-                    )
+            if repeats and warn:
+                self._warnings.append(
+                    f"the seed, order or filters of source {new.name!r} changed, so its {again}, "
+                    f"and up to {repeats} examples repeat"
+                )
         start = self._saved.epoch_start
         drawn = start.drawn + sum(old_offsets) - sum(start.offsets)
-        return EpochStart(epoch=epoch, drawn=drawn, offsets=offsets)
+        return EpochStart(epoch=epoch, drawn=drawn, offsets=offsets, cycles=cycles)
 
     def _renumbered(self, holder: RangesT) -> RangesT:
         ranges = [each._replace(source=self._new_numbers[each.source]) for each in holder.ranges]

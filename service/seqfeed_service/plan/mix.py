@@ -17,6 +17,9 @@ from seqfeed_service.prepare.catalog import Catalog
 from seqfeed_service.util.arrays import round_up
 from seqfeed_service.util.messages import quoted
 
+# An epoch with a streaming source has this many draws unless something ends it sooner.
+ENDLESS = 1 << 48
+
 
 class Shares:
     """Divides any number of draws among the sources, by their weights.
@@ -76,7 +79,7 @@ class Mix:
         if not sum(self._quotas):
             told = "; ".join(self._describe(number) for number in range(min(len(sizes), 5)))
             raise DataError(f"an epoch would be empty: {told}")
-        self._size = job.epoch_size or sum(self._quotas)
+        self._size = job.epoch_size or (ENDLESS if job.streaming else sum(self._quotas))
         self._partitions = job.partition_epoch
         if self._partitions > self._size:
             raise JobError(
@@ -100,7 +103,7 @@ class Mix:
             self._schedule.append((entry.after, Shares(self._by_examples(asked))))
         fixed = not (by_share or job.mix.schedule or job.epoch_size or self._partitions > 1)
         # What each source gives to every epoch, unless the job speaks in shares.
-        self.quotas = self._quotas if fixed else None
+        self.quotas = self._quotas if fixed and not job.streaming else None
 
     @property
     def longest_epoch(self) -> int:

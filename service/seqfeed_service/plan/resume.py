@@ -40,7 +40,10 @@ def resume(stream: Stream, position: Position, world_size: int, *, allow_changes
         return Resumed(stream.first_of(epoch, None), position.at_start_of(epoch))
 
     saved, settings = WindowPlan.unpack(position.plan), stream.settings.batch
-    _check_fingerprints(saved.fingerprints, stream.fingerprints, allow_changes)
+    streaming = {*saved.epoch_start.cycles, *stream.job.streaming}
+    _check_data(saved.fingerprints, stream.fingerprints, streaming)
+    if not allow_changes:
+        _check_job(saved.fingerprints, stream.fingerprints)
     warnings = []
     if saved.settings.per_step != settings.per_step:
         warnings.append(
@@ -50,7 +53,7 @@ def resume(stream: Stream, position: Position, world_size: int, *, allow_changes
     change = JobChange(stream, saved, warnings)
 
     if consumed is None:
-        plan = stream.first_of(epoch, change.mix_changed_at(epoch))
+        plan = change.first_of(epoch)
         if (saved.fingerprints, saved.settings) != (stream.fingerprints, settings):
             position = Position(epoch, plan.pack())
         return Resumed(plan, position, warnings=warnings)
@@ -71,18 +74,24 @@ def resume(stream: Stream, position: Position, world_size: int, *, allow_changes
     return Resumed(plan, position, is_mid_step, warnings)
 
 
-def _check_fingerprints(saved: Fingerprints, now: Fingerprints, allow_changes: bool) -> None:
+def _check_data(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> None:
+    before = {each.name: each for each in saved.sources}
+    for after in now.sources:
+        if (name := after.name) in before and before[name].data != after.data:
+            how = f"{before[name].kept} examples then, {after.kept} now"
+            if name in streaming:
+                how = "its files have other names or sizes, or streaming was switched on or off"
+            raise StateError(
+                f"the data of source {name!r} is not what this state was saved with ({how}); "
+                "restore its files, or give the source a new name and load with allow_changes=True"
+            )
+
+
+def _check_job(saved: Fingerprints, now: Fingerprints) -> None:
+    if saved == now:
+        return
     before, after = ({each.name: each for each in side.sources} for side in (saved, now))
     common = [name for name in after if name in before]
-    for name in common:
-        if before[name].data != after[name].data:
-            raise StateError(
-                f"the data of source {name!r} is not what this state was saved with "
-                f"({before[name].kept} examples then, {after[name].kept} now); restore its files, "
-                "or give the source a new name and load with allow_changes=True"
-            )
-    if saved == now or allow_changes:
-        return
     changes = []
     if list(before) != list(after):
         changes.append(f"the sources were {quoted(before)} and are {quoted(after)}")

@@ -33,10 +33,13 @@ def steps_of_part(steps: int, number: int, parts: int) -> range:
 
 
 def first_part(stream: Stream, plan: WindowPlan, position: Position) -> Part:
-    """Return the part that holds the position's next batch."""
+    """Return the part that holds the position's next batch. It may raise NotKnown."""
     consumed, total, per_step = position.consumed, position.total, plan.settings.per_step
-    if consumed is not None and consumed == total and plan.stretches:
-        plan, consumed = stream.after(plan), 0
+    is_through = consumed is not None and consumed == total and not plan.ends_epoch
+    if is_through or (plan.goes_on and not plan.window.batch_groups):
+        return _parts_after(stream, plan.pack())[0]
+    if stream.series:
+        stream.ledger.attempt((plan.pack(), stream), lambda: stream.require(plan))
     *earlier, last = parts = _parts_of(stream, plan)
     for part in earlier:
         # Even an empty part from before the position is passed over, since its bundle would move
@@ -48,6 +51,7 @@ def first_part(stream: Stream, plan: WindowPlan, position: Position) -> Part:
 
 
 def part_after(stream: Stream, part: Part) -> Part:
+    """Return the next part of the route. It may raise NotKnown."""
     if part.number + 1 < part.count_in_window:
         return _parts_in(stream, part.plan)[part.number + 1]
     return _parts_after(stream, part.plan)[0]
@@ -61,14 +65,15 @@ def _parts_in(stream: Stream, packed: bytes) -> list[Part]:
 @lru_cache(maxsize=_WINDOWS_KEPT)
 def _parts_after(stream: Stream, packed: bytes) -> list[Part]:
     """Return the next window's parts. All ranks take the same route, so it is planned once."""
-    return _parts_of(stream, stream.after(WindowPlan.unpack(packed)))
+    plan = stream.ledger.attempt((stream, packed), lambda: stream.after(WindowPlan.unpack(packed)))
+    return _parts_of(stream, plan)
 
 
 def _parts_of(stream: Stream, plan: WindowPlan) -> list[Part]:
     packed, size_bytes = plan.pack(), stream.size_bytes(plan.window)
     count = _part_count(stream, plan.window.size, size_bytes)
     progress = (plan.epoch, -len(plan.stretches), plan.next_window_at)
-    last = -1 if plan.stretches else count - 1
+    last = count - 1 if plan.ends_epoch else -1
     return [
         Part(packed, n, count, plan.epoch, n == last, size_bytes // count, (*progress, n))
         for n in range(count)

@@ -23,6 +23,8 @@ from seqfeed_service.plan.window_plan import (
 )
 from seqfeed_service.plan.windows import Divider, window_size
 from seqfeed_service.prepare.catalog import Catalog
+from seqfeed_service.streaming.ledger import Ledger
+from seqfeed_service.streaming.series import Series
 
 _ARRANGED_MAX = 1_000_000_000
 
@@ -40,8 +42,15 @@ class Epoch(NamedTuple):
 
 
 class Stream:
-    def __init__(self, job: Job, catalog: Catalog, settings: StreamSettings) -> None:
+    """The stream of a job whose sources are all prepared. `open_stream` chooses the class."""
+
+    def __init__(
+        self, job: Job, catalog: Catalog, settings: StreamSettings, ledger: Ledger
+    ) -> None:
         self.job = job
+        self.ledger = ledger
+        self.series: dict[int, Series] = {}  # Each streaming source has one, under its number.
+        self.is_one_pass = self.is_endless = False
         self.settings = settings
         self.warnings = catalog.warnings()
         self.configs = source_configs(job)
@@ -59,8 +68,13 @@ class Stream:
         )
         self._check_order()
 
-    def first_of(self, epoch: int, mix_changed_at: EpochStart | None) -> WindowPlan:
-        """Plan an epoch's first window. Before `mix_changed_at`, the mix is taken to be today's."""
+    def first_of(
+        self, epoch: int, mix_changed_at: EpochStart | None, near: WindowPlan | None = None
+    ) -> WindowPlan:
+        """Plan an epoch's first window. Before `mix_changed_at`, the mix is taken to be today's.
+
+        `near` is any plan of this stream. It is of use only where a source streams.
+        """
         known = EpochStart(epoch=0, drawn=0, offsets=[0] * len(self.configs))
         if mix_changed_at and mix_changed_at.epoch <= epoch and not self.job.evaluate:
             known = mix_changed_at
@@ -77,6 +91,28 @@ class Stream:
         if not plan.stretches:
             return self.first_of(plan.epoch + 1, plan.mix_changed_at)
         return self.plan_at(Epoch.of(plan), plan.stretches, plan.next_window_at)
+
+    def going_on(self, start: EpochStart, here: EpochStart) -> WindowPlan:
+        """Plan the rest of an epoch from `here` on, after a resume has changed the mix.
+
+        The plan's own window is empty.
+        """
+        number = start.epoch
+        if quotas := self.mix.quotas:  # Each source still owes the rest of its quota.
+            owed = zip(quotas, here.offsets, start.offsets, strict=True)
+            counts = [[max(quota - (offset - first), 0) for quota, offset, first in owed]]
+        else:  # The epoch still owes the rest of its size.
+            stop = self.mix.first_draw(number + 1)
+            draw = min(self.mix.first_draw(number) + here.drawn - start.drawn, stop)
+            counts = self.counts(draw, stop, surplus=here.drawn - draw)
+        end_offsets = add(here.offsets, *counts)
+        drawn = here.drawn + sum(map(sum, counts))
+        following = EpochStart(epoch=number + 1, drawn=drawn, offsets=end_offsets)
+        empty = self.plan_at(Epoch(following, start, end_offsets), [])
+        return empty.model_copy(update={"stretches": self.stretches(here.offsets, counts)})
+
+    def require(self, plan: WindowPlan) -> None:
+        """Raise NotKnown until all the blocks that the plan's window draws from have been read."""
 
     def rest_of_epoch(self, plan: WindowPlan) -> Iterator[WindowPlan]:
         yield plan

@@ -16,8 +16,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from seqfeed.state import damaged
 from seqfeed_service.job.schema import WINDOW_MAX, Mode
 from seqfeed_service.job.settings import BatchSettings
+from seqfeed_service.streaming.series import CycleStart
 
 Natural = Annotated[int, Field(ge=0, lt=1 << 62)]
+# For each streaming source, by name, the cycle in which it stands at some point of the stream.
+Cycles = dict[str, CycleStart]
 _STORED_NAMES = {
     "batch_groups": "lanes",
     "earlier_cuts": "cuts",
@@ -125,6 +128,7 @@ class EpochStart(_Stored):
     epoch: Natural
     drawn: Natural  # So many examples came before it, counting sources that have since gone.
     offsets: list[Natural]  # Each source's offset at that point.
+    cycles: Cycles = {}
 
 
 class WindowPlan(_Stored):
@@ -140,6 +144,15 @@ class WindowPlan(_Stored):
     # The stretches that the epoch has left. The next window starts so far into the first of them.
     stretches: list[Stretch] = []
     next_window_at: Natural = 0
+    # With a streaming source, an epoch cannot be laid out ahead, and has no stretches. Then
+    # `end_offsets` are those at the window's end, and `next_window_at` counts the epoch's draws.
+    goes_on: bool = False  # The epoch has another window, though it has no stretches.
+    cycles: Cycles = {}  # These are at the window's start.
+    end_cycles: Cycles = {}
+
+    @property
+    def ends_epoch(self) -> bool:
+        return not (self.stretches or self.goes_on)
 
     @property
     def epoch(self) -> int:
@@ -174,5 +187,7 @@ class WindowPlan(_Stored):
             and all(group.keep <= sum(each.size for each in group.ranges) for group in groups)
             and all(g.subset[0] <= g.subset[1] <= g.keep for g in groups if g.subset)
             and all(self.window.arrangement for group in groups if group.subset)
+            and not (self.goes_on and self.stretches)
+            and self.cycles.keys() == self.end_cycles.keys() <= {each.name for each in sources}
             and self.window.size <= 2 * WINDOW_MAX
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -22,6 +22,7 @@ _STEPS_MIN = 2
 _BYTES = 1 << 30
 _BYTES_THROUGH_PYTHON = 128 << 20
 _PACKED_TOKENS = 8 << 20
+_PACKED_TOKENS_STREAMED = 4 << 20  # A resume has to tokenize its window again.
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,14 @@ class Divider:
         sizes = [sum(each.size for each in ranges) for ranges in groups]
         if stretch.mode == "polling":  # Every source gives the window equally many examples.
             depth = round_up(max(self.size // len(groups), 1), self.settings.whole_step or 1)
-            stop, end = self._stop(start, depth, max(sizes)), max(sizes)
+            stop, end = self.stop(start, depth, max(sizes)), max(sizes)
             subsets = [(min(start, size), min(stop, size)) for size in sizes]
         else:  # The groups follow each other, and the window lies within one of them.
             subsets, stop, end = [], start, 0
             for size in sizes:
                 subset = (0, 0)
                 if 0 <= start - end < size:
-                    subset = (start - end, self._stop(start - end, self.size, size))
+                    subset = (start - end, self.stop(start - end, self.size, size))
                     stop = end + subset[1]
                 subsets.append(subset)
                 end += size
@@ -60,7 +61,7 @@ class Divider:
         window = Window(batch_groups=chosen, mode=stretch.mode, arrangement=stretch.arrangement)
         return window, stop if stop < end else None
 
-    def _stop(self, start: int, size: int, end: int) -> int:
+    def stop(self, start: int, size: int, end: int) -> int:
         """Return where the window ends.
 
         It takes in a rest that would be dropped or be too small.
@@ -78,14 +79,14 @@ class Divider:
             stretch.arrangement.order == "laplace" and self.reshapes
         )
         if not by_window and (start, stop) != (0, size):
-            keep = self._whole_steps(size)
+            keep = self.whole_steps(size)
             return BatchGroup(ranges=ranges, keep=keep, subset=(min(start, keep), min(stop, keep)))
         shares = shares_of(tuple(each.size for each in ranges))
         counts = zip(ranges, shares.counts(start), shares.counts(stop), strict=True)
         own = [Range(r.source, r.start + a, r.start + b) for r, a, b in counts if a < b]
-        return BatchGroup(ranges=own, keep=self._whole_steps(stop - start))
+        return BatchGroup(ranges=own, keep=self.whole_steps(stop - start))
 
-    def _whole_steps(self, size: int) -> int:
+    def whole_steps(self, size: int) -> int:
         step = self.settings.whole_step
         return size - size % step if self.settings.drop_last and step else size
 
@@ -96,8 +97,10 @@ def window_size(
     catalog: Catalog,
     settings: StreamSettings,
     weights: list[Fraction],
+    bound: Callable[[int], int] | None = None,
 ) -> int:
-    size = job.batch.window or _default_size(job, configs, catalog, settings, weights)
+    """Return the examples in a window. `bound` may lower the default, down to two steps."""
+    size = job.batch.window or _default_size(job, configs, catalog, settings, weights, bound)
     return round_up(size, settings.batch.whole_step or 1)  # type: ignore[no-any-return]
 
 
@@ -107,6 +110,7 @@ def _default_size(
     catalog: Catalog,
     settings: StreamSettings,
     weights: list[Fraction],
+    bound: Callable[[int], int] | None,
 ) -> int:
     lengths, mean_bytes = Counter[str](), Fraction(0)
     total = sum(weights)
@@ -123,11 +127,15 @@ def _default_size(
         rows = _rows_per_batch(settings, Counter({job.pack.field: job.pack.length}))
         tokens = rows * settings.batch.per_step * (job.pack.length - job.pack.overlap)
         step = Fraction(tokens, lengths[job.pack.field])
-        size = math.floor(step * math.ceil(_PACKED_TOKENS / tokens))
+        wanted_tokens = _PACKED_TOKENS_STREAMED if job.streaming else _PACKED_TOKENS
+        size = math.floor(step * math.ceil(wanted_tokens / tokens))
     elif settings.order.startswith("sorted") and any(s.per_example or s.regroups for s in configs):
         size = WINDOW_MAX  # New lengths can be sorted only within a window.
-    bound = (_BYTES_THROUGH_PYTHON if through_python else _BYTES) / mean_bytes
-    wanted = max(min(max(Fraction(size), _STEPS * step), bound), _STEPS_MIN * step)
+    fitting = (_BYTES_THROUGH_PYTHON if through_python else _BYTES) / mean_bytes
+    wanted = min(max(Fraction(size), _STEPS * step), fitting)
+    if bound and (lower := bound(math.ceil(wanted))) < wanted:
+        wanted = Fraction(math.floor(lower // step * step))
+    wanted = max(wanted, _STEPS_MIN * step)
     return min(math.ceil(wanted), WINDOW_MAX)
 
 

@@ -2,6 +2,6 @@
 
 `units` groups the shards, `preprocessor` turns their records into fields, and `blocks` stores them.
 `index` says which examples the filters keep, and `catalog` sums that up for planning. `preparer`
-runs these steps, and `source` gathers examples from the result. An entry depends on the data and
+runs these steps, and `gather` takes examples from the result. An entry depends on the data and
 the source's `recipe` alone, so any worker may build any of them.
 """

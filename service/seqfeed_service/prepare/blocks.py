@@ -1,4 +1,4 @@
-"""A block: some tens of MB of a source's examples, and its summary, as cache entries."""
+"""A block: a run of a source's examples, and its summary, as cache entries."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -45,14 +45,14 @@ class Summary:
     uses_folders: bool  # Whether a column came from the name of a folder.
 
     @staticmethod
-    def of(entry: Entry) -> "Summary":
-        lengths = {name[1:]: each for name, each in entry.arrays.items() if name.startswith("/")}
-        types = {name: ColumnType(*each) for name, each in entry.meta["types"].items()}
-        numbers = entry.arrays.get("numbers", np.arange(entry.meta["records"]))
-        findings = [Finding(*each) for each in entry.meta["findings"]]
-        restored = {"numbers": numbers, "lengths": lengths, "types": types, "findings": findings}
-        split_hashes = entry.arrays.get("split_hashes", np.zeros(0, np.uint32))
-        return Summary(**entry.meta | restored, split_hashes=split_hashes)
+    def of(meta: dict[str, Any], arrays: dict[str, Array]) -> "Summary":
+        lengths = {name[1:]: each for name, each in arrays.items() if name.startswith("/")}
+        types = {name: ColumnType(*each) for name, each in meta["types"].items()}
+        numbers = arrays.get("numbers", np.arange(meta["records"]))
+        restored: dict[str, Any] = {"numbers": numbers, "lengths": lengths, "types": types}
+        restored["findings"] = [Finding(*each) for each in meta["findings"]]
+        split_hashes = arrays.get("split_hashes", np.zeros(0, np.uint32))
+        return Summary(**meta | restored, split_hashes=split_hashes)
 
 
 def merge_types(
@@ -62,9 +62,10 @@ def merge_types(
     if not (types and more):
         return types or more
     if types.keys() != more.keys():
+        own, others = (quoted(n for n in each if n != EXAMPLE_KEY) for each in (more, types))
         raise DataError(
-            f"{where} has the columns {quoted(more.keys() - {EXAMPLE_KEY})}, but others have "
-            f"{quoted(types.keys() - {EXAMPLE_KEY})}; declare the fields that you need"
+            f"{where} has the columns {own}, but others have {others}; declare the fields that you "
+            "need"
         )
     merged = {}
     for name, column_type in types.items():

@@ -13,7 +13,15 @@ from seqfeed_service.util.findings import Finding
 _SOURCES_WARNED_OF = 5
 
 
+class StreamingFacts(BaseModel):
+    units: int
+    stored_bytes: int
+    blocks: bytes  # A fingerprint of what decides where blocks end, besides the data.
+
+
 class SourceFacts(BaseModel):
+    """Of a streaming source, the counts and sizes are those of a sample."""
+
     records: int  # How many the files hold, before any filter.
     kept: int
     dropped: dict[str, int]  # How many records were dropped for each reason.
@@ -27,6 +35,7 @@ class SourceFacts(BaseModel):
     recipe: bytes  # A fingerprint of how its fields are made.
     dependencies: bytes  # A fingerprint of the files that its functions depend on.
     pads: dict[str, int | float]
+    streaming: StreamingFacts | None = None
 
     @property
     def example_bytes(self) -> int:
@@ -36,6 +45,8 @@ class SourceFacts(BaseModel):
         """Yield each warning after its kind. Its text is to follow the source's name."""
         if self.records and not self.kept:
             yield "empty", f" keeps none of its {self.records} records: {', '.join(self.dropped)}"
+        if self.streaming:  # Its windows tell of the rest, as they meet it.
+            return
         if self.skipped:
             first = "; ".join(each.partition("\n")[0] for each in self.skipped[:5])
             yield "skipped", f": skipped {self.dropped['bad record']} bad records: {first}"
@@ -63,6 +74,13 @@ class Catalog(BaseModel):
     @staticmethod
     def unpack(packed: bytes) -> "Catalog":
         return Catalog.model_validate(msgpack.unpackb(packed))
+
+    def size_in_words(self) -> str:
+        sources = self.sources.values()
+        prepared = [facts.kept for facts in sources if not facts.streaming]
+        stored = [facts.streaming.stored_bytes for facts in sources if facts.streaming]
+        told = [f"{sum(prepared):,} examples"] * bool(prepared)
+        return " and ".join(told + [f"{sum(stored) / 1e6:,.1f} MB to stream"] * bool(stored))
 
     def difference(self, other: "Catalog") -> str | None:
         """Name the first thing in which another worker's catalog differs, or return None."""

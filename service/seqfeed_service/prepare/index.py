@@ -13,9 +13,9 @@ describe the kept examples: `groups`, where each starts, and `lines`, its id.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import xxhash
@@ -27,15 +27,26 @@ from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.edits import inner_segments, plan_edits
 from seqfeed_service.fields.limits import cropped_lengths, out_of_limits
 from seqfeed_service.fields.source_fields import SourceFields
-from seqfeed_service.prepare.blocks import merge_types
+from seqfeed_service.job.shards import Shard
+from seqfeed_service.prepare.blocks import Block, Summary, merge_types
 from seqfeed_service.prepare.keys import read_key_list
 from seqfeed_service.prepare.split import OTHER_SIDE, outside_by_hash, outside_by_position
-from seqfeed_service.prepare.units import Unit
 from seqfeed_service.util.activity import activity
 from seqfeed_service.util.arrays import Array, Ints, Mask, offsets_of, ranges, sums
 from seqfeed_service.util.findings import Finding, added_up
 
 Arrays = dict[str, Array | Iterable[Array]]
+
+
+class Blocks(Protocol):
+    """What an index needs of a unit."""
+
+    @property
+    def shards(self) -> Sequence[Shard]: ...
+    def count(self) -> int | None: ...
+    def summary(self, number: int) -> Summary: ...
+    def block(self, number: int) -> Block: ...
+    def locate(self, number: int, record: int) -> str: ...
 
 
 class IndexBuilder:
@@ -45,7 +56,10 @@ class IndexBuilder:
     and for groups, it also holds the source's keys.
     """
 
-    def __init__(self, fields: SourceFields, units: Sequence[Unit]) -> None:
+    def __init__(
+        self, fields: SourceFields, units: Sequence[Blocks], keep_keys: Set[str] | None
+    ) -> None:
+        self._keep_keys = keep_keys
         self._fields = fields
         self._config = fields.config
         self._units = units
@@ -98,7 +112,7 @@ class IndexBuilder:
         }
         return meta, arrays
 
-    def _blocks(self) -> Iterator[tuple[Unit, int]]:
+    def _blocks(self) -> Iterator[tuple[Blocks, int]]:
         for unit, number in self._block_ids:
             activity.tick()
             yield self._units[unit], number
@@ -111,7 +125,7 @@ class IndexBuilder:
             ids = summary.numbers.astype(np.int64) + self._first_ids[block]
             rows = slice(*self._first_rows[block : block + 2])
 
-            def name_row(row: int, unit: Unit = unit, number: int = number) -> str:
+            def name_row(row: int, unit: Blocks = unit, number: int = number) -> str:
                 return unit.locate(number, int(unit.summary(number).numbers[row]))
 
             reasons = self._other_side(ids, summary.split_hashes)
@@ -128,7 +142,7 @@ class IndexBuilder:
         names += ["rows"] * (self._kept < int(self._first_rows[-1]))
         return {name: by_block(name) for name in names}
 
-    def _column(self, what: str, block: int, unit: Unit, number: int) -> Array:
+    def _column(self, what: str, block: int, unit: Blocks, number: int) -> Array:
         summary = unit.summary(number)
         if what == "extents":
             extents = np.zeros((len(summary.numbers), len(self._sequences), 2), np.uint32)
@@ -202,8 +216,7 @@ class IndexBuilder:
     def _filter_keys(self) -> dict[str, Mask]:
         source, reasons = self._config.source, {}
         keys = self._keys() if source.keep_keys or source.unique_keys else []
-        if source.keep_keys:
-            listed = {key for _, key in read_key_list(source.keep_keys)}
+        if (listed := self._keep_keys) is not None:
             is_listed = np.fromiter(map(listed.__contains__, keys), bool, len(keys))
             reasons["not in keep_keys"] = ~is_listed
         if source.unique_keys:

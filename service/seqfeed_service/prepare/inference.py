@@ -13,11 +13,11 @@ from seqfeed_service.fields.limits import measured
 from seqfeed_service.job.checks import check_field_names
 from seqfeed_service.job.schema import Job
 from seqfeed_service.prepare.catalog import FieldFacts
-from seqfeed_service.prepare.source import PreparedSource
+from seqfeed_service.prepare.source import Source
 from seqfeed_service.util.messages import quoted
 
 
-def infer_fields(job: Job, sources: Sequence[PreparedSource]) -> dict[str, FieldFacts]:
+def infer_fields(job: Job, sources: Sequence[Source]) -> dict[str, FieldFacts]:
     sources = [source for source in sources if source.types]
     found = dict.fromkeys(name for each in sources for name in each.types if name != EXAMPLE_KEY)
     fields = {name: _settle(job, name, sources) for name in job.fields or found}
@@ -52,7 +52,7 @@ def check_dtype(name: str, dtype: str, column_type: ColumnType, pads: Sequence[f
             )
 
 
-def _settle(job: Job, name: str, sources: Sequence[PreparedSource]) -> FieldFacts:
+def _settle(job: Job, name: str, sources: Sequence[Source]) -> FieldFacts:
     declared = job.fields[name].dtype if name in job.fields else None
     types = [source.types[name] for source in sources if name in source.types]
     if not types:
@@ -88,9 +88,7 @@ def _check_sequence_keys(job: Job, fields: dict[str, FieldFacts], sequences: lis
             raise JobError(f"concat.fields.{name}.{unfit[0]} does not apply to a field of {kind}")
 
 
-def _check_source(
-    source: PreparedSource, fields: dict[str, FieldFacts], sequences: list[str]
-) -> None:
+def _check_source(source: Source, fields: dict[str, FieldFacts], sequences: list[str]) -> None:
     config = source.config
     has_functions = config.may_add_fields
     if (lacking := [name for name in fields if name not in source.types]) and not has_functions:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from seqfeed.errors import DataError
 from seqfeed_service.columns.values import as_arrow, as_text, whole_numbers
 from seqfeed_service.formats.common.lines import read_lines
-from seqfeed_service.formats.records import Values
+from seqfeed_service.formats.records import Reading, Values
 from seqfeed_service.job.schema import Files
 from seqfeed_service.util.arrays import Array
 
@@ -24,7 +24,7 @@ def as_keys(values: Values) -> Array:
 
 def read_key_list(path: str) -> Iterator[tuple[int, str]]:
     """Yield each line that is not blank, with its number from 1."""
-    for every_line in read_lines(path, Files.model_construct(files=[path])):
+    for every_line in read_lines(path, Reading(Files.model_construct(files=[path]), None)):
         lines = every_line.without_blanks()
         text, bad = lines.text()
         if bad:

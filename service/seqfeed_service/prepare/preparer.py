@@ -9,17 +9,20 @@ There are four stages, and a worker starts one only when the one before is wholl
 4. Build each source's index.
 
 Every worker runs all of this by itself. Those that share a cache folder divide the work through
-claims, and one with a folder of its own does it all. A Preparer whose step raised is to be closed
-and replaced; the new one passes quickly over what is in the cache.
+claims. One with a folder of its own copies what the shared cache has, and builds the rest. A
+Preparer whose step raised is to be closed and replaced; the new one passes quickly over what is in
+the cache.
 """
 
 from collections import deque
+from collections.abc import Sequence
 from functools import partial
 from itertools import count
 from typing import NamedTuple
 
+from seqfeed_service.cache.cache import Cache
 from seqfeed_service.cache.claims import Claim, SharedWork, WorkItem, attempt
-from seqfeed_service.prepare.dataset import Dataset
+from seqfeed_service.prepare.prepared_source import PreparedSource
 from seqfeed_service.prepare.units import Unit
 
 
@@ -29,12 +32,12 @@ class Progress(NamedTuple):
 
 
 class Preparer:
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-        self._cache = dataset.cache
-        self._total_bytes = sum(unit.size_bytes for unit in dataset.units)
+    def __init__(self, cache: Cache, sources: Sequence[PreparedSource]) -> None:
+        self._sources = sources
+        self._cache = cache
+        self._unseen = deque(unit for source in sources for unit in source.units)
+        self._total_bytes = sum(unit.size_bytes for unit in self._unseen)
         self._passed_bytes = 0  # This counts the units that this worker is through with.
-        self._unseen = deque(dataset.units)
         self._begun_by_others: list[Unit] = []
         self._held_by_others: list[WorkItem] = []
         self._unit: Unit | None = None  # The one that this worker is reading.
@@ -43,26 +46,27 @@ class Preparer:
         self._shared: SharedWork | None = None
         self._stages = deque([self._hash, self._build, self._await_blocks, self._index])
         self._cache.sweep()
-        for source in dataset.sources:
+        for source in sources:
             source.units[0].check_first_records()
 
     def step(self) -> Progress | None:
         """Do about one block's worth of work. Return None once all is done."""
         while self._stages:
             if self._stages[0]():
-                return self._progress()
+                return self.progress()
             self._stages.popleft()
             self._shared = None
         return None
 
     def close(self) -> None:
         self._leave_unit()
-        self._dataset.close()
+        for source in self._sources:
+            source.close()
 
     # Each stage does one step and returns True, or returns False if it has nothing left to do.
 
     def _hash(self) -> bool:
-        file_sets = self._dataset.file_sets
+        file_sets = (each for source in self._sources for each in source.file_sets)
         items = (WorkItem(each.name, each.is_hashed, each.fingerprints) for each in file_sets)
         self._shared = self._shared or SharedWork(self._cache, items)
         return self._shared.step()
@@ -75,7 +79,7 @@ class Preparer:
                 self._leave_unit()
                 continue
             self._next_block = number + 1
-            is_done, build = partial(unit.has, number), partial(unit.build, number)
+            is_done, build = partial(unit.has, number), partial(unit.prepare, number)
             if attempt(self._cache, item := WorkItem(unit.block_name(number), is_done, build)):
                 return True
             self._held_by_others.append(item)
@@ -86,7 +90,7 @@ class Preparer:
         return self._shared.step()
 
     def _index(self) -> bool:
-        sources = self._dataset.sources
+        sources = self._sources
         items = (WorkItem(each.index_name, each.has_index, each.build_index) for each in sources)
         self._shared = self._shared or SharedWork(self._cache, items)
         return self._shared.step()
@@ -111,9 +115,9 @@ class Preparer:
             self._claim.release()
         self._unit, self._claim, self._next_block = None, None, 0
 
-    def _progress(self) -> Progress:
+    def progress(self) -> Progress:
         finished = sum(unit.size_bytes for unit in self._begun_by_others if unit.count())
-        read = self._unit.read_bytes if self._unit else 0
+        read = self._unit.reader.read_bytes if self._unit else 0
         return Progress(self._passed_bytes + finished + read, self._total_bytes)
 
 

@@ -43,7 +43,7 @@ class Preprocessor:
         self.fields = fields
         self.config = config = fields.config
         self.functions = PrepareFunctions(resolved, fields)
-        self.first_shard = next((s for s in resolved.shards[config.name] if s.size), None)
+        self._first_shard = next((s for s in resolved.shards[config.name] if s.size), None)
         self.holder_numbers: dict[str, int] = {}  # What a Reference calls the file at each path.
         self._join_shards = resolved.joins[config.name]
         self._wanted = self._wanted_from(None)
@@ -69,6 +69,11 @@ class Preprocessor:
         named = {row: name_record(located.shard, int(records.numbers[row])) for row in done.bad}
         errors.add([f"{named[row]}: {done.bad[row]}" for row in sorted(done.bad)])
         return done
+
+    def is_first(self, shard: Shard) -> bool:
+        """Tell whether the source's first records are in this shard."""
+        is_from_start = not (shard.section and shard.section.number)
+        return is_from_start and shard._replace(section=None) == self._first_shard
 
     def folder_columns(self, shard: Shard) -> dict[str, str | None]:
         """Return what the folders above a shard say of the columns that the job asks for."""
@@ -110,7 +115,7 @@ class Preprocessor:
         keys[made.rows] = made.columns.get(EXAMPLE_KEY, [])
         columns, names = dict(records.columns), list(records.names)
         for table in self._joins:
-            if located.shard == self.first_shard and located.first_in_shard == 0:
+            if self.is_first(located.shard) and located.first_in_shard == 0:
                 done.findings += table.findings  # They are of the whole table, so they count once.
             found = table.find(keys.tolist())
             lacking = done.rows[found[done.rows] < 0]

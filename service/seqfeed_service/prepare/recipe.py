@@ -32,7 +32,7 @@ class Recipe:
         # A resume does not compare the functions' code or their files, whose results show anyway.
         self.stated = fingerprint_of(
             [
-                [_reading_recipe(each) for each in (source, *source.join)],
+                [reading_recipe(each) for each in (source, *source.join)],
                 [source.key, [(join.key, join.missing) for join in source.join]],
                 [encoder.recipe() for encoder in encoders],
                 [(number, each.call, each.args) for number, each in config.prepare],
@@ -65,7 +65,7 @@ class Recipe:
     def of_unit(self, shards: Sequence[Shard]) -> bytes:
         inputs: list[object] = [self._whole, list(map(self._preprocessor.folder_columns, shards))]
         # The findings of joined tables are kept with the source's first records.
-        inputs.append(bool(self._join_shards) and self._preprocessor.first_shard in shards)
+        inputs.append(bool(self._join_shards) and any(map(self._preprocessor.is_first, shards)))
         if (config := self._preprocessor.config).lazy_fields:
             # A manifest's content does not vouch for the files that it names, so its path and time
             # count too.
@@ -75,6 +75,6 @@ class Recipe:
         return fingerprint_of(inputs)
 
 
-def _reading_recipe(spec: Files) -> list[Any]:
+def reading_recipe(spec: Files) -> list[Any]:
     parallel = list(spec.files) if isinstance(spec.files, dict) else None
     return [parallel, *(getattr(spec, key) for key in READING_KEYS)]

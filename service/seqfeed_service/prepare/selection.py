@@ -21,14 +21,14 @@ _CROPPED = (
     "all of their tokens; raise its max_length in this job"
 )
 # These say which set is evaluated. Bad records have a warning of their own.
-_MEANT = {OTHER_SIDE, "not in keep_keys", "bad record"}
+MEANT = {OTHER_SIDE, "not in keep_keys", "bad record"}
 
 
 def selection_findings(config: SourceConfig, index: dict[str, Any]) -> Iterator[Finding]:
     if config.source.split and not config.source.split_by:
         yield Finding(_BY_POSITION, "", index["records"])
     if config.job.evaluate:
-        dropped = {why: count for why, count in index["dropped"].items() if why not in _MEANT}
+        dropped = {why: count for why, count in index["dropped"].items() if why not in MEANT}
         examples = index["kept"] + sum(dropped.values())
         yield from (Finding(_DROPPED, why, count, examples) for why, count in dropped.items())
         yield from (Finding(_CROPPED, n, count, examples) for n, count in index["cropped"].items())

@@ -1,18 +1,19 @@
 """A unit: one large shard, or a run of small ones, cut into blocks as it is read.
 
-Its blocks depend on its content and the recipe alone, so any worker may build any of them. To
-reach one, a worker reads through those before it without parsing them.
+Its blocks depend on its content and the recipe alone, so any worker may build any of them, or copy
+one from the shared cache.
 
 The exception is a block whose `[[prepare]]` function asks for `context.id`, which depends on the
 units before. A marker in the cache says so, and that block's name then holds its unit's first id.
 """
 
 import sys
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 from seqfeed.errors import DataError, readable
 from seqfeed_service.cache.cache import Cache, Kind
@@ -21,16 +22,15 @@ from seqfeed_service.cache.file_sets import FileSet
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.files.compression import compression_of
 from seqfeed_service.files.remote import without_query
-from seqfeed_service.files.streams import bytes_read
-from seqfeed_service.formats.records import name_record, read_shard
+from seqfeed_service.formats.records import read_shard
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.shards import Shard
+from seqfeed_service.prepare.block_reader import BlockReader
 from seqfeed_service.prepare.blocks import Block, Summary, make_block
 from seqfeed_service.prepare.functions import IdNeeded
 from seqfeed_service.prepare.pieces import Located
 from seqfeed_service.prepare.preprocessor import Preprocessor
 from seqfeed_service.prepare.recipe import Recipe
-from seqfeed_service.util.activity import activity
 from seqfeed_service.util.hashing import fingerprint_of
 
 _BUILDS_MAX = 5
@@ -53,6 +53,19 @@ def group_shards(shards: Sequence[Shard]) -> list[list[Shard]]:
     return runs
 
 
+class Shared(NamedTuple):
+    """What was seen of a unit while one of its blocks was put into the shared cache."""
+
+    is_last: bool  # No later block follows.
+    share_read: float
+
+
+def label_of(resolved: ResolvedJob, source: str) -> str:
+    """Say whose blocks these are, for `seqfeed cache`."""
+    first_file = without_query(resolved.shards[source][0].files[0].path)
+    return readable(f"source {source} of {resolved.name}, from {first_file}")
+
+
 class Unit:
     def __init__(
         self,
@@ -65,7 +78,6 @@ class Unit:
     ) -> None:
         self.shards = shards
         self.size_bytes = sum(shard.size for shard in shards)
-        self.read_bytes = 0
         files = [file for shard in shards for file in shard.files]
         self.files = FileSet(cache, files, resolved.run)
         self._cache = cache
@@ -73,13 +85,12 @@ class Unit:
         self._preprocessor = preprocessor
         self._recipe = recipe
         self._before = before
-        source = preprocessor.config.name
-        first_file = without_query(resolved.shards[source][0].files[0].path)
-        self._label = readable(f"source {source} of {resolved.name}, from {first_file}")
+        self._label = label_of(resolved, preprocessor.config.name)
         self._count: int | None = None
         self._first_id: int | None = None if before else 0
-        self._reader: Generator[tuple[list[Located], bool]] | None = None
-        self._next = 0
+        self.reader = BlockReader(
+            shards, preprocessor.reading, self._shard_fingerprints, lambda _: BLOCK_BYTES
+        )
 
     @cached_property
     def name(self) -> str:
@@ -134,7 +145,42 @@ class Unit:
             if (piece := next(pieces, None)) and not preprocessor.functions:
                 preprocessor.run(Located(piece, shard, b"", 0, 0), BadRecords(self._job))
 
-    def build(self, number: int) -> None:
+    def prepare(self, number: int) -> None:
+        """Make `has` true. With a size limit, the block itself is copied only when it is needed."""
+        is_limited = self._cache.limit_bytes() is not None
+        self._obtain(number, ["summaries"] if is_limited else ["blocks", "summaries"])
+
+    def share(self, number: int) -> Shared:
+        """See that the shared cache has the block."""
+        cache = self._cache
+        self.files.fingerprints()
+        cache.share("hashes", self.files.name)
+        if not self._ends_before(number):
+            name = self.block_name(number)
+            if not (cache.share("blocks", name) and cache.share("summaries", name)):
+                self._build(number)
+            elif self._needs_ids(number):
+                cache.share("summaries", self._ids_marker(number))
+        count = self.count()
+        if is_last := count is not None and number + 1 >= count:
+            cache.share("summaries", self.name)
+        return Shared(is_last, self.reader.read_bytes / max(self.size_bytes, 1))
+
+    def _obtain(self, number: int, kinds: Sequence[Kind]) -> None:
+        if self._ends_before(number):
+            return
+        if not all(self._cache.fetch(kind, self.block_name(number)) for kind in kinds):
+            self._build(number)
+
+    def _ends_before(self, number: int) -> bool:
+        """Learn what the shared cache knows of the block's name and of the unit's end."""
+        if self.count() is None:
+            self._cache.fetch("summaries", self.name)
+        if self._preprocessor.functions:
+            self._cache.fetch("summaries", self._ids_marker(number))
+        return (count := self.count()) is not None and number >= count
+
+    def _build(self, number: int) -> None:
         pieces = self._read_to(number)
         if pieces is None:
             return
@@ -156,23 +202,14 @@ class Unit:
         return Block(self._entry("blocks", number))
 
     def summary(self, number: int) -> Summary:
-        return Summary.of(self._entry("summaries", number))
+        entry = self._entry("summaries", number)
+        return Summary.of(entry.meta, entry.arrays)
 
     def locate(self, number: int, record: int) -> str:
-        """Name the file and line of a block's record.
-
-        It reads the files again, so it is for errors.
-        """
-        for located in self._read_to(number) or ():
-            if record < located.piece.records:
-                return name_record(located.shard, int(located.piece.load().numbers[record]))
-            record -= located.piece.records
-        raise AssertionError("the block has fewer records")
+        return self.reader.locate(number, record)
 
     def close(self) -> None:
-        reader, self._reader, self._next = self._reader, None, 0
-        if reader:
-            reader.close()
+        self.reader.close()
 
     def _name(self, number: int, *, with_ids: bool) -> str:
         return f"{self.name}.{number}.{self.first_id()}" if with_ids else f"{self.name}.{number}"
@@ -185,6 +222,7 @@ class Unit:
         return f"{self.name}.{number}.ids"
 
     def _records(self) -> int:
+        self._cache.fetch("summaries", self.name)
         while not (entry := self._cache.read("summaries", self.name)):
             self._count = None
             self._read_to(sys.maxsize)
@@ -194,65 +232,22 @@ class Unit:
         for _ in range(_BUILDS_MAX):  # Another worker may evict it between writing and reading.
             if entry := self._cache.read(kind, name := self.block_name(number)):
                 return entry
-            self.build(number)
+            self._obtain(number, [kind])
         raise DataError(
             f"{self._cache.path(kind, name)} is lost as soon as it is written; check the disk, "
             "or raise --cache-size"
         )
 
     def _read_to(self, number: int) -> list[Located] | None:
-        """Return the block's pieces, or None if the unit ends before it."""
-        if self._reader is None or number < self._next:
-            self.close()
-            self._reader = self._read_blocks()
-        try:
-            while True:
-                pieces, is_last = next(self._reader)
-                found, self._next = self._next == number, self._next + 1
-                if is_last:
-                    self._record_end(pieces)
-                if found or is_last:
-                    return pieces if found else None
-        except BaseException:
-            self.close()
-            raise
-
-    def _record_end(self, last_pieces: list[Located]) -> None:
-        if self.count() is None:
+        """Return what the reader gives, and record the unit's end if that has been reached."""
+        pieces = self.reader.pieces(number)
+        if (end := self.reader.end) and self.count() is None:
             for path in self.files.paths:
                 self.files.check_unchanged(path)
-            self._count = self._next
-            records = sum(last.first_in_unit + last.piece.records for last in last_pieces[-1:])
-            # `seqfeed cache` shows the label.
-            summary = {"blocks": self._count, "records": records, "label": self._label}
-            self._cache.write("summaries", self.name, summary)
-        self.close()
+            self._count = end.blocks
+            self._cache.write("summaries", self.name, end._asdict() | {"label": self._label})
+        return pieces
 
-    def _read_blocks(self) -> Generator[tuple[list[Located], bool]]:
-        """Yield each block's pieces, and whether it is the last.
-
-        An empty unit has one empty block.
-        """
-        pieces: list[Located] = []
-        size_bytes = 0
-        for located in self._read_pieces():
-            if size_bytes >= BLOCK_BYTES:
-                yield pieces, False
-                pieces, size_bytes = [], 0
-            pieces.append(located)
-            size_bytes += located.piece.size_bytes
-        yield pieces, True
-
-    def _read_pieces(self) -> Iterator[Located]:
-        fingerprints = iter(self.files.fingerprints())
-        in_unit, passed_bytes = 0, 0
-        for shard in self.shards:
-            shard_fingerprint = fingerprint_of([next(fingerprints) for _ in shard.files])
-            in_shard = 0
-            for piece in read_shard(shard, self._preprocessor.reading):
-                self.read_bytes = passed_bytes + sum(bytes_read(file.path) for file in shard.files)
-                activity.tick()
-                yield Located(piece, shard, shard_fingerprint, in_shard, in_unit)
-                in_shard += piece.records
-                in_unit += piece.records
-            passed_bytes += shard.size
+    def _shard_fingerprints(self) -> list[bytes]:
+        by_file = iter(self.files.fingerprints())
+        return [fingerprint_of([next(by_file) for _ in shard.files]) for shard in self.shards]

@@ -28,8 +28,9 @@ def pending_deliveries(
         if not (is_alike and start.total in (None, built.total)):
             raise StateError(
                 "the window that this position is in came out differently when built again, so a "
-                "function is not deterministic or its code has changed; take every random number "
-                "from context.rng, or start the epoch again with reset()"
+                "function is not deterministic or its code has changed, or a streamed file was "
+                "edited; take every random number from context.rng, or start the epoch again with "
+                "reset()"
             )
     window = (part.epoch, part.plan, built.total, built.fingerprint)
     bundles, pending = built.bundles[rank], []

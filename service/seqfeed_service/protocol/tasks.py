@@ -70,9 +70,23 @@ class Task(Message, tag=""):
 
 
 class PrepareTask(Task):
-    """Asks for a few more seconds of preparing. The result is a Preparing, and at last Prepared."""
+    """Asks for a few more seconds of preparing. The result is a Preparing, and at last Prepared.
+
+    While `division` is "offered", a worker with a shared cache answers Dividable instead, and is
+    given blocks to share until it is "over". If it is "required", every worker answers so.
+    """
 
     payload: list[Frame]  # The packed ResolvedJob comes with a worker's first task of a stream.
+    division: str = "over"
+
+
+class ReadTask(Task):
+    """Asks for one block of a source to be put into the caches. The result is a BlockRead."""
+
+    source: str
+    unit: int
+    block: int
+    only_shares: bool  # It belongs to a division, so of its facts only its unit's end is wanted.
 
 
 class BuildTask(Task):
@@ -108,6 +122,16 @@ class Preparing(Result):
 
 class Prepared(Result):
     catalog: bytes
+
+
+class Dividable(Result):
+    unit_sizes: dict[str, Any]  # For each source, the stored bytes of each unit.
+
+
+class BlockRead(Result):
+    facts: dict[str, Any]  # These are the fields of a BlockFacts.
+    took_s: float
+    storage_s: float  # So much of that time went to waiting for storage.
 
 
 class Answered(Result):

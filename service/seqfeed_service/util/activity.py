@@ -7,7 +7,9 @@ the call can be named even after the worker has died.
 
 import mmap
 import struct
+import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 NOTE_BYTES = 1024
 # The shared file holds the note, then a count of heartbeats.
@@ -19,6 +21,7 @@ _NUMBER = struct.Struct("q")
 class Activity:
     def __init__(self) -> None:
         self.ticks = 0
+        self.storage_s = 0.0  # How long the work has waited for storage, in all.
         self._note: mmap.mmap | bytearray = bytearray(SHARED_BYTES)
 
     def share(self, descriptor: int) -> None:
@@ -49,6 +52,14 @@ class Activity:
             self.ticks += 1
             slot[0] = number + 1
             yield number
+
+    @contextmanager
+    def waiting_for_storage(self) -> Iterator[None]:
+        started_s = time.monotonic()
+        try:
+            yield
+        finally:
+            self.storage_s += time.monotonic() - started_s
 
     @property
     def note(self) -> str:

@@ -2,15 +2,17 @@
 
 Its arguments are the address, its name, the cache folder, and the descriptor of the file for its
 note. The first line of its standard input is the key in hexadecimal, or empty. It exits when that
-input closes, which happens however the supervisor ends.
+input closes, which happens however the supervisor ends. The shared cache comes in its environment.
 """
 
 import logging
 import os
+import resource
 import select
 import socket
 import sys
 import threading
+from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
@@ -29,6 +31,7 @@ def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
     logging.basicConfig(format="seqfeed worker: %(message)s")
     secret = bytes.fromhex(sys.stdin.readline())
     keep_freed_memory()
+    _allow_open_files()
     activity.share(int(note_descriptor))
     trainers_path = os.environ.get("SEQFEED_MODULE_PATH", "").split(os.pathsep)
     sys.path.extend(folder for folder in trainers_path if folder and folder not in sys.path)
@@ -45,6 +48,13 @@ def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
             _leave(str(refusal), REFUSED_STATUS)
         link.post(partial(Worker.finish, result=result))
         del result  # Its buffers are free once sent.
+
+
+def _allow_open_files() -> None:
+    """Lift the soft limit, which is often 1,024, since each unit that streams keeps a file open."""
+    with suppress(ValueError, OSError):
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _exit_when_told(worker: Worker) -> None:

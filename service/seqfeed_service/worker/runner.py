@@ -1,5 +1,6 @@
 """Turns a task into its result. Whatever goes wrong becomes a result too, and is never raised."""
 
+import time
 import traceback
 
 from seqfeed.errors import Error, Unavailable
@@ -11,17 +12,21 @@ from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.prepare.catalog import Catalog
 from seqfeed_service.protocol.tasks import (
     Answered,
+    BlockRead,
     BuildTask,
     Built,
+    Dividable,
     JobUnknown,
     Prepared,
     PrepareTask,
     Preparing,
     QuestionTask,
+    ReadTask,
     Result,
     Task,
     TaskFailed,
 )
+from seqfeed_service.streaming.ledger import BlockKey
 from seqfeed_service.util.activity import activity
 
 
@@ -59,9 +64,17 @@ class Runner:
             executor = self._executors[task.stream] = JobExecutor(resolved, self._cache)
         match task:
             case PrepareTask() if executor:
+                if unit_sizes := executor.dividable(task.division):
+                    return Dividable(*identity, unit_sizes)
                 if isinstance(result := executor.prepare_some(), Catalog):
                     return Prepared(*identity, result.pack())
                 return Preparing(*identity, *result)
+            case ReadTask() if executor and (task.only_shares or executor.prepared):
+                started_s, waited_s = time.monotonic(), activity.storage_s
+                read = executor.share if task.only_shares else executor.read
+                facts = read(BlockKey(task.source, 0, task.unit, task.block))
+                times = (time.monotonic() - started_s, activity.storage_s - waited_s)
+                return BlockRead(*identity, facts._asdict(), *times)
             case BuildTask() if executor and executor.prepared:
                 spec = ReaderSpec(task.stream, 0, task.world_size, task.per_step, task.order)
                 built = executor.build(spec, task.plan, task.part, task.parts, task.ranks)

@@ -11,13 +11,14 @@ import psutil
 import pytest
 
 import seqfeed
+from seqfeed_service.batching import dataset
+from seqfeed_service.batching.dataset import Dataset
 from seqfeed_service.cache import claims, entry
 from seqfeed_service.cache.cache import Cache
 from seqfeed_service.cache.folder import cache_folder, stored_blocks
 from seqfeed_service.job.resolve import resolve
 from seqfeed_service.plan.span_shuffle import permute_by_spans
-from seqfeed_service.prepare import dataset, units
-from seqfeed_service.prepare.dataset import Dataset
+from seqfeed_service.prepare import units
 from seqfeed_service.prepare.preparer import Preparer
 from seqfeed_service.util import retries
 from support.jobs import (

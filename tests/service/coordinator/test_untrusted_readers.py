@@ -53,9 +53,9 @@ def entries(tree):
 
 
 def forged(position, change):
-    position = msgpack.unpackb(position.plan)
-    change(position)
-    return position._replace(plan=msgpack.packb(position), total=None, consumed=0)
+    plan = msgpack.unpackb(position.plan)
+    change(plan)
+    return position._replace(plan=msgpack.packb(plan), total=None, consumed=0)
 
 
 def check_unharmed(rig):
@@ -72,12 +72,12 @@ def check_unharmed(rig):
 @given(data=st.data(), order=st.sampled_from([None, "sorted"]), allow_changes=st.booleans())
 def test_any_value_anywhere_in_a_position(job, positions, data, order, allow_changes):
     fields = list(positions[order])
-    fields[1] = position = msgpack.unpackb(fields[1])
+    fields[1] = plan = msgpack.unpackb(fields[1])
     for _ in range(data.draw(st.integers(1, 2))):
         holder, key = data.draw(st.sampled_from(list(entries(fields))))
         holder[key] = msgpack.unpackb(msgpack.packb(data.draw(numbers | values)))
-    if fields[1] is position:
-        fields[1] = msgpack.packb(position)
+    if fields[1] is plan:
+        fields[1] = msgpack.packb(plan)
     with Rig(job) as rig:
         rig.join("worker")
         rig.open("reader", msgpack.packb(fields), 0, order=order, allow_changes=allow_changes)

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import seqfeed
-from seqfeed_service.prepare import dataset, units
+from seqfeed_service.batching import dataset
+from seqfeed_service.prepare import units
 from support.jobs import read_epoch, reference, rows, write_job, write_jsonl
 
 FUNCTIONS = """

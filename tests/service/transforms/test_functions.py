@@ -309,5 +309,5 @@ def test_parts_are_not_guessed_after_a_row_transform_changed_the_length(folder):
     keys = {"fields": {"src": {}}, "pack": {"field": "src", "length": 60}}
     batch = read_epoch(pairs_job(folder, **keys, transform=calls("grow", stage="row")))[0]
     assert [part.extents for part in batch.segments[0]] == [{}] * len(batch.segments[0])
-    with pytest.raises(seqfeed.Error, match="where its parts meet is not known"):
+    with pytest.raises(seqfeed.Error, match="where its segments meet is not known"):
         batch.positions("src")

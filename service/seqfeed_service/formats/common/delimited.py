@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from seqfeed.errors import DataError
 from seqfeed_service.formats.common.lines import Lines, read_utf8, split_lines
+from seqfeed_service.formats.records import Reading
 from seqfeed_service.job.schema import Files
 
 _SEP_LINE = re.compile(r'("?)sep=([^"\r\w])\1', re.IGNORECASE)
@@ -21,8 +22,10 @@ class Delimited(NamedTuple):
     lines: Iterator[Lines]  # The lines after the skipped rows.
 
 
-def open_delimited(path: str, spec: Files, default_delimiter: str) -> Delimited:
-    runs = split_lines(path, read_utf8(path, spec.encoding), 0)
+def open_delimited(
+    path: str, reading: Reading, default_delimiter: str, span: range | None = None
+) -> Delimited:
+    spec, runs = reading.spec, split_lines(path, read_utf8(path, reading, span), 0)
     first = next(runs, None)
     seen = min(max(spec.skip_rows, 1), _SKIPPED_ROWS_SEEN_MAX)
     top = [line or "" for line in first.only(slice(seen)).text()[0].to_pylist()] if first else []

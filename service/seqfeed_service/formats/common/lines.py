@@ -15,9 +15,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from seqfeed.errors import DataError
-from seqfeed_service.files.streams import check_not_disguised, open_stream
-from seqfeed_service.formats.records import PIECE_BYTES, TEXT_BYTES_MAX
-from seqfeed_service.job.schema import Files
+from seqfeed_service.files.streams import check_not_disguised, open_raw, open_stream
+from seqfeed_service.formats.records import PIECE_BYTES, TEXT_BYTES_MAX, Reading
 
 _LF, _CR = 10, 13
 NOT_UTF8 = "it is not valid UTF-8; if the file has another encoding, set encoding"
@@ -28,6 +27,7 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
+_HEAD_BYTES = 1024
 _LINE_BYTES_MIN = 16  # Even an empty line takes memory.
 
 
@@ -84,9 +84,9 @@ class Lines(NamedTuple):
         return self.only(~maybe)
 
 
-def read_lines(path: str, spec: Files) -> Iterator[Lines]:
-    """Yield the lines after `skip_rows`, about PIECE_BYTES at a time."""
-    return split_lines(path, read_utf8(path, spec.encoding), spec.skip_rows)
+def read_lines(path: str, reading: Reading, span: range | None = None) -> Iterator[Lines]:
+    """Yield the lines after `skip_rows`, a piece at a time. With `span`, those that start in it."""
+    return split_lines(path, read_utf8(path, reading, span), reading.spec.skip_rows)
 
 
 def split_lines(path: str, chunks: Iterator[bytes], skip_rows: int) -> Iterator[Lines]:
@@ -126,10 +126,14 @@ def _ending_in_lf(path: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield data if is_ended else data + b"\n"
 
 
-def read_utf8(path: str, encoding: str) -> Iterator[bytes]:
-    """Yield the file's text as UTF-8, about PIECE_BYTES at a time."""
+def read_utf8(path: str, reading: Reading, span: range | None = None) -> Iterator[bytes]:
+    """Yield the file's text as UTF-8, about a piece at a time."""
+    encoding, piece_bytes = reading.spec.encoding, reading.piece_bytes or PIECE_BYTES
+    if span is not None:
+        yield from _read_section(path, span, piece_bytes)
+        return
     with open_stream(path) as stream:
-        chunks: Iterator[bytes] = iter(lambda: stream.read(PIECE_BYTES), b"")
+        chunks: Iterator[bytes] = iter(lambda: stream.read(piece_bytes), b"")
         head, codec = next(chunks, b""), codecs.lookup(encoding).name.removesuffix("-sig")
         _check_mark(path, head, codec)
         chunks = chain([head] if head else [], chunks)
@@ -143,6 +147,23 @@ def read_utf8(path: str, encoding: str) -> Iterator[bytes]:
             raise DataError(f"{path} is not {encoding} text ({fault}); check encoding") from None
 
 
+def _read_section(path: str, span: range, piece_bytes: int) -> Iterator[bytes]:
+    """Yield the lines that start within `span` of a file that is stored as plain UTF-8."""
+    with open_raw(path, until=_HEAD_BYTES) as file:
+        head = file.read(_HEAD_BYTES)
+    _check_mark(path, head, "utf-8")
+    _check_is_text(path, head)
+    with open_raw(path, until=span.stop) as file:
+        if span.start:
+            file.seek(span.start - 1)
+            file.readline(len(span) + 1)
+        data = b"\n"
+        while (left := span.stop - file.tell()) > 0 and (data := file.read(min(left, piece_bytes))):
+            yield data
+        if not data.endswith(b"\n"):
+            yield file.readline(TEXT_BYTES_MAX + 1)
+
+
 def _check_mark(path: str, head: bytes, codec: str) -> None:
     """Refuse a file whose byte order mark tells of another encoding than the job does."""
     marked = next((name for mark, name in _BOMS.items() if head.startswith(mark)), None)
@@ -153,7 +174,7 @@ def _check_mark(path: str, head: bytes, codec: str) -> None:
 
 def _check_is_text(path: str, head: bytes) -> None:
     check_not_disguised(path, head)
-    if head[:1024].count(0) > len(head[:1024]) // 4:
+    if head[:_HEAD_BYTES].count(0) > len(head[:_HEAD_BYTES]) // 4:
         raise DataError(f'{path} is full of zero bytes; if it is text, try encoding = "utf-16-le"')
 
 

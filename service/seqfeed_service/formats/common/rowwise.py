@@ -26,14 +26,14 @@ class BadRecord(ValueError):
     """
 
 
-def in_runs(sized: Iterable[tuple[int, Raw]]) -> Iterator[tuple[list[Raw], int]]:
+def in_runs(sized: Iterable[tuple[int, Raw]], reading: Reading) -> Iterator[tuple[list[Raw], int]]:
     """Gather pairs of a size and a record into pieces. Yield each one's records and size."""
     run: list[Raw] = []
     size_bytes = 0
     for size, raw in sized:
         run.append(raw)
         size_bytes += max(size, _RECORD_BYTES_MIN)
-        if size_bytes >= PIECE_BYTES:
+        if size_bytes >= (reading.piece_bytes or PIECE_BYTES):
             yield run, size_bytes
             run, size_bytes = [], 0
     if run:
@@ -50,7 +50,7 @@ def pieces_of(
     To name them by their lines instead, use `in_runs` and `records_of`.
     """
     done = 0
-    for run, size_bytes in in_runs(sized):
+    for run, size_bytes in in_runs(sized, reading):
         numbers = np.arange(done + 1, done + len(run) + 1)
         yield Piece(len(run), size_bytes, partial(records_of, path, run, parse, numbers, reading))
         done += len(run)

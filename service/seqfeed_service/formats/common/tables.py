@@ -26,11 +26,12 @@ _PIECE_ROWS_MAX = 16_384
 _ROW_BYTES_MIN = 16
 
 
-def piece_rows(where: str, rows: int, size_bytes: int) -> int:
+def piece_rows(where: str, rows: int, size_bytes: int, reading: Reading) -> int:
     """Return how many rows make a piece, if `rows` of them take `size_bytes`."""
     if rows and size_bytes // rows > RECORD_BYTES_MAX:
         raise too_large(where, size_bytes // rows)
-    return min(max(PIECE_BYTES * rows // max(size_bytes, 1), 1), _PIECE_ROWS_MAX)
+    piece_bytes = reading.piece_bytes or PIECE_BYTES
+    return min(max(piece_bytes * rows // max(size_bytes, 1), 1), _PIECE_ROWS_MAX)
 
 
 def wanted_columns(path: str, names: list[str], reading: Reading) -> list[str]:
@@ -44,12 +45,14 @@ def wanted_columns(path: str, names: list[str], reading: Reading) -> list[str]:
     return wanted
 
 
-def batch_pieces(path: str, batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[Piece]:
-    done = 0
+def batch_pieces(
+    path: str, batches: Iterable[pa.RecordBatch], names: list[str], reading: Reading, done: int = 0
+) -> Iterator[Piece]:
+    """Yield the pieces of batches that follow `done` records of their file."""
     for batch in batches:
         batch.validate(full=True)  # What comes later trusts its offsets and its UTF-8.
         size_bytes = batch.nbytes
-        rows = piece_rows(f"{path}, record {done + 1}", len(batch), size_bytes)
+        rows = piece_rows(f"{path}, record {done + 1}", len(batch), size_bytes, reading)
         row_bytes = max(size_bytes // max(len(batch), 1), _ROW_BYTES_MIN)
         for start in range(0, len(batch), rows):
             run = batch.slice(start, rows)

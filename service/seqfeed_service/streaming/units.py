@@ -1,0 +1,84 @@
+"""Divides a streaming source's shards into units, by their listed sizes alone.
+
+A unit is a shard, a run of small shards, or a section of a large one. Small shards are merged,
+since each unit costs a task and a cache entry. Large ones are cut where their format allows it, so
+that the shuffle reaches further, more workers can read, and a resume has less to pass over.
+"""
+
+import codecs
+import os.path
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from seqfeed_service.files.compression import compression_of
+from seqfeed_service.files.remote import without_query
+from seqfeed_service.job.built_ins import FORMATS
+from seqfeed_service.job.shards import Section, Shard
+from seqfeed_service.job.source_config import SourceConfig
+
+PIECE_BYTES = 256 << 10
+_PIECES_MAX = 4  # A unit's first blocks have fewer, so that the first batch comes sooner.
+MERGED_BYTES_MAX = 1 << 20
+SECTION_BYTES_MIN, _SECTION_BYTES_MAX = 8 << 20, 64 << 20
+_UNITS_WANTED = 256
+# A line of a manifest stands for a whole recording, so its pieces and sections are smaller.
+_MANIFEST_FACTOR = 8
+
+
+class Units:
+    def __init__(self, config: SourceConfig, shards: Sequence[Shard]) -> None:
+        self._shards = shards
+        self._spec = config.source
+        factor = _MANIFEST_FACTOR if config.lazy_fields and shards[0].has_lines else 1
+        self.piece_bytes = max(PIECE_BYTES // factor, 1)
+        sizes = [shard.size for shard in shards]
+        self.stored_bytes = sum(sizes)
+        fair_bytes = self.stored_bytes // _UNITS_WANTED
+        merged_bytes = min(fair_bytes, MERGED_BYTES_MAX // factor)
+        section_bytes = min(max(fair_bytes, SECTION_BYTES_MIN // factor), _SECTION_BYTES_MAX)
+
+        # Each run is a range of shards, and makes one unit unless it is cut into sections.
+        self._firsts: list[int] = []
+        sections, run_bytes = [], merged_bytes
+        for number, size in enumerate(sizes):
+            if max(run_bytes, size) >= merged_bytes:
+                is_cut = size >= 2 * section_bytes and self._has_sections(shards[number])
+                self._firsts.append(number)
+                sections.append(size // section_bytes if is_cut else 1)
+                run_bytes = 0
+            run_bytes += size
+        self._firsts.append(len(shards))
+        self._first_units = list(accumulate(sections, initial=0))
+        paths = [without_query(file.path) for shard in shards for file in shard.files]
+        # Its last slash ends the folder that holds them all. `commonpath` would mangle a URL.
+        self._prefix_length = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071
+
+    def __len__(self) -> int:
+        return self._first_units[-1]
+
+    def shards(self, unit: int) -> list[Shard]:
+        run = bisect_right(self._first_units, unit) - 1
+        first, stop = self._first_units[run : run + 2]
+        section = Section(unit - first, stop - first) if stop - first > 1 else None
+        own = self._shards[self._firsts[run] : self._firsts[run + 1]]
+        return [shard._replace(section=section) for shard in own]
+
+    def block_bytes(self, number: int) -> int:
+        """Return the size at which a block ends. Pieces fall a little short of theirs."""
+        pieces = min(1 << min(number, _PIECES_MAX), _PIECES_MAX)
+        return self.piece_bytes * pieces - self.piece_bytes // 2
+
+    def listing(self, shards: Sequence[Shard] | None = None) -> list[tuple[str, int]]:
+        """Return the files' sizes, and their names below the folder that holds the whole source."""
+        files = (file for shard in shards or self._shards for file in shard.files)
+        return [(without_query(file.path)[self._prefix_length :], file.size) for file in files]
+
+    def _has_sections(self, shard: Shard) -> bool:
+        return (
+            FORMATS[shard.format].has_sections
+            and len(shard.files) == 1
+            and not compression_of(shard.files[0].path)
+            and not self._spec.skip_rows
+            and codecs.lookup(self._spec.encoding).name in ("utf-8", "utf-8-sig")
+        )
