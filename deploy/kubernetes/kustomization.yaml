@@ -1,4 +1,5 @@
-# The pods also need a PersistentVolumeClaim, seqfeed-data, with train.toml and its data.
+# The pods also need two PersistentVolumeClaims: seqfeed-data, with train.toml and its data, and
+# seqfeed-shared, which all may write to. prepare.yaml is applied by itself, and is not needed.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [coordinator.yaml, workers.yaml]

@@ -1,5 +1,5 @@
-# Workers may come and go at any time. Each pod fills a cache of its own before it builds batches;
-# to prepare only once, make `cache` a volume that they share.
+# Workers may come and go at any time. Each pod has a cache of its own, and copies into it what the
+# others have put into the shared one. For an object store, give its URL in place of /shared.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -23,7 +23,12 @@ spec:
         # No probe: it takes no connections, and replaces its own workers when they die or stall.
         - name: workers
           image: seqfeed
-          args: [worker, "tcp://seqfeed:5555", --workers=4, --key-file=/etc/seqfeed/key]
+          args:
+            - worker
+            - tcp://seqfeed:5555
+            - --workers=4
+            - --shared-cache=/shared
+            - --key-file=/etc/seqfeed/key
           resources:
             requests: {cpu: "4", memory: 8Gi}
           securityContext:
@@ -33,6 +38,7 @@ spec:
           volumeMounts:
             - {name: key, mountPath: /etc/seqfeed, readOnly: true}
             - {name: data, mountPath: /data, readOnly: true}
+            - {name: shared, mountPath: /shared}
             - {name: cache, mountPath: /cache}
             - {name: tmp, mountPath: /tmp}
       volumes:
@@ -40,6 +46,8 @@ spec:
           secret: {secretName: seqfeed-key, defaultMode: 0440}
         - name: data
           persistentVolumeClaim: {claimName: seqfeed-data, readOnly: true}
+        - name: shared
+          persistentVolumeClaim: {claimName: seqfeed-shared}
         - {name: cache, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
 ---

@@ -7,7 +7,8 @@
 #
 #   seqfeed.connect(os.environ["SEQFEED_ADDRESS"], key_file=os.environ["SEQFEED_KEY_FILE"])
 #
-# WORKERS is the number of workers a node. SEQFEED_CACHE is the cache, shared or on each node's disk.
+# WORKERS is the number of workers a node. SEQFEED_CACHE is each node's own cache, best on its disk.
+# SEQFEED_SHARED_CACHE is a folder or URL that every node reaches; prepare.sbatch can fill it first.
 #SBATCH --job-name=seqfeed
 #SBATCH --cpus-per-task=4
 set -euo pipefail
@@ -16,6 +17,7 @@ job=${1:?give a job file, then the command that trains}
 : "${2:?give the command that trains}"
 shift
 workers=${WORKERS:-4}
+export SEQFEED_SHARED_CACHE=${SEQFEED_SHARED_CACHE:-$HOME/seqfeed-shared}
 port=$((20000 + SLURM_JOB_ID % 10000))
 
 finish() {

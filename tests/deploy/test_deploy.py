@@ -21,6 +21,7 @@ UNITS = sorted(DEPLOY.glob("systemd/*.service"))
 def manifests():
     folder = DEPLOY / "kubernetes"
     names = yaml.safe_load((folder / "kustomization.yaml").read_text())["resources"]
+    names.append("prepare.yaml")
     return [each for name in names for each in yaml.safe_load_all((folder / name).read_text())]
 
 
@@ -50,6 +51,15 @@ def command_lines():
 def test_every_command_line_parses_and_has_a_key(line):
     command = typer.main.get_command(app).commands[line[0]]
     assert command.make_context(line[0], line[1:]).params["key_file"]
+
+
+def test_the_prepare_job_has_a_pod_for_each_part_and_the_workers_shared_cache():
+    (job,) = (each["spec"] for each in manifests() if each["kind"] == "Job")
+    command = typer.main.get_command(app).commands["prepare"]
+    (container,) = job["template"]["spec"]["containers"]
+    params = command.make_context("prepare", container["args"][1:]).params
+    assert params["part"] == f"$({container['env'][0]['name']})/{job['completions']}"
+    assert any(f"--shared-cache={params['shared_cache']}" in line for line in command_lines())
 
 
 def test_pods_mount_the_secret_that_is_generated():

@@ -1,4 +1,4 @@
-"""deploy/slurm/train.sbatch under a real Slurm of one node, in namespaces of its own."""
+"""The scripts of deploy/slurm under a real Slurm of one node, in namespaces of its own."""
 
 import sys
 from itertools import islice
@@ -6,9 +6,10 @@ from itertools import islice
 import pytest
 
 from support.far_trainer import digests
-from support.jobs import ROOT, pairs_job, reference
+from support.jobs import ROOT, pairs_job, read_epoch, reference
 from support.namespaces import needs_namespaces
 from support.slurm import after_running, needs_slurm
+from support.streaming import noted, noting, numbers, streaming_job
 
 pytestmark = [pytest.mark.slow, needs_namespaces, needs_slurm]
 
@@ -33,3 +34,13 @@ def test_the_batch_script_feeds_each_task_its_rank(tmp_path):
                 seen = (folder / f"rank-{rank}").read_text().split()
                 assert seen == list(islice(digests(expected), 30))
         assert not list(folder.glob(".seqfeed-*")), "the key was left behind"
+        assert list(folder.glob("seqfeed-shared/*/blocks/*"))
+
+
+def test_an_array_fills_the_shared_cache(tmp_path):
+    job = streaming_job(tmp_path, prepare=[noting(tmp_path)])
+    sbatch = ("sbatch", "--wait", "--output=job.log", "--array=1-2", "--cpus-per-task=1")
+    with after_running(*sbatch, ROOT / "deploy/slurm/prepare.sbatch", job) as folder:
+        assert len(noted(tmp_path)) == 165
+        assert len(numbers(read_epoch(job, shared_cache=folder / "seqfeed-shared"))) == 165
+    assert len(noted(tmp_path)) == 165

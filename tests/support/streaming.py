@@ -72,7 +72,7 @@ import os
 
 def note(record, context):
     with open(os.path.join(os.path.dirname(__file__), "noted.log"), "a") as log:
-        log.write(f"{record['n']}\\n")
+        log.write(f"{record.get('n', 0)}\\n")
     return record
 """
 

@@ -137,8 +137,10 @@ class Coordinator:
             job.forgive(now_s)
             job.traffic.sample(now_s)
             job.time_left.note(*job.progress, now_s)
-            self.readings[job.name].sweep(now_s)
         self.readers.sweep(now_s)
+        read = {each.job for each in self.readers.sessions.values()}
+        for name, reading in self.readings.items():
+            reading.sweep(now_s, has_readers=self.jobs[name] in read)
         self.buffer.sweep(self._dispatcher.prefetch_plan())
 
     def _send(self, peer: bytes, message: Message) -> None:

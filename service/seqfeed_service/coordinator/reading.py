@@ -84,7 +84,9 @@ class Reading:
         if facts.is_last:
             self._owners.on_unit_ended(key)
 
-    def sweep(self, now_s: float) -> None:
+    def sweep(self, now_s: float, *, has_readers: bool) -> None:
+        if self._job.division.is_over and not has_readers:
+            self._wanted = ()
         self.took.sample(now_s)
         self.storage.sample(now_s)
         for key, read in list(self._reads.items()):

@@ -1,14 +1,11 @@
 """Shards in an object store: a real S3 server on loopback, behind a relay that can fail."""
 
 import gzip
-import json
 import select
 import socket
 import socketserver
-import sys
 import threading
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,36 +13,12 @@ import pytest
 
 import seqfeed
 from support.jobs import reference, snapshots, write_job
-from support.processes import run_seqfeed, running, serving, wait_until
+from support.processes import run_seqfeed, serving
+from support.s3 import needs_s3, s3_server
+from support.streaming import noted, noting
 from support.web import s3_environment
 
-WEED = Path(sys.prefix, "seaweedfs/bin/weed")
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not WEED.exists(), reason="tests/setup/seaweedfs.sh needs micromamba"),
-]
-UPLOAD = """
-import sys, time, s3fs
-store = s3fs.S3FileSystem()
-for _ in range(300):  # The server listens before it can store.
-    try:
-        store.makedirs("corpus", exist_ok=True)
-        sys.exit(store.put(sys.argv[1], "corpus/", recursive=True) and None)
-    except OSError:
-        time.sleep(0.2)
-sys.exit("the S3 server did not start")
-"""
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+pytestmark = [pytest.mark.slow, needs_s3]
 
 
 @pytest.fixture(scope="module")
@@ -58,41 +31,8 @@ def s3(tmp_path_factory):
         (folder / f"data/text/part{shard}.tsv.gz").write_bytes(gzip.compress(lines.encode()))
     (folder / "data/text/_SUCCESS").write_text("done")
     pq.write_table(pa.table({"src": ["a", "bc"], "trg": ["d", "ef"]}), folder / "data/more.parquet")
-    identity = {
-        "name": "test",
-        "credentials": [{"accessKey": "dummy", "secretKey": "dummy-secret"}],
-        "actions": ["Admin", "Read", "List", "Write"],
-    }
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [
-        f"{part}.port{kind}"
-        for part in ("s3", "master", "volume", "filer")
-        for kind in ("", ".grpc")
-    ]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    flags = ports | {
-        "ip": "127.0.0.1",
-        "ip.bind": "127.0.0.1",
-        "dir": folder,
-        "s3": "true",
-        "s3.config": folder / "s3.json",
-        "s3.port.iceberg": 0,
-        "s3.localSocket": folder / "s3.sock",
-        "filer.localSocket": folder / "filer.sock",
-        "master.telemetry": "false",
-        "master.volumeSizeLimitMB": 16,
-    }
-    port = ports["s3.port"]
-    with running([WEED, "server", *(f"-{k}={v}" for k, v in flags.items())], cwd=folder) as server:
-        wait_until(lambda: is_listening(port) or server.process.poll() is not None, 120)
-        with running(
-            [sys.executable, "-c", UPLOAD, folder / "data"], env=s3_environment(port)
-        ) as upload:
-            assert upload.process.wait(120) == 0, upload.log() + server.log()
+    with s3_server(folder, folder / "data") as port:
         yield port, folder
-    for number in ports.values():  # It leaves sockets of its own there when it is killed.
-        for path in Path("/tmp").glob(f"seaweedfs-*-{number}.sock"):
-            path.unlink()
 
 
 @contextmanager
@@ -161,3 +101,25 @@ def test_a_mistake_in_a_url_or_credentials_is_one_message(s3, tmp_path, text, se
     result = run_seqfeed("prepare", job, env=s3_environment(s3[0], secret))
     assert (result.returncode, len(result.stderr.splitlines())) == (1, 1), result.stderr
     assert message in result.stderr
+
+
+def test_a_stream_from_the_store_goes_through_a_shared_cache_in_it(s3, tmp_path):
+    port, folder = s3
+
+    def cat(root, node, *flags, **variables):
+        source = {"files": f"{root}/text/*.gz", "columns": ["src", "trg"], "streaming": True}
+        keys = {"prepare": [noting(tmp_path)], "batch": {"max_rows": 50}}
+        job = write_job(tmp_path, sources={"a": source}, **keys)
+        env = s3_environment(port) | variables
+        done = run_seqfeed(*(flags or ["cat"]), job, "--cache", tmp_path / node, env=env)
+        assert (done.returncode, "shared cache" in done.stderr) == (0, False), done.stderr
+        return done.stdout
+
+    shared = "s3://corpus/shared"
+    cat("s3://corpus/data", "cpu", "prepare", "--shared-cache", shared)
+    found = cat("s3://corpus/data", "gpu", SEQFEED_SHARED_CACHE=shared)
+    assert len(noted(tmp_path)) == 900
+    assert found == cat(folder / "data", "local")
+    pruned = run_seqfeed("cache", "--shared-cache", shared, "--prune", 0, env=s3_environment(port))
+    assert "0 bytes in 0 entries" in pruned.stdout
+    assert "freed 0 bytes" not in pruned.stdout

@@ -1,4 +1,4 @@
-"""`seqfeed worker --ray` on a real cluster of two nodes.
+"""`seqfeed worker --ray` and `seqfeed prepare --ray` on a real cluster of two nodes.
 
 Ray asks for a route to a public address when it starts, so all of it runs in a network namespace
 that has loopback alone.
@@ -9,15 +9,17 @@ import sys
 import tempfile
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 
 import psutil
 import pytest
 
 from support.far_trainer import digests, far_trainer
-from support.jobs import pairs_job, reference
+from support.jobs import ROOT, pairs_job, read_epoch, reference
 from support.namespaces import needs_namespaces, new_host
 from support.network import new_key, workers_seen
 from support.processes import SEQFEED, is_gone, running, wait_until
+from support.streaming import noted, noting, numbers, streaming_job
 
 pytestmark = [pytest.mark.slow, needs_namespaces]
 ADDRESS = "tcp://127.0.0.1:5555"
@@ -39,7 +41,7 @@ def workers_under(node):
 
 
 @pytest.mark.timeout(400)
-def test_ray_starts_and_restarts_workers(tmp_path):
+def test_ray_starts_and_restarts_workers_and_prepares(tmp_path):
     job, key = pairs_job(tmp_path), new_key(tmp_path / "key")
     with new_host() as host, tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as scratch:
         env = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": scratch, "HOME": scratch}
@@ -86,3 +88,13 @@ def test_ray_starts_and_restarts_workers(tmp_path):
                 refused = host.run(*on_ray, "--workers", 1, env=env)
                 assert refused.returncode == 1
                 assert "needs a key" in refused.stderr
+
+                (folder := tmp_path / "streamed").mkdir()
+                job = streaming_job(folder, prepare=[noting(folder)])
+                env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+                env["SEQFEED_CACHE"] = str(folder / "cpu")
+                prepared = host.run(ROOT / "deploy/ray/prepare.sh", job, folder / "shared", env=env)
+                assert "2 of 2 parts" in prepared.stderr, prepared.stderr
+                assert len(noted(folder)) == 165
+                assert len(numbers(read_epoch(job, shared_cache=folder / "shared"))) == 165
+                assert len(noted(folder)) == 165

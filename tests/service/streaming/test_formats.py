@@ -1,5 +1,6 @@
 """Every format streams what it prepares, and sections divide a file without a gap or an overlap."""
 
+import gzip
 import json
 
 import numpy as np
@@ -12,9 +13,13 @@ from hypothesis import strategies as st
 import seqfeed
 from seqfeed_service.files.listing import look_up
 from seqfeed_service.formats.records import Reading, as_list, read_shard
+from seqfeed_service.job.built_ins import FORMATS
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import Section, Shard
+from support.containers import saved, tar_bytes, write_texts
 from support.jobs import ids, read_epoch, rows, write_job
+from support.speech import assert_same, audio_job, encoded, heard, noise, write_clips
+from support.web import web_server
 
 pytestmark = pytest.mark.usefixtures("_small_blocks")
 
@@ -124,3 +129,40 @@ def test_ignored_labels_count_though_the_sample_has_none(tmp_path):
     (tmp_path / "1.jsonl").write_text('{"y": [5, -100]}\n' * 64)
     batches = read_epoch(job_of(tmp_path, "*.jsonl", order="stored"))
     assert [each.loss_scale("y") for each in batches] == [1 / 32] * 4 + [1 / 16] * 4
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("place", ["local", "gzip", "remote"])
+def test_every_format_streams(tmp_path, name, place):
+    texts = [f"text {n}" for n in range(120)]
+    path, own = write_texts(tmp_path, name, texts)
+    if place == "gzip":
+        path = saved(tmp_path, f"{path.name}.gz", gzip.compress(path.read_bytes()))
+    fields = {"words": {"column": own, "tokenizer": "bytes", "eos": False}}
+    with web_server({path.name: path.read_bytes()}) as server:
+        files = f"{server.url}/{path.name}" if place == "remote" else str(path)
+        batches = read_epoch(job_of(tmp_path, files, fields=fields))
+    assert [bytes(each).decode() for each in rows(batches, "words")] == texts
+    assert ids(batches) != sorted(ids(batches))
+
+
+@pytest.mark.parametrize("holder", ["manifest", "tars"])
+def test_audio_streams(tmp_path, holder):
+    clips = [noise(800 + 37 * n, seed=n) for n in range(12)]
+    files, audio = write_clips(tmp_path, clips), {}
+    if holder == "tars":
+        files, audio = "*.tar", {"column": "wav"}
+        for shard in range(4):
+            members = {f"{n:02}.wav": encoded(clips[n]) for n in range(3 * shard, 3 * shard + 3)}
+            (tmp_path / f"{shard}.tar").write_bytes(tar_bytes(members.items()))
+    assert_same(heard(audio_job(tmp_path, files, audio, source={"streaming": True})), clips)
+
+
+def test_a_later_clip_of_another_rate_is_refused_where_rates_matter(tmp_path):
+    for shard, rate in enumerate([16000, 16000, 8000]):
+        content = tar_bytes([("0.wav", encoded(noise(1600), rate))])
+        (tmp_path / f"{shard}.tar").write_bytes(content)
+    keys = {"order": "stored", "transform": [{"call": "fbank", "args": {"field": "audio"}}]}
+    job = audio_job(tmp_path, "*.tar", {"column": "wav"}, source={"streaming": True}, **keys)
+    with pytest.raises(seqfeed.DataError, match=r"2\.tar.*set fields.audio.sample_rate"):
+        read_epoch(job)
