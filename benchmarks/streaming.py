@@ -28,12 +28,13 @@ from comparison.peers import Peers, environment
 from harness import print_table, ratios, scratch_folder, spread
 from seqfeed.state import Position, from_state, to_state
 from seqfeed_service.plan.window_plan import WindowPlan
+from seqfeed_service.streaming.series import CycleStart, Slot
 from streaming_corpus import Shards
 
 TRIAL = Path(__file__).with_name("streaming_trial.py")
 YARDSTICK_BYTES = 70_000_000
 LARGE_BYTES = 10**9
-PASS_SHARDS = 20
+PASS_SHARDS, INTERLEAVE = 20, 16
 DELAY_S = 0.05
 
 
@@ -41,6 +42,10 @@ class Timed(NamedTuple):
     first_s: float
     total_s: float
     tokens: int
+
+    @property
+    def rate(self) -> float:
+        return self.tokens / (self.total_s - self.first_s) / 1e6
 
 
 class Bench:
@@ -73,31 +78,30 @@ class Bench:
         _print("Seconds to the first batch", found, ".2f", f"seqfeed, 20 shards of {small}")
 
     def resume(self) -> None:
-        found = defaultdict(list)
-        for label, count, repeats in (("small", 20_000, 1), ("1 GB", PASS_SHARDS, self._repeats)):
-            folder = self._shards.corpus(count, repeats)
-            for number in self._rounds:
-                (folder / "state.json").unlink(missing_ok=True)
-                found[f"first batch, {label} shards"].append(self._run("seqfeed", folder).first_s)
-                depth = (number + 0.5) / len(self._rounds)
-                _save_deep_state(folder, depth, self._shards.text_bytes * repeats >> 20)
-                found[f"resume, {label} shards"].append(self._run("seqfeed", folder).first_s)
-        _print("Seconds to a batch from a cold cache", found, ".2f", "first batch, small shards")
+        """The large shards are tried once, since passing over their first halves takes minutes."""
+        for count, repeats, rounds in (
+            (20_000, 1, self._rounds),
+            (PASS_SHARDS, self._repeats, [0]),
+        ):
+            found, megabytes = defaultdict(list), self._shards.text_bytes * repeats >> 20
+            for number in rounds:
+                folder = self._shards.corpus(count, repeats)
+                found["first batch"].append(self._run("seqfeed", folder).first_s)
+                _save_deep_state(folder, (number + 0.5) / len(rounds), megabytes)
+                found["resume"].append(self._run("seqfeed", folder).first_s)
+            title = f"Seconds to a batch from a cold cache, with {megabytes:,} MiB of text a shard"
+            _print(title, found, ".2f", "first batch")
 
     def rate(self) -> None:
         folder, found = self._shards.corpus(PASS_SHARDS), defaultdict(list)
         for _ in self._rounds:
-            alone = self._run("tokenizer", folder, "pass")
-            found["the tokenizer alone"].append(
-                alone.tokens / (alone.total_s - alone.first_s) / 1e6
-            )
-            for name in ("seqfeed", *self._peer_names):
-                timed = self._run(name, folder, "pass")
-                if not alone.tokens <= timed.tokens <= 1.001 * alone.tokens:  # Padding may count.
-                    raise SystemExit(f"{name} gave {timed.tokens} tokens, not {alone.tokens}")
-                found[name].append(timed.tokens / timed.total_s / 1e6)
-        title = "Million tokens a second over a pass, start-up included"
-        _print(title, found, ".2f", "the tokenizer alone")
+            names = ("tokenizer", "loop", "seqfeed", *self._peer_names)
+            timed = {name: self._run(name, folder, "pass") for name in names}
+            for name, own in timed.items():
+                if not 1 <= own.tokens / timed["tokenizer"].tokens <= 1.001:  # Padding may count.
+                    raise SystemExit(f"{name} did not give the tokenizer's number of tokens")
+                found[name].append(own.rate)
+        _print("Million tokens a second, from the first batch on", found, ".2f", "tokenizer")
 
     def s3(self) -> None:
         sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -116,7 +120,7 @@ class Bench:
                     )
                 downloaded.append(seen["bytes"] / stored_bytes)
                 found["local"].append(self._run("seqfeed", local, "pass"))
-        rates = {name: [t.tokens / t.total_s / 1e6 for t in own] for name, own in found.items()}
+        rates = {name: [each.rate for each in own] for name, own in found.items()}
         _print("Million tokens a second, with 50 ms added to each request", rates, ".2f", "local")
         print(f"  downloaded {spread(downloaded, '.3f')} times the corpus")
 
@@ -145,11 +149,9 @@ def _save_deep_state(folder: Path, depth: float, blocks: int) -> None:
         next(iter(loader))
         position, _ = from_state(loader.state_dict())
         plan = WindowPlan.unpack(position.plan)
-        cycle, offset = plan.end_cycles["web"], 10**9
-        slots = tuple(slot._replace(block=int(depth * blocks)) for slot in cycle.slots)
-        units = len(os.listdir(folder / "data"))
-        begun = max(int(depth * units), len(slots))
-        cycle = cycle._replace(offset=offset, units_begun=begun, slots=slots)
+        offset, slots = 10**9, tuple(Slot(unit, int(depth * blocks)) for unit in range(INTERLEAVE))
+        begun = max(int(depth * len(os.listdir(folder / "data"))), INTERLEAVE)
+        cycle = CycleStart(offset, units_begun=begun, slots=slots)
         there = {"end_cycles": {"web": cycle}, "end_offsets": [offset], "next_window_at": offset}
         loader.load_state_dict(to_state(Position(0, plan.model_copy(update=there).pack(), 0, 0), 0))
         for _ in range(400):  # This is within the second window, which need not start a cycle.

@@ -11,6 +11,7 @@ import json
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ def encoder(model: Path, threads: int) -> Any:
     import sentencepiece
 
     processor = sentencepiece.SentencePieceProcessor(model_file=str(model))
-    return lambda texts: processor.encode(texts, num_threads=threads)
+    return lambda texts: processor.encode(texts, return_type="numpy", num_threads=threads)
 
 
 def with_seqfeed(folder: Path, _model: Path) -> Iterator[int]:
@@ -46,6 +47,19 @@ def with_tokenizer(folder: Path, model: Path) -> Iterator[int]:
         yield sum(map(len, encode(texts))) + len(texts)
 
 
+def with_loop(folder: Path, model: Path) -> Iterator[int]:
+    """The least that any loader does: two threads each decompress, parse and tokenize shards."""
+    encode = encoder(model, 1)
+
+    def tokens(path: Path) -> int:
+        lines = gzip.decompress(path.read_bytes()).splitlines()
+        return sum(map(len, encode([json.loads(line)["text"] for line in lines]))) + len(lines)
+
+    yield 0
+    with ThreadPoolExecutor(CORES) as threads:
+        yield from threads.map(tokens, sorted(folder.glob("data/*.gz")))
+
+
 def with_datasets(folder: Path, model: Path) -> Iterator[int]:
     """Hugging Face's streaming, with its default shuffle buffer and a packer written in NumPy."""
     import datasets
@@ -55,7 +69,7 @@ def with_datasets(folder: Path, model: Path) -> Iterator[int]:
     stream = datasets.load_dataset("json", data_files=files, split="train", streaming=True)
     rest, size = np.zeros(0, np.int32), ROWS * LENGTH
     for documents in stream.shuffle(seed=0).iter(DOCUMENTS_AT_ONCE):
-        ids = [np.array([*each, EOS], np.int32) for each in encode(documents["text"])]
+        ids = [np.append(each, np.int32(EOS)) for each in encode(documents["text"])]
         rest = np.concatenate([rest, *ids])
         while len(rest) >= size:
             batch, rest = rest[:size].reshape(ROWS, LENGTH), rest[size:]
@@ -77,7 +91,7 @@ def with_zephon(folder: Path, model: Path) -> Iterator[int]:
         eos_token_id = EOS
 
         def __call__(self, texts: list[str], **_options: object) -> dict[str, Any]:
-            return {"input_ids": encode(texts)}
+            return {"input_ids": [each.tolist() for each in encode(texts)]}
 
     if not (folder / "data/index.json").exists():
         build_index("jsonl", folder / "data", progress=False)

@@ -69,6 +69,18 @@ class S3(Web):
 class Hub(Web):
     """One dataset."""
 
+    def do_POST(self):
+        """Older clients ask for a file's size and version this way."""
+        asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
+        files = {path: own for path, own in self.server.files.items() if path in asked}
+        self.send(200, json.dumps(self.described(files)).encode())
+
+    def described(self, files):
+        return [
+            {"type": "file", "path": path, "size": len(own), "oid": etag(own).strip('"')}
+            for path, own in files.items()
+        ]
+
     def answer(self, name, _query):
         if "/resolve/main/" in name:
             return self.send_file(name.partition("/resolve/main/")[2])
@@ -77,11 +89,7 @@ class Hub(Web):
         folder = name.partition("/tree/main")[2].strip("/")
         folders, files = self.children(f"{folder}/" if folder else "")
         found = [{"type": "directory", "path": each, "oid": "0"} for each in folders]
-        found += [
-            {"type": "file", "path": path, "size": len(own), "oid": etag(own).strip('"')}
-            for path, own in files.items()
-        ]
-        return self.send(200, json.dumps(found).encode())
+        return self.send(200, json.dumps(found + self.described(files)).encode())
 
 
 def etag(content):

@@ -154,10 +154,10 @@ class Ragged:
         order = stable_order(classes)
         starts, offsets = self.addresses.take(order), offsets.take(order)
         starts -= low
-        edges = classes.searchsorted(np.arange(classes.max() + 2), sorter=order).tolist()
-        for length, (first, stop) in enumerate(pairwise(edges[: long + 1])):
-            if length and first < stop:
-                own = slice(first, stop)
+        edges = classes.searchsorted(np.arange(classes.max() + 2), sorter=order)
+        for length in np.flatnonzero(np.diff(edges[: long + 1])).tolist():
+            if length:
+                own = slice(edges[length], edges[length + 1])
                 _copy_rows(source, starts[own], target, offsets[own], length * self._item_bytes)
         own = slice(edges[min(long, len(edges) - 1)], None)
         sizes = self.lengths.take(order[own]) * self._item_bytes

@@ -10,9 +10,10 @@ import io
 import lzma
 import posixpath
 import sys
-import zlib
 from collections.abc import Callable
 from typing import Any, BinaryIO, Protocol
+
+from zlib_ng import zlib_ng as zlib  # It inflates more than twice as fast as Python's own.
 
 from seqfeed_service.files.remote import without_query
 

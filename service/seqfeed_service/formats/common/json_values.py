@@ -9,6 +9,7 @@ import numpy as np
 from seqfeed_service.formats.common.rowwise import BadRecord
 from seqfeed_service.formats.records import NESTING_MAX
 
+_CONTAINERS = {dict, list}
 _ALL_BUT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++', re.DOTALL)
 
 
@@ -17,15 +18,27 @@ class NotJson(BadRecord):
 
 
 def parse_json(text: str, advice: str = "") -> Any:
-    if text.count("[") + text.count("{") > NESTING_MAX and _depth(text) > NESTING_MAX:
-        raise BadRecord(f"its JSON is nested more than {NESTING_MAX} deep, which is the limit")
     try:
-        return json.loads(text)
-    except json.JSONDecodeError as fault:
+        value = json.loads(text)
+    except RecursionError:
+        _check_depth(text)
+        raise
+    except ValueError as fault:
+        _check_depth(text)
+        if not isinstance(fault, json.JSONDecodeError):
+            raise BadRecord("its JSON holds a number with thousands of digits") from None
         where = f"{fault.msg}, at character {fault.pos + 1}"
         raise NotJson(f"it is not JSON ({where}){advice}") from None
-    except ValueError:
-        raise BadRecord("its JSON holds a number with thousands of digits") from None
+    # Looking through a document for brackets takes as long as parsing it, and most are flat.
+    if type(value) is not dict or not _CONTAINERS.isdisjoint(map(type, value.values())):
+        _check_depth(text)
+    return value
+
+
+def _check_depth(text: str) -> None:
+    if text.count("[") + text.count("{") > NESTING_MAX and _depth(text) > NESTING_MAX:
+        why = f"its JSON is nested more than {NESTING_MAX} deep, which is the limit"
+        raise BadRecord(why) from None
 
 
 def _depth(text: str) -> int:
