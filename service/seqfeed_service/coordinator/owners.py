@@ -15,6 +15,7 @@ UnitKey = tuple[str, int]
 _READS_TIMED = 15
 # A unit moves only if its owner's load is this many times what the other's would be.
 _GAIN_MIN = 1.1
+_PACE_NOISE = 1.5  # Equal workers seem to differ by this factor now and then.
 
 
 class Owners:
@@ -66,6 +67,7 @@ class Owners:
 
         def is_overloaded(owner: str) -> bool:
             ratio = paces[owner] / paces[idle] if paces.get(owner) and paces.get(idle) else 1.0
+            ratio = 1.0 if 1 / _PACE_NOISE < ratio < _PACE_NOISE else ratio
             return self.load(owner) * ratio > _GAIN_MIN * (self.load(idle) + 1)
 
         owned = [(key, owners) for key in waiting if (owners := self.of(key))]

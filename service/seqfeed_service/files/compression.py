@@ -11,7 +11,7 @@ import lzma
 import posixpath
 import sys
 from collections.abc import Callable
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol, cast
 
 from zlib_ng import zlib_ng as zlib  # It inflates more than twice as fast as Python's own.
 
@@ -76,7 +76,7 @@ def inflated(raw: BinaryIO, compression: str) -> BinaryIO:
 def _library(compression: str) -> tuple[Callable[[], _Decompressor], type[Exception]]:
     """Return a function that makes a decompressor, and the error that bad data raises in it."""
     if compression == "gzip":
-        return _Gzip, zlib.error
+        return _Gzip, cast(type[Exception], zlib.error)  # Its stub takes it for an instance.
     if compression == "bz2":
         return bz2.BZ2Decompressor, OSError
     if compression == "xz":

@@ -17,6 +17,8 @@ from seqfeed_service.util.activity import activity
 from seqfeed_service.util.background import in_background
 
 REQUEST_BYTES = 1 << 20
+# The first requests are smaller, since a unit that has just been begun may move to another worker.
+_FIRST_REQUESTS_DIVISOR = 4
 _SMALL_REQUEST_BYTES = 32 << 10
 
 
@@ -49,6 +51,7 @@ class _ReadAhead(RemoteFile):
         super().__init__(file.path, file.size)
         self._file = file
         self._until = min(until, file.size)
+        self._fetched_bytes = 0
         self._held: _Request | None = None
         self._ahead: _Request | None = None
 
@@ -74,12 +77,17 @@ class _ReadAhead(RemoteFile):
         if self._ahead and self.offset in self._ahead.span:
             self._held = self._ahead
         elif is_in_order:
-            self._held = self._request(self.offset, min(REQUEST_BYTES, self._until - self.offset))
+            self._held = self._request_in_order(self.offset)
         else:
             self._held = self._request(self.offset, wanted)
         end, self._ahead = self._held.span.stop, None
         if is_in_order and end < self._until:
-            self._ahead = self._request(end, min(REQUEST_BYTES, self._until - end))
+            self._ahead = self._request_in_order(end)
+
+    def _request_in_order(self, start: int) -> _Request:
+        size = max(self._fetched_bytes // 2, REQUEST_BYTES // _FIRST_REQUESTS_DIVISOR)
+        self._fetched_bytes += (size := min(size, REQUEST_BYTES, self._until - start))
+        return self._request(start, size)
 
     def _request(self, start: int, size: int) -> _Request:
         span = range(start, min(start + max(size, _SMALL_REQUEST_BYTES), self._file.size))

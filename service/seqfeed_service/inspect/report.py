@@ -24,7 +24,7 @@ def make_report(view: View, steps: int | None) -> dict[str, Any]:
         raise Error("--steps 0 means the whole epoch, but this one is endless; give a number")
     started_s, waited_s = time.monotonic(), activity.storage_s
     sample = Sample(view, steps)
-    storage_share = (activity.storage_s - waited_s) / (time.monotonic() - started_s)
+    storage_share = min((activity.storage_s - waited_s) / (time.monotonic() - started_s), 1.0)
     measured, drawn = sample.summary(), _drawn_in_epoch(view, sample)
     epoch: dict[str, int | None] = {"examples": None, "steps": None}
     if not stream.is_endless:

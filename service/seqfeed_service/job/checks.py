@@ -11,6 +11,8 @@ from seqfeed_service.job.settings import check_streamable, order_of
 from seqfeed_service.job.source_config import SourceConfig, source_configs, stage_of
 from seqfeed_service.util.messages import hint, quoted
 
+_STREAMING_MAX, _SLOTS_MAX = 1000, 16_384
+
 
 def check_job(job: Job) -> None:
     for config in source_configs(job):
@@ -167,6 +169,12 @@ def _check_streaming(job: Job) -> None:
             _refuse(where, source, ["interleave"], 'shuffles, so it cannot go with draw = "stored"')
     if not job.streaming:
         return
+    slots = sum(job.sources[name].interleave for name in job.streaming)
+    if len(job.streaming) > _STREAMING_MAX or slots > _SLOTS_MAX:
+        raise JobError(
+            f"a state records every shard that is open, so {_STREAMING_MAX:,} sources may stream, "
+            f"with an interleave of {_SLOTS_MAX:,} in all; merge some, or lower interleave"
+        )
     check_streamable(job, order_of(job))
     streams = f"source {job.streaming[0]!r} is streaming"
     keys = [f"sources.{name}.repeat" for name, each in job.sources.items() if each.given("repeat")]

@@ -35,7 +35,8 @@ class SentencePiece(Tokenizer):
 
     def encode_all(self, texts: pa.Array) -> Ragged:
         threads = _THREADS if len(texts) >= _THREADED_TEXTS_MIN else 1
-        strings = texts.to_numpy(zero_copy_only=False).tolist()
+        # The library takes UTF-8 as it is, which saves decoding it and encoding it again.
+        strings = texts.cast(pa.large_binary()).to_numpy(zero_copy_only=False).tolist()
         rows = self._model.encode(strings, return_type="numpy", num_threads=threads)
         items = np.frombuffer(b"".join(rows), np.int32)
         return Ragged.of(narrowed(items), np.fromiter(map(len, rows), np.int64, len(rows)))

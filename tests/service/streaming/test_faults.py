@@ -11,6 +11,7 @@ from seqfeed_service.streaming import source
 from support.jobs import read_epoch, reference, snapshot, snapshots, write_job
 from support.streaming import numbers, streaming_job, take, write_shards
 
+WIDE = {"files": "a/*", "streaming": True, "interleave": 1024}
 B = {"b": {"files": "a/000.jsonl.gz", "weight": 1}}
 
 
@@ -30,6 +31,7 @@ B = {"b": {"files": "a/000.jsonl.gz", "weight": 1}}
         ({}, {"order": "sorted"}, "order 'sorted' needs the whole"),
         ({}, {"order": "reverse"}, "order 'reverse' needs the whole"),
         ({}, {"order": "laplace", "laplace_bin": 5}, "order 'laplace' needs the whole"),
+        ({}, {"sources": {str(n): WIDE for n in range(16)}}, "16,384 in all"),
         ({}, {"partition_epoch": 2}, "partition_epoch"),
         ({}, {"mix": {"temperature": 2}}, "mix.temperature"),
         ({}, {"mix": {"sizes": "pad_to_most"}}, "mix.sizes"),

@@ -77,7 +77,7 @@ def test_the_next_request_is_under_way_while_the_last_is_parsed(fetched):
             opened.read(1)
             for _ in range(4):  # Each of two requests is followed by a look at the file.
                 assert asked.acquire(timeout=30)
-    assert sorted(fetched) == [(0, 8192), (8192, 8192)]
+    assert sorted(fetched) == [(0, 2048), (2048, 2048)]
 
 
 def test_an_object_that_is_replaced_while_it_is_read_is_an_error(tmp_path, fetched):
