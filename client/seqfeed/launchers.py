@@ -6,7 +6,6 @@ only the shell that it was typed into.
 
 import os
 import re
-from pathlib import Path
 
 from seqfeed.errors import JobError
 from seqfeed.warner import warn
@@ -135,6 +134,7 @@ def _is_slurm_task(rank: int, world_size: int) -> bool:
 
 def _of_process(pid: str, file: str) -> str:
     try:
-        return Path("/proc", pid, file).read_text(errors="replace")
+        with open(f"/proc/{pid}/{file}", errors="replace") as opened:
+            return opened.read()
     except OSError:
         return ""

@@ -16,7 +16,9 @@ from support.jobs import reference, write_job
 
 SAMPLES = release.STORED / "streaming-v1.json"
 TEXT = {"text": {"tokenizer": "bytes"}}
-SECTIONS, SHARDS, MERGED = ({"files": f, "streaming": True} for f in ("big.txt", "s*", "tiny/*"))
+SECTIONS, SHARDS, MERGED = (
+    {"files": f, "streaming": True} for f in ("big.txt", "s*.txt", "tiny/*")
+)
 ROWS = {"batch": {"max_rows": 500}}
 JOBS = {
     "sections": {"sources": {"a": SECTIONS}, **ROWS},

@@ -64,7 +64,7 @@ class Cluster:
             for second in range(0, int(READER_SILENCE_MAX_S) + 5, 2):
                 core.step(network.now_s + second)
             left = (core.readers.sessions, core.buffer.builds, core.buffer.held_bytes)
-            left += tuple(core.readings[n]._reads for n, job in core.jobs.items() if job.catalog)
+            left += tuple(core.schedulers[n]._reads for n, job in core.jobs.items() if job.catalog)
             assert not any(left), f"with everyone gone, the coordinator still holds {left}"
 
     def _at(self, share, action, *arguments):

@@ -2,7 +2,7 @@
 
 It only routes. `ReaderRegistry` serves readers from the `ResultBuffer`, `WorkerRegistry` knows who
 holds which task, `results` takes in what comes of a task, and the `Dispatcher` hands out the next.
-Each job has a `Reading`, which has its blocks read where it streams or has a shared cache.
+Each job has a `ReadScheduler`, which has its blocks read where it streams or has a shared cache.
 
 Invariants:
 - It holds nothing that cannot be made again. Readers hold the positions, and any worker can
@@ -23,7 +23,7 @@ from seqfeed_service.coordinator import results
 from seqfeed_service.coordinator.buffer import ResultBuffer
 from seqfeed_service.coordinator.dispatch import Dispatcher
 from seqfeed_service.coordinator.readers import ReaderRegistry
-from seqfeed_service.coordinator.reading import Reading
+from seqfeed_service.coordinator.reads import ReadScheduler
 from seqfeed_service.coordinator.report import status_report
 from seqfeed_service.coordinator.work import ServedJob
 from seqfeed_service.coordinator.workers import LostTask, WorkerRegistry
@@ -49,11 +49,13 @@ class Coordinator:
             )
         self.buffer = ResultBuffer(memory_bytes)
         self.workers = WorkerRegistry(incarnation, self._send)
-        self.readings = {n: Reading(job, self.workers, now_s) for n, job in self.jobs.items()}
+        self.schedulers = {
+            n: ReadScheduler(job, self.workers, now_s) for n, job in self.jobs.items()
+        }
         self.readers = ReaderRegistry(
-            self.jobs, self.readings, self.workers, self.buffer, self._send, now_s
+            self.jobs, self.schedulers, self.workers, self.buffer, self._send, now_s
         )
-        self._dispatcher = Dispatcher(self.jobs, self.readings, self.workers, self.buffer)
+        self._dispatcher = Dispatcher(self.jobs, self.schedulers, self.workers, self.buffer)
         self._outbox: list[tuple[bytes, Message]] = []
         self._swept_at_s = now_s
         self._should_dispatch = False
@@ -75,7 +77,7 @@ class Coordinator:
         """Return what `seqfeed status` shows, as plain data that shares nothing with `self`."""
         sessions, is_cramped = self.readers.sessions, self._dispatcher.is_cramped
         return status_report(
-            self.jobs, self.readings, sessions, self.workers, self.buffer, is_cramped, now_s
+            self.jobs, self.schedulers, sessions, self.workers, self.buffer, is_cramped, now_s
         )
 
     def _route(self, peer: bytes, message: Message, now_s: float) -> bool:
@@ -114,8 +116,8 @@ class Coordinator:
             if isinstance(result, Built) and assignment.ranks:
                 self.buffer.trim(self._dispatcher.prefetch_plan)
             job = self.jobs[assignment.stream]
-            reading = self.readings[job.name]
-            results.on_result(self.workers, self.buffer, job, reading, finished, result)
+            scheduler = self.schedulers[job.name]
+            results.on_result(self.workers, self.buffer, job, scheduler, finished, result)
             assignment.end(now_s)
             self.readers.wake(assignment, now_s)
 
@@ -139,8 +141,8 @@ class Coordinator:
             job.time_left.note(*job.progress, now_s)
         self.readers.sweep(now_s)
         read = {each.job for each in self.readers.sessions.values()}
-        for name, reading in self.readings.items():
-            reading.sweep(now_s, has_readers=self.jobs[name] in read)
+        for name, scheduler in self.schedulers.items():
+            scheduler.sweep(now_s, has_readers=self.jobs[name] in read)
         self.buffer.sweep(self._dispatcher.prefetch_plan())
 
     def _send(self, peer: bytes, message: Message) -> None:

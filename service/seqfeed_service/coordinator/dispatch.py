@@ -11,7 +11,7 @@ from functools import partial
 from seqfeed.net.wire import Frame
 from seqfeed_service.coordinator.buffer import ResultBuffer
 from seqfeed_service.coordinator.prefetch import Need, PrefetchPlan
-from seqfeed_service.coordinator.reading import Reading
+from seqfeed_service.coordinator.reads import ReadScheduler
 from seqfeed_service.coordinator.session import Session
 from seqfeed_service.coordinator.work import Assignment, Build, Question, ServedJob, Work
 from seqfeed_service.coordinator.workers import TASKS_HELD_MAX, WorkerRegistry, WorkerState
@@ -23,13 +23,13 @@ class Dispatcher:
     def __init__(
         self,
         jobs: Mapping[str, ServedJob],
-        readings: Mapping[str, Reading],
+        schedulers: Mapping[str, ReadScheduler],
         workers: WorkerRegistry,
         buffer: ResultBuffer,
     ) -> None:
         self.is_cramped = False  # Whether the budget kept a free worker idle in the last dispatch.
         self._jobs = jobs
-        self._readings = readings
+        self._schedulers = schedulers
         self._workers = workers
         self._buffer = buffer
         self._turn = 0
@@ -73,7 +73,7 @@ class Dispatcher:
         self._turn += 1
         names = list(self._jobs)
         for name in names[self._turn % len(names) :] + names[: self._turn % len(names)]:
-            self._readings[name].dispatch(waits[name], now_s)
+            self._schedulers[name].dispatch(waits[name], now_s)
 
     def _build(self, need: Need, prefetch: PrefetchPlan, now_s: float) -> None:
         build, job = need.build, self._jobs[need.build.group.stream]

@@ -10,7 +10,7 @@ from seqfeed.net.protocol import PROTOCOL_VERSION, Answer, Ask, Close, Credit, O
 from seqfeed_service.coordinator.buffer import ResultBuffer
 from seqfeed_service.coordinator.journal import Journal
 from seqfeed_service.coordinator.preparing import refusal_by_all
-from seqfeed_service.coordinator.reading import Reading
+from seqfeed_service.coordinator.reads import ReadScheduler
 from seqfeed_service.coordinator.report import describe_wait
 from seqfeed_service.coordinator.session import Session
 from seqfeed_service.coordinator.work import (
@@ -35,7 +35,7 @@ class ReaderRegistry:
     def __init__(
         self,
         jobs: Mapping[str, ServedJob],
-        readings: Mapping[str, Reading],
+        schedulers: Mapping[str, ReadScheduler],
         workers: WorkerRegistry,
         buffer: ResultBuffer,
         send: Send,
@@ -43,7 +43,7 @@ class ReaderRegistry:
     ) -> None:
         self.sessions: dict[bytes, Session] = {}  # Each peer has one at most.
         self._jobs = jobs
-        self._readings = readings
+        self._schedulers = schedulers
         self._workers = workers
         self._buffer = buffer
         self._send = send
@@ -138,12 +138,12 @@ class ReaderRegistry:
 
     def _wake_planning(self, job: ServedJob, now_s: float) -> None:
         """Attend to the readers that have nothing planned. Most often all wait for one cycle."""
-        reading, is_under_way = self._readings[job.name], dict[NotKnown, bool]()
+        scheduler, is_under_way = self._schedulers[job.name], dict[NotKnown, bool]()
         for session in self.sessions.values():
             if session.job is not job or session.head:
                 continue
             if (wait := session.waits_for) and wait not in is_under_way:
-                read = reading.first_lacking(wait)
+                read = scheduler.first_lacking(wait)
                 is_under_way[wait] = bool(read and not read.error)
             if job.error or (wait and not is_under_way[wait]):
                 self._serve(session, now_s)
@@ -196,7 +196,7 @@ class ReaderRegistry:
                     break
             if session.waits_for and not session.head:
                 needs_work = True
-                if read := self._readings[job.name].first_lacking(session.waits_for):
+                if read := self._schedulers[job.name].first_lacking(session.waits_for):
                     read.check(now_s)
         except Error as error:
             self._fail(session, error)

@@ -7,7 +7,7 @@ from seqfeed.version import VERSION
 from seqfeed_service.coordinator.buffer import ResultBuffer
 from seqfeed_service.coordinator.meter import RECENT_S
 from seqfeed_service.coordinator.preparing import outage
-from seqfeed_service.coordinator.reading import Reading
+from seqfeed_service.coordinator.reads import ReadScheduler
 from seqfeed_service.coordinator.session import Session
 from seqfeed_service.coordinator.work import Read, ServedJob, Work
 from seqfeed_service.coordinator.workers import WorkerRegistry, WorkerState
@@ -66,7 +66,7 @@ def _reader_of(job: ServedJob, registry: WorkerRegistry) -> str:
 
 def status_report(
     jobs: Mapping[str, ServedJob],
-    readings: Mapping[str, Reading],
+    schedulers: Mapping[str, ReadScheduler],
     sessions: Mapping[bytes, Session],
     registry: WorkerRegistry,
     buffer: ResultBuffer,
@@ -76,14 +76,14 @@ def status_report(
     """Return what `seqfeed status --json` prints. docs/operations.md describes its entries."""
     workers = [_worker(worker) for worker in registry]
     readers = [_reader(each, now_s) for each in sessions.values() if each.group]
-    streams = [_stream(job, readings[n], registry, workers, readers) for n, job in jobs.items()]
+    streams = [_stream(job, schedulers[n], registry, workers, readers) for n, job in jobs.items()]
     reading = [each for each in sessions.values() if each.group and not each.failed]
     worst = max(reading, key=lambda each: each.waited.per_s, default=None)
     return {
         "version": VERSION,
         "ready": all(each["state"] == "ready" and each["workers"] for each in streams),
         "waiting": _share(worst.waited.per_s) if worst else 0.0,
-        "verdict": _verdict(worst, readings, registry, buffer, is_cramped),
+        "verdict": _verdict(worst, schedulers, registry, buffer, is_cramped),
         "memory": {"held_bytes": buffer.held_bytes, "budget_bytes": buffer.budget_bytes},
         "workers_lost": registry.workers_lost,
         "tasks_moved": registry.tasks_moved,
@@ -95,7 +95,7 @@ def status_report(
 
 def _verdict(
     worst: Session | None,
-    readings: Mapping[str, Reading],
+    schedulers: Mapping[str, ReadScheduler],
     registry: WorkerRegistry,
     buffer: ResultBuffer,
     is_cramped: bool,
@@ -109,7 +109,7 @@ def _verdict(
         return "Trainers do not wait for data."
     if sum(each.busy.per_s for each in able) >= _BUSY_MIN * len(able):
         cause = "The workers are busy: add more"
-        if _limit(readings[worst.job.name]) == "storage":
+        if _limit(schedulers[worst.job.name]) == "storage":
             cause = "The workers wait for storage: add more, or bring the data closer"
     elif is_cramped:
         cause = "Workers have no room to build ahead: raise --memory"
@@ -123,9 +123,9 @@ def _verdict(
     )
 
 
-def _limit(reading: Reading) -> str | None:
+def _limit(scheduler: ReadScheduler) -> str | None:
     """Say what reading blocks has lately spent most of its time on, if any were read."""
-    share = reading.storage_share
+    share = scheduler.storage_share
     return None if share is None else "storage" if share >= _STORAGE_MIN else "cpu"
 
 
@@ -148,7 +148,7 @@ def _streaming(job: ServedJob) -> dict[str, dict[str, Any]]:
 
 def _stream(
     job: ServedJob,
-    reading: Reading,
+    scheduler: ReadScheduler,
     registry: WorkerRegistry,
     workers: list[dict[str, Any]],
     readers: list[dict[str, Any]],
@@ -165,8 +165,8 @@ def _stream(
         "seconds_left": None if job.catalog else job.time_left.seconds,
         "examples": {name: facts.kept for name, facts in sources.items() if not facts.streaming},
         "streaming": _streaming(job),
-        "limit": _limit(reading),
-        "storage_share": reading.storage_share,
+        "limit": _limit(scheduler),
+        "storage_share": scheduler.storage_share,
         "mix": {name: job.mix[name] for name in sources},
         "workers": sum(job.name in each["ready"] for each in workers),
         "readers": sum(job.name == each["stream"] for each in readers),

@@ -7,7 +7,7 @@ from seqfeed.errors import Error, Unavailable
 from seqfeed.net.wire import size_bytes
 from seqfeed_service.coordinator import preparing
 from seqfeed_service.coordinator.buffer import ResultBuffer
-from seqfeed_service.coordinator.reading import Reading
+from seqfeed_service.coordinator.reads import ReadScheduler
 from seqfeed_service.coordinator.work import (
     Assignment,
     Build,
@@ -38,7 +38,7 @@ def on_result(
     workers: WorkerRegistry,
     buffer: ResultBuffer,
     job: ServedJob,
-    reading: Reading,
+    scheduler: ReadScheduler,
     finished: Finished,
     result: Result,
 ) -> None:
@@ -50,7 +50,7 @@ def on_result(
             case Preparing() as progress, ServedJob():
                 preparing.on_preparing(worker, job, progress)
             case BlockRead() as block, Read() as read:
-                reading.on_read(worker, read, block)
+                scheduler.on_read(worker, read, block)
             case Dividable(unit_sizes=unit_sizes), ServedJob():
                 job.division.begin(unit_sizes)
                 worker.admissions[job.name].helps = True

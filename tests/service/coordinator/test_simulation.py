@@ -8,7 +8,7 @@ import pytest
 from seqfeed.net.reader import Reader
 from seqfeed_service.coordinator.buffer import ResultBuffer
 from seqfeed_service.coordinator.division import Division
-from seqfeed_service.coordinator.reading import Reading
+from seqfeed_service.coordinator.reads import ReadScheduler
 from seqfeed_service.coordinator.session import Session
 from simulation.cluster import simulate
 from simulation.library import Library
@@ -50,7 +50,7 @@ def test_a_seed_replays(library):
         (Reader, "_on_status", "or status.sent > self._received", "", "stuck"),
         (ResultBuffer, "_take_back", "session.give_up_pending()", "pass", "over budget"),
         (Division, "enter", "left.first > left.last", "True", "blocks left out"),
-        (Reading, "on_read", "job.ledger.enter(key, facts)", "pass", "stuck"),
+        (ReadScheduler, "on_read", "job.ledger.enter(key, facts)", "pass", "stuck"),
     ],
 )
 def test_a_planted_bug_is_caught(library, monkeypatch, owner, method, right, wrong, symptom):

@@ -25,7 +25,7 @@ _READS_TIMED = 15
 _TASKS_AHEAD = 2 * TASKS_HELD_MAX  # So many blocks are in sight for each worker.
 
 
-class Reading:
+class ReadScheduler:
     def __init__(self, job: ServedJob, workers: WorkerRegistry, now_s: float) -> None:
         self.took, self.storage = Meter(), Meter()  # The seconds of reading, and of waiting in it.
         self._job = job
