@@ -132,7 +132,8 @@ class Loader:
         """Go on where `state` was saved. If it is refused, the loader stays where it was.
 
         Another world size needs no flag. Other weights, sources or batch settings need
-        `allow_changes`. Changed data is always refused.
+        `allow_changes`, and so does a streamed file that was written again. Other changes of the
+        data are always refused.
         """
         self._check_usable()
         position, step = from_state(state)

@@ -1,5 +1,6 @@
 """`seqfeed cache`."""
 
+import os
 from collections import defaultdict
 from datetime import datetime
 from typing import Annotated
@@ -11,6 +12,7 @@ from seqfeed.errors import Error, printable
 from seqfeed_service.cache import folder as cache_folder
 from seqfeed_service.cache.shared import SharedCache, shared_location
 from seqfeed_service.cli.options import CacheFolder, parse_size
+from seqfeed_service.files.remote import is_url
 
 
 def cache(
@@ -80,6 +82,8 @@ def cache(
 
 
 def _shared(shared: SharedCache, prune: str | None) -> None:
+    if not (is_url(shared.location) or os.path.isdir(shared.location)):
+        raise Error(f"there is no folder {shared.location}")
     if prune is not None:
         print(f"freed {decimal(shared.prune(parse_size('--prune', prune)))}")
     entries = shared.entries()

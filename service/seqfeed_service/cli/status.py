@@ -111,9 +111,10 @@ def _stream(stream: Report) -> list[str]:
     lines = [f"{name}: ready{examples}"]
     for source, own in list(stream.get("streaming", {}).items())[:_ROWS_MAX]:
         lines.append(
-            f"  {source} streams {decimal(own['stored_bytes'])}: {own['share_read']:.1%} of pass "
-            f"{own['pass']} is read, and {own['shuffled_examples']:,} examples of "
-            f"{own['shuffled_units']:,} of its {own['units']:,} units are drawn from at a time"
+            f"  {source} streams {decimal(own['stored_bytes'])}: read ahead to "
+            f"{own['share_read']:.1%} of pass {own['pass']}; last shuffled together: "
+            f"{own['shuffled_examples']:,} examples of {own['shuffled_units']:,} of its "
+            f"{own['units']:,} units"
         )
     if limit := stream.get("limit"):
         lines.append(

@@ -5,6 +5,7 @@ from functools import partial
 
 from seqfeed.errors import DataError
 from seqfeed_service.formats.common.lines import Lines, read_lines
+from seqfeed_service.formats.common.shifts import shift_findings
 from seqfeed_service.formats.records import Piece, Reading, Records
 from seqfeed_service.job.shards import Shard
 
@@ -20,7 +21,7 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
     done = 0
     while sides := [lines for lines in held if lines]:
         if len(sides) < len(held):
-            raise _unequal(shard, done, held, readers)
+            raise _unequal(shard, done, held, readers, is_streamed=bool(reading.piece_bytes))
         count = min(lines.total for lines in sides)
         heads = [lines.only(slice(count)) for lines in sides]
         yield Piece(count, sum(head.size_bytes for head in heads), partial(_load, names, heads))
@@ -36,11 +37,17 @@ def _load(names: list[str], sides: list[Lines]) -> Records:
     for name, lines in zip(names, sides, strict=True):
         columns[name], own = lines.text()
         bad |= {index: f"column {name!r}: {why}" for index, why in own.items()}
-    return Records(columns, names, sides[0].numbers, bad)
+    pairs = zip(names[1:], sides[1:], strict=True)
+    findings = [each for name, lines in pairs for each in shift_findings(name, sides[0], lines)]
+    return Records(columns, names, sides[0].numbers, bad, findings)
 
 
 def _unequal(
-    shard: Shard, done: int, held: list[Lines | None], readers: Sequence[Iterator[Lines]]
+    shard: Shard,
+    done: int,
+    held: list[Lines | None],
+    readers: Sequence[Iterator[Lines]],
+    is_streamed: bool,
 ) -> DataError:
     counts = [
         done + (lines.total if lines else 0) + sum(more.total for more in reader)
@@ -49,4 +56,5 @@ def _unequal(
     told = " but ".join(
         f"{file.path} has {count} lines" for file, count in zip(shard.files, counts, strict=True)
     )
-    return DataError(f"line-parallel files must have as many lines each: {told}")
+    late = ". They were streamed, so their pairs so far may have been wrong" * is_streamed
+    return DataError(f"line-parallel files must have as many lines each: {told}{late}")

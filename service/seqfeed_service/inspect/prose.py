@@ -36,9 +36,10 @@ def _source_lines(source: dict[str, Any]) -> Iterator[str]:
     if own := source["streaming"]:
         yield (
             f"streams  {decimal(own['stored_bytes'])} with about {own['examples']:,} examples, of "
-            f"which {min(own['share_read'], 1):.1%} were read; counts and lengths are of a sample"
+            f"which {min(own['share_read'], 1):.1%} were read here"
         )
-    yield f"kept     {source['kept']:,} of {source['records']:,} records"
+    of_sample = "; this, the drops and the lengths are of a sample" * bool(own)
+    yield f"kept     {source['kept']:,} of {source['records']:,} records{of_sample}"
     for reason, count in source["dropped"].items():
         yield f"dropped  {count:,}: {reason}"
     for field, count in source["cropped"].items():
@@ -71,7 +72,7 @@ def _order(shuffle: dict[str, Any], streaming: dict[str, Any] | None) -> str:
     if streaming and shuffle["draw"] == "shuffle":
         return (
             f"a local shuffle, within {streaming['shuffled_units']:,} of {streaming['units']:,} "
-            f"units at a time; a typical batch has examples of {streaming['units_in_batch']:.0f}"
+            f"units at a time; a typical batch draws on {streaming['units_in_batch']:.0f} of them"
         )
     told = {"shuffle": "shuffled over the whole source", "stored": "drawn as stored"}.get(
         shuffle["draw"], "drawn in reverse"

@@ -17,8 +17,8 @@ That last figure, `drawn`, is kept because `[[mix.schedule]]` goes by it, and th
 always add up to it: a source may have been removed. If `epoch_size` has changed too, `drawn` also
 differs from three epochs of today's size. `Mix.counts` calls that difference the surplus.
 
-A streaming source also takes along the cycle that it stands in. With other filters or fields that
-cycle starts again, and with another order the pass does.
+A streaming source also takes along the cycle that it stands in. With other filters, fields or
+file sizes that cycle starts again, and with another order the pass does.
 """
 
 from typing import TypeVar
@@ -150,22 +150,24 @@ class JobChange:
         cycles = dict.fromkeys(self._stream.job.streaming, CycleStart())
         for old_number, number in self._new_numbers.items():
             old, new = self._old[old_number], self._new[number]
-            offsets[number], repeats, again = old_offsets[old_number], 0, "pass starts again"
+            offsets[number], repeats = old_offsets[old_number], 0
+            what, again = "seed, order or filters", "pass starts again"
             if cycle := old_cycles.get(new.name):
                 cycles[new.name] = cycle
                 if not has_same_order(old, new):
-                    repeats = offsets[number] - cycle.pass_offset
+                    repeats, what = offsets[number] - cycle.pass_offset, "seed, order or interleave"
                     cycles[new.name] = CycleStart.of_pass(cycle.pass_number, offsets[number])
                 elif old.series != new.series:
-                    repeats, again = offsets[number] - cycle.offset, "last blocks are read again"
+                    repeats = offsets[number] - cycle.offset
+                    what, again = "files, fields or filters", "last blocks are read again"
                     cycles[new.name] = cycle._replace(offset=offsets[number])
             elif old.series != new.series:
                 passes, repeats = divmod(old_offsets[old_number], max(old.kept, 1))
                 offsets[number] = passes * new.kept
             if repeats and warn:
                 self._warnings.append(
-                    f"the seed, order or filters of source {new.name!r} changed, so its {again}, "
-                    f"and up to {repeats} examples repeat"
+                    f"the {what} of source {new.name!r} changed, so its {again}, and up to "
+                    f"{repeats} examples repeat"
                 )
         start = self._saved.epoch_start
         drawn = start.drawn + sum(old_offsets) - sum(start.offsets)

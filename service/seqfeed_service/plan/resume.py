@@ -43,7 +43,7 @@ def resume(stream: Stream, position: Position, world_size: int, *, allow_changes
     streaming = {*saved.epoch_start.cycles, *stream.job.streaming}
     _check_data(saved.fingerprints, stream.fingerprints, streaming)
     if not allow_changes:
-        _check_job(saved.fingerprints, stream.fingerprints)
+        _check_job(saved.fingerprints, stream.fingerprints, streaming)
     warnings = []
     if saved.settings.per_step != settings.per_step:
         warnings.append(
@@ -80,14 +80,15 @@ def _check_data(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> 
         if (name := after.name) in before and before[name].data != after.data:
             how = f"{before[name].kept} examples then, {after.kept} now"
             if name in streaming:
-                how = "its files have other names or sizes, or streaming was switched on or off"
+                how = "its files have other names or divide otherwise, or streaming was switched"
             raise StateError(
                 f"the data of source {name!r} is not what this state was saved with ({how}); "
-                "restore its files, or give the source a new name and load with allow_changes=True"
+                "restore its files, or give the source a new name and load with "
+                "allow_changes=True, which starts it from its beginning"
             )
 
 
-def _check_job(saved: Fingerprints, now: Fingerprints) -> None:
+def _check_job(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> None:
     if saved == now:
         return
     before, after = ({each.name: each for each in side.sources} for side in (saved, now))
@@ -99,6 +100,7 @@ def _check_job(saved: Fingerprints, now: Fingerprints) -> None:
         changes.append("the order, weights, mix or epoch size differ")
     if others := [name for name in common if before[name] != after[name]]:
         changes.append(f"the seed, order, filters, fields or functions of {quoted(others)} differ")
+        changes[-1] += ", or a streamed file does" * bool(streaming.intersection(others))
     if saved.batch != now.batch and list(before) == list(after):
         changes.append("the batch settings differ")
     raise StateError(

@@ -80,7 +80,7 @@ class Catalog(BaseModel):
         prepared = [facts.kept for facts in sources if not facts.streaming]
         stored = [facts.streaming.stored_bytes for facts in sources if facts.streaming]
         told = [f"{sum(prepared):,} examples"] * bool(prepared)
-        return " and ".join(told + [f"{sum(stored) / 1e6:,.1f} MB to stream"] * bool(stored))
+        return " and ".join(told + [f"{sum(stored):,} bytes to stream"] * bool(stored))
 
     def difference(self, other: "Catalog") -> str | None:
         """Name the first thing in which another worker's catalog differs, or return None."""

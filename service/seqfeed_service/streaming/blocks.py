@@ -6,11 +6,12 @@ entry holds all examples, and the filters are applied when it is loaded.
 """
 
 import socket
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import xxhash
 
 from seqfeed.errors import DataError
 from seqfeed_service.cache.entry import Entry
@@ -90,6 +91,7 @@ class StreamedUnit:
         stored_bytes = sum(shard.size for shard in self.shards)
         meta |= {
             "summary": summary,
+            "content": _content_fingerprint(arrays, preprocessor.config.lazy_fields),
             "first_id": self._first_id + first,
             "is_last": is_last,
             "read_bytes": sum(each.piece.size_bytes for each in pieces),
@@ -130,7 +132,7 @@ class StreamedBlock:
         summary = Summary.of(entry.meta["summary"], entry.arrays)
         alone = _OneBlock(unit.shards, self.block, summary, partial(unit.locate, number))
         self.found, arrays = IndexBuilder(fields, [alone], keep_keys).build()
-        self.types, self.fingerprint = summary.types, summary.fingerprint
+        self.types, self.fingerprint = summary.types, [summary.fingerprint, entry.meta["content"]]
         kept = self.found["kept"]
 
         def array(name: str) -> Array:
@@ -165,6 +167,15 @@ class _OneBlock:
 
     def locate(self, number: int, record: int) -> str:
         return self._locate(record)
+
+
+def _content_fingerprint(arrays: Mapping[str, Array], lazy_fields: Sequence[str]) -> int:
+    """Hash a block's items. Floats and references may differ between machines, and are left out."""
+    state = xxhash.xxh3_64()
+    for key, array in arrays.items():
+        if array.dtype.kind != "f" and key.partition("/")[2] not in lazy_fields:
+            state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return state.intdigest()
 
 
 def _time_of(stamp: str) -> str:

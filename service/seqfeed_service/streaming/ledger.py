@@ -71,7 +71,8 @@ class Ledger:
         found = [facts for key in self._keys(frontier) if (facts := self.get(key))]
         if len(found) < len(start.slots):
             raise NotKnown([frontier])
-        self._latest[series.name] = frontier, found
+        if any(each.kept for each in found):
+            self._latest[series.name] = frontier, found
         return found
 
     def lacking(self, wait: NotKnown) -> Iterator[BlockKey]:

@@ -14,7 +14,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from seqfeed.errors import DataError, JobError
-from seqfeed.state import damaged
 from seqfeed_service.cache.cache import Cache
 from seqfeed_service.cache.claims import SharedWork, WorkItem
 from seqfeed_service.cache.entry import Entry
@@ -68,8 +67,12 @@ class StreamingSource(Source):
         blocks, source, reading = self.index.blocks, self.config.source, self.preprocessor.reading
         found = [each.found for each in blocks]
         first_shard = self.units.shards(0)[0]
-        listing = [self.units.listing(), self.preprocessor.folder_columns(first_shard)]
-        rules = [self._filters(), source.split_columns, self._listings.fingerprints()]
+        listing = [self.units.outline(), self.preprocessor.folder_columns(first_shard)]
+        # With `allow_changes`, a run may go on after a damaged shard has been written again.
+        sizes = [
+            file.size for shard in self._resolved.shards[self.config.name] for file in shard.files
+        ]
+        rules = [sizes, self._filters(), source.split_columns, self._listings.fingerprints()]
         # A table's pieces are sized by the columns that are read of it.
         columns = None if first_shard.has_lines else [reading.wanted, reading.by_range]
         edges = fingerprint_of(reading_recipe(source), self.units.piece_bytes, columns)
@@ -166,12 +169,11 @@ class StreamingSource(Source):
         self._sample = WindowIndex(list(blocks.values()))
 
     def _load_all(self, slots: Sequence[Slot], held: dict[Slot, StreamedBlock]) -> list[BlockFacts]:
+        """A slot may be past its unit's end, if a resume has let a file be replaced."""
         for slot in slots:
-            if slot not in held:
-                if not (block := self._load(slot)):
-                    raise damaged()
+            if slot not in held and (block := self._load(slot)):
                 held[slot] = block
-        return [held[slot].facts for slot in slots]
+        return [held[slot].facts if slot in held else BlockFacts() for slot in slots]
 
     def _fetch(self, slots: Sequence[Slot]) -> None:
         """Copy what other nodes have read, several blocks at a time. Warn if any is lost."""

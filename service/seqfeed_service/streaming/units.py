@@ -9,7 +9,7 @@ import codecs
 import os.path
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from seqfeed_service.files.compression import compression_of
 from seqfeed_service.files.remote import without_query
@@ -73,6 +73,16 @@ class Units:
         """Return the files' sizes, and their names below the folder that holds the whole source."""
         files = (file for shard in shards or self._shards for file in shard.files)
         return [(without_query(file.path)[self._prefix_length :], file.size) for file in files]
+
+    def outline(self) -> list[object]:
+        """Return all that must stay the same for a unit's number to mean the same records.
+
+        A file's size is not part of that, unless the file is cut into sections by it.
+        """
+        names = [name for name, _ in self.listing()]
+        runs = zip(self._firsts, pairwise(self._first_units), strict=False)
+        cut = [self._shards[shard].size for shard, (first, stop) in runs if stop - first > 1]
+        return [names, self._firsts, self._first_units, cut]
 
     def _has_sections(self, shard: Shard) -> bool:
         return (

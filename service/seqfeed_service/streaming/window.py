@@ -66,11 +66,12 @@ def streamed(
     firsts, numbers = offsets_of(counts), {slot: number for number, slot in enumerate(blocks)}
     kept, passes, finished = [], [], []
     for cycle in cycles:
-        own = np.array([numbers[slot] for slot in cycle.slots])
+        slots = [slot for slot in cycle.slots if slot in blocks]
+        own = np.array([numbers[slot] for slot in slots])
         taken = cycle.overlap(offsets)
         if taken:
             kept.append(ranges(firsts[own], counts[own])[series.order(cycle, taken)])
             passes.append(np.full(len(taken), cycle.start.pass_number))
         if cycle.offsets.stop <= offsets.stop:
-            finished += [blocks[slot] for slot in cycle.slots]
+            finished += [blocks[slot] for slot in slots]
     return Streamed(index, np.concatenate(kept), np.concatenate(passes), finished)

@@ -8,7 +8,7 @@ import pytest
 
 import seqfeed
 from seqfeed_service.streaming import source
-from support.jobs import read_epoch, reference, snapshot, snapshots, write_job
+from support.jobs import SHARED, needs_shared, read_epoch, reference, snapshot, snapshots, write_job
 from support.streaming import numbers, streaming_job, take, write_shards
 
 WIDE = {"files": "a/*", "streaming": True, "interleave": 1024}
@@ -193,3 +193,22 @@ def test_a_file_that_changes_before_it_is_reached_is_an_error(tmp_path, change):
             path.unlink()
         with pytest.raises(seqfeed.DataError, match=r"009.jsonl.gz.* running"):
             snapshots(loader)
+
+
+@needs_shared
+@pytest.mark.parametrize("corpus", ["ntrex", "geneval", "tatoeba"])
+def test_real_pairs_that_are_out_of_step_warn_before_their_first_batch(tmp_path, corpus):
+    def job(skipped):
+        for side, first in (("en", 0), ("de", skipped)):
+            text = gzip.decompress((SHARED / f"data/mt/{corpus}.{side}.gz").read_bytes())
+            (tmp_path / side).write_bytes(b"".join((text.splitlines(True) * 40)[first:]))
+        own = {"files": {"src": "en", "trg": "de"}, "streaming": True}
+        return write_job(tmp_path, sources={"a": own}, batch={"max_rows": 100, "window": 1000})
+
+    with reference(job(0)) as loader:
+        take(loader, 1)
+    with reference(job(1)) as loader:
+        with pytest.warns(UserWarning, match="'trg' seems to be out of step"):
+            take(loader, 1)
+        with pytest.raises(seqfeed.DataError, match="pairs so far may have been wrong"):
+            list(loader)

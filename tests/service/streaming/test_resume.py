@@ -158,7 +158,7 @@ def test_a_change_in_the_last_window_does_not_lengthen_the_epoch(tmp_path):
         assert Counter(numbers(loader)) == Counter(range(165))
 
 
-@pytest.mark.parametrize("change", ["a new shard", "a longer shard", "not streaming"])
+@pytest.mark.parametrize("change", ["a new shard", "not streaming"])
 def test_other_files_are_refused(tmp_path, change):
     with reference(job := streaming_job(tmp_path)) as loader:
         take(loader, 3)
@@ -166,19 +166,20 @@ def test_other_files_are_refused(tmp_path, change):
     if change == "not streaming":
         job = write_job(tmp_path, sources={"a": {"files": "a/*"}}, batch={"max_rows": 4})
     else:
-        write_shards(tmp_path, "a", (40, 0, 25, 60, 7, *{"a new shard": (33, 1)}.get(change, [50])))
-    with reference(job) as loader, pytest.raises(seqfeed.StateError, match="names or sizes"):
+        write_shards(tmp_path, "a", (40, 0, 25, 60, 7, 33, 1))
+    with reference(job) as loader, pytest.raises(seqfeed.StateError, match="other names"):
         loader.load_state_dict(state, allow_changes=True)
 
 
-def test_an_edit_that_keeps_the_size_and_changes_the_count_is_noticed(tmp_path):
+@pytest.mark.parametrize("edited", ["02\n5", "9999"])
+def test_an_edit_of_the_saved_window_that_keeps_the_size_is_noticed(tmp_path, edited):
     (tmp_path / "a.txt").write_text("".join(f"{n:04}\n" for n in range(400)))
     source = {"files": "a.txt", "streaming": True}
     job = write_job(tmp_path, sources={"a": source}, batch={"max_rows": 5, "window": 20})
     with reference(job) as loader:
         take(loader, 50)
         state = loader.state_dict()
-    (tmp_path / "a.txt").write_text((tmp_path / "a.txt").read_text().replace("0245", "02\n5"))
+    (tmp_path / "a.txt").write_text((tmp_path / "a.txt").read_text().replace("0245", edited))
     os.utime(tmp_path / "a.txt", (0, 0))
     with reference(job) as loader:
         loader.load_state_dict(state)
@@ -211,3 +212,26 @@ def test_a_forged_cycle_is_refused(tmp_path, forged):
 
         with pytest.raises(seqfeed.StateError):
             go_on()
+
+
+@pytest.mark.parametrize("is_emptied", [False, True])
+def test_a_run_goes_on_once_a_cut_shard_is_written_again(tmp_path, is_emptied):
+    job, seen = streaming_job(tmp_path, [200] * 12, batch=BATCH), []
+    with reference(job) as loader:
+        order = numbers(loader)
+    late = next(n // 200 for n in reversed(order) if n // 200 != order[-1] // 200)
+    path = tmp_path / f"a/{late:03}.jsonl.gz"
+    path.write_bytes((whole := path.read_bytes())[: len(whole) // 2])
+    with reference(job) as loader:
+        with pytest.raises(seqfeed.DataError, match="cut short"):
+            seen.extend(loader)
+        state = loader.state_dict()
+    path.write_bytes(b"" if is_emptied else whole)
+    with reference(job) as loader:
+        with pytest.raises(seqfeed.StateError, match="a streamed file does"):
+            loader.load_state_dict(state)
+        with pytest.warns(UserWarning, match="repeat"):
+            loader.load_state_dict(state, allow_changes=True)
+        found = numbers([*seen, *loader])
+    assert set(found) >= {n for n in order if not (is_emptied and n // 200 == late)}
+    assert len(found) - len(set(found)) < 100
