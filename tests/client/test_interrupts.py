@@ -103,8 +103,6 @@ def test_an_interrupted_close_can_be_finished(served):
     assert point > 10
 
 
-# Python drops an interrupt that lands while pyzmq frees a message, and reports it as unraisable.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_hundreds_of_real_signals_cost_no_batch(tmp_path):
     job = pairs_job(tmp_path, {"a": 3000}, {"max_rows": 1, "window": 100})
     with reference(job) as plain:

@@ -46,6 +46,12 @@ def interrupts_every(seconds):
                 raise KeyboardInterrupt
             frame = frame.f_back
 
+    def on_unraisable(unraisable):
+        # Python drops an interrupt that lands while pyzmq frees a message, and reports it here.
+        if unraisable.exc_type is not KeyboardInterrupt:
+            hook(unraisable)
+
+    hook, sys.unraisablehook = sys.unraisablehook, on_unraisable
     before = signal.signal(signal.SIGPROF, handle)
     gc.disable()  # Python cannot raise out of the collector's callbacks, and Hypothesis sets one.
     signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
@@ -54,4 +60,5 @@ def interrupts_every(seconds):
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, before)
+        sys.unraisablehook = hook
         gc.enable()

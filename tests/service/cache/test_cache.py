@@ -18,7 +18,7 @@ from seqfeed_service.cache.cache import Cache
 from seqfeed_service.cache.folder import cache_folder, stored_blocks
 from seqfeed_service.job.resolve import resolve
 from seqfeed_service.plan.span_shuffle import permute_by_spans
-from seqfeed_service.prepare import units
+from seqfeed_service.prepare import block_reader, units
 from seqfeed_service.prepare.preparer import Preparer
 from seqfeed_service.util import retries
 from support.jobs import (
@@ -95,7 +95,8 @@ def test_two_workers_divide_one_large_file_and_blocks_do_not_show(tmp_path, monk
     whole = stream(job, cache=tmp_path / "whole")
     monkeypatch.setattr(units, "BLOCK_BYTES", 1)
     builds.clear()
-    workers, done = [Preparer(Dataset(Cache(None), resolve(job))) for _ in range(2)], Counter()
+    datasets = [Dataset(Cache(None), resolve(job)) for _ in range(2)]
+    workers, done = [Preparer(each.cache, each.prepared) for each in datasets], Counter()
     while workers:
         worker, before = workers.pop(0), len(builds)
         if worker.step():
@@ -176,7 +177,7 @@ def test_a_full_disk_is_reported_and_leaves_nothing_half_written(tmp_path, root,
 
 
 def test_an_io_fault_is_retried_and_never_skipped(tmp_path, monkeypatch):
-    read_shard, failures = units.read_shard, [2]
+    read_shard, failures = block_reader.read_shard, [2]
 
     def flaky(*args):
         if failures[0]:
@@ -184,7 +185,7 @@ def test_an_io_fault_is_retried_and_never_skipped(tmp_path, monkeypatch):
             raise OSError(errno.EIO, "Input/output error")
         return read_shard(*args)
 
-    monkeypatch.setattr(units, "read_shard", flaky)
+    monkeypatch.setattr(block_reader, "read_shard", flaky)
     monkeypatch.setattr(retries, "RETRY_WAITS_S", (0, 0))
     job = pairs_job(tmp_path, on_error="skip")
     assert len(ids(read_epoch(job))) == 200

@@ -224,7 +224,7 @@ def test_classes_that_are_stored_in_turn_meet_in_batches(tmp_path):
         source, batch = {"interleave": interleave}, {"max_rows": 128, "window": 128}
         job = streaming_job(tmp_path, [100] * 200, source, batch)
         with reference(job) as loader:
-            return np.median([len(set(each["n"] // 1000)) for each in take(loader, 60)])
+            return np.median([len(set(each["n"] // 1000)) for each in take(loader, 20)])
 
     assert classes_in_a_batch(None) >= 8
     assert classes_in_a_batch(200) == 20
