@@ -102,11 +102,10 @@ def test_a_function_that_asks_for_ids_is_shared_too(tmp_path, monkeypatch):
 
 def many_units(folder):
     """Many prepared sources stand in for many large files, since each has a unit of its own."""
-    streaming_job(folder, [300] * 12)
-    sources = {f"s{n}": {"files": f"a/{n:03}.jsonl.gz", "weight": 1} for n in range(6)}
-    own = {"files": [f"a/{n:03}.jsonl.gz" for n in range(6, 12)], "weight": 6}
+    sources = {f"s{n}": {"files": f"a/{n:03}.jsonl.gz", "weight": 1} for n in range(30)}
+    own = {"files": [f"a/{n:03}.jsonl.gz" for n in range(30, 120)], "weight": 90}
     keys = {"prepare": [noting(folder)], "epoch_size": 3600, "batch": {"max_rows": 100}}
-    return streaming_job(folder, [300] * 12, own, sources=sources, **keys)
+    return streaming_job(folder, [30] * 120, own, sources=sources, **keys)
 
 
 def test_parts_together_prepare_all_and_none_twice(tmp_path):
