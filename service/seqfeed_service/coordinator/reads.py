@@ -22,6 +22,7 @@ from seqfeed_service.streaming.series import BlockFacts
 _FACTS = TypeAdapter(BlockFacts)
 AGE_EVERY_S = 30.0
 _READS_TIMED = 15
+_LATE_FACTOR = 3  # Blocks differ in size far more than builds do, and a race repeats their work.
 _TASKS_AHEAD = 2 * TASKS_HELD_MAX  # So many blocks are in sight for each worker.
 
 
@@ -102,7 +103,8 @@ class ReadScheduler:
                 self._recent_units = set()
 
     def _assign_all(self, workers: Sequence[WorkerState], now_s: float) -> None:
-        by_name, late_s = {each.name: each for each in workers}, overdue_s(self._times_s)
+        by_name = {each.name: each for each in workers}
+        late_s = _LATE_FACTOR * overdue_s(self._times_s)
         free = {each.name: each for each in workers if each.has_room}
         waiting: dict[UnitKey, BlockKey] = {}  # The first block of each unit whose owners are busy.
         late = []
