@@ -44,10 +44,20 @@ class Batch(Mapping[str, Any]):
         epoch: The epoch that the batch is in, from 0.
         step: The optimizer update that it belongs to, from 0, and counted across epochs.
         ends_step: Whether it is this rank's last batch of that step.
+        phase: The name of the phase that the step is in, or None if the job has no phases.
     """
 
+    phase: str | None = None  # A batch that version 0.1 pickled has none of its own.
+
     def __init__(
-        self, bundle: Bundle, index: int, world_size: int, epoch: int, step: int, ends_step: bool
+        self,
+        bundle: Bundle,
+        index: int,
+        world_size: int,
+        epoch: int,
+        step: int,
+        ends_step: bool,
+        phase: str | None = None,
     ) -> None:
         self._bundle = bundle
         self._index = index
@@ -56,6 +66,7 @@ class Batch(Mapping[str, Any]):
         self.epoch = epoch
         self.step = step
         self.ends_step = ends_step
+        self.phase = phase
 
     def __getitem__(self, field: str) -> Any:
         return self._fields[field]
@@ -69,7 +80,7 @@ class Batch(Mapping[str, Any]):
     def __getstate__(self) -> dict[str, Any]:
         """Make a copy or a pickle take this batch alone, and not the bundle that it came in."""
         alone = self._bundle.batches(self._index, self._index + 1)
-        plain = replace(alone, sequences={}, values={}, collated=None).as_dict()
+        plain = replace(alone, sequences={}, values={}, collated=None, tally=None).as_dict()
         own = {name: value for name, value in vars(self).items() if name != "_segments"}
         return own | {"_bundle": plain, "_index": 0}
 

@@ -63,6 +63,31 @@ class WindowReport(NamedTuple):
     keyed_warnings: Sequence[tuple[str, str]] = ()
 
 
+class Tally(NamedTuple):
+    """What some rounds of a window hold, over all ranks. An entry is of a round and a source."""
+
+    rounds: Array  # They are counted from the window's start, and never fall.
+    sources: Array
+    # The columns are the examples, the draws that are used up, and the tokens of each field. Draws
+    # are more than examples by those that a stage has dropped.
+    counts: Array
+    fields: Sequence[str]
+    sizes: dict[str, int]  # The examples in a pass of a streaming source, if the window ends one.
+    estimated_sizes: dict[str, int]  # These are of all the streaming sources in the window.
+
+    def of_rounds(self, rounds: range) -> "Tally":
+        own = slice(*self.rounds.searchsorted([rounds.start, rounds.stop]))
+        return self._replace(
+            rounds=self.rounds[own], sources=self.sources[own], counts=self.counts[own]
+        )
+
+    def by_source(self, names: Sequence[str]) -> dict[str, list[int]]:
+        """Add up the columns for each source that has an entry."""
+        sources, entries = np.unique(self.sources, return_inverse=True)
+        sums = np.array([np.bincount(entries, column) for column in self.counts.T], np.int64)
+        return dict(zip(map(names.__getitem__, sources.tolist()), sums.T.tolist(), strict=True))
+
+
 def _no_numbers() -> Array:
     return np.zeros(0, np.int64)
 
@@ -98,12 +123,14 @@ class Bundle:
     source_names: Sequence[str] = ()
     uncounted: Sequence[str] = ()  # They lack `step_labels`, though a row transform put in -100.
     report: WindowReport = field(default_factory=WindowReport)
+    tally: Tally | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def as_dict(self) -> dict[str, Any]:
         plain = {name: getattr(self, name) for name in _NAMES} | self.report._asdict()
+        plain["tally"] = self.tally and self.tally._asdict()
         return plain | {"segments": self.segments and vars(self.segments)}
 
     @staticmethod
@@ -111,8 +138,8 @@ class Bundle:
         known = {name: plain[name] for name in _NAMES if name in plain}
         known["segments"] = (segments := known.get("segments")) and Segments(**segments)
         known["sequences"] = {n: PaddedField(*own) for n, own in known.get("sequences", {}).items()}
-        report = {name: plain[name] for name in WindowReport._fields if name in plain}
-        return Bundle(**known, report=WindowReport(**report))
+        known["tally"] = (tally := known.get("tally")) and wire.from_plain(Tally, tally)
+        return Bundle(**known, report=wire.from_plain(WindowReport, plain))
 
     def encode(self) -> list[wire.Frame]:
         return wire.encode(self.as_dict())

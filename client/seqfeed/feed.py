@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from seqfeed.errors import Unavailable
 from seqfeed.net.auth import Key
 from seqfeed.net.link import Link
-from seqfeed.net.protocol import HEARTBEAT_S, Delivery, Opened, ReaderSpec
+from seqfeed.net.protocol import HEARTBEAT_S, Delivery, Opened, Outline, ReaderSpec
 from seqfeed.net.reader import Reader
 from seqfeed.state import COUNT_MAX, Position
 
@@ -39,10 +39,16 @@ def _let_heap_keep_bundles() -> None:
 class Feed(Protocol):
     """A source of one rank's deliveries: either a service, or a builder in this process."""
 
-    per_step: int
+    per_step: int  # A phase may have another.
+    outline: Outline
 
-    def seek(self, position: Position, *, allow_changes: bool = False) -> None:
-        """Go on from `position`. It need not wait; a refusal may come from the next call."""
+    def seek(
+        self, position: Position, *, allow_changes: bool = False, counts_only: bool = False
+    ) -> None:
+        """Go on from `position`. It need not wait; a refusal may come from the next call.
+
+        With `counts_only`, the bundles say what their batches hold, and have no rows.
+        """
 
     def opened(self) -> Opened:
         """Wait for the outcome of the last `seek`, and return it. A refusal is raised."""
@@ -54,7 +60,10 @@ class Feed(Protocol):
         interrupted before it could keep the result loses nothing.
         """
 
-    def ask(self, question: str, position: Position) -> dict[str, Any]: ...
+    def ask(self, question: str, position: Position, argument: bytes = b"") -> dict[str, Any]: ...
+
+    def report(self, progress: Callable[[], bytes]) -> None:
+        """Tell the service's status what `progress` gives. Another thread will call that."""
 
     def close(self) -> None:
         """Release everything. It may be called again, to finish what an interrupted call began."""
@@ -92,14 +101,17 @@ class RemoteFeed:
         self._link = Link(address, reader, key)
         try:
             self.per_step = self._wait(Reader.per_step)
+            self.outline = reader.outline
         except BaseException:
             self.close()
             raise
 
-    def seek(self, position: Position, *, allow_changes: bool = False) -> None:
+    def seek(
+        self, position: Position, *, allow_changes: bool = False, counts_only: bool = False
+    ) -> None:
         def seek(reader: Reader) -> None:
             self._latest = None
-            reader.seek(position, allow_changes=allow_changes)
+            reader.seek(position, allow_changes=allow_changes, counts_only=counts_only)
 
         self._link.post(seek)
 
@@ -118,9 +130,12 @@ class RemoteFeed:
 
         return self._wait(take)
 
-    def ask(self, question: str, position: Position) -> dict[str, Any]:
-        self._link.post(lambda reader: reader.ask(question, position))
+    def ask(self, question: str, position: Position, argument: bytes = b"") -> dict[str, Any]:
+        self._link.post(lambda reader: reader.ask(question, position, argument))
         return self._wait(Reader.answer)
+
+    def report(self, progress: Callable[[], bytes]) -> None:
+        self._link.post(lambda reader: setattr(reader, "run_progress", progress))
 
     def close(self) -> None:
         if os.getpid() != self._pid:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seqfeed.adapters.accumulation import steady_accumulation
 from seqfeed.adapters.evaluation import EvalAccumulator
 from seqfeed.adapters.frameworks import needs
 from seqfeed.adapters.packed import documents_see_each_other, flash_arguments
 from seqfeed.batch import IGNORED, Batch
 from seqfeed.errors import JobError
-from seqfeed.loader import Loader
-from seqfeed.torch import TorchBatch
+from seqfeed.loader import AllowChanges, Loader
+from seqfeed.torch import TorchBatch, check_ranks
 
 with needs("seqfeed.hf", "accelerate", "transformers"):
     import torch
@@ -69,7 +70,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     position is saved in `trainer_state.json`. Other datasets are left to the Trainer.
     """
 
-    allow_changes = False  # It is passed to `Loader.load_state_dict` at a resume.
+    allow_changes: AllowChanges = False  # It is passed to `Loader.load_state_dict` at a resume.
     _takes_packed_rows: Any = None  # The model that was found to keep packed documents apart.
 
     def __init__(self, model: Any = None, args: Any = None, *others: Any, **named: Any) -> None:
@@ -114,9 +115,11 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> Any:
         if not isinstance(self.train_dataset, Loader):
             return super().get_batch_samples(epoch_iterator, num_batches, device)
+        check_ranks(self.train_dataset)
         samples = [self._sample(batch) for batch in islice(epoch_iterator, num_batches)]
         if not samples:
             self.control.should_epoch_stop = True  # Or it would ask again, max_steps times.
+            self.control.should_training_stop |= self.train_dataset.finished
             return [], None
         self._check_packed_rows(samples)
         own = torch.tensor(sum(sample.count for sample in samples), device=device)
@@ -197,6 +200,11 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             logits = self.preprocess_logits_for_metrics(logits, labels)
         self._accumulator.add(inputs.batch, inputs.count, loss, _on_host(logits), _on_host(labels))
         return None, None, None  # The Trainer's own gather needs equal row counts on all ranks.
+
+    def _save_checkpoint(self, *others: Any, **named: Any) -> None:
+        if isinstance(self.train_dataset, Loader):  # A callback may have steered since the step.
+            self.state.stateful_callbacks[_STATE_KEY] = self.train_dataset.state_dict()
+        super()._save_checkpoint(*others, **named)
 
     def _sample(self, batch: Batch) -> "_Sample":
         sample = _Sample(self.model_inputs(batch))
@@ -284,7 +292,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 def _adjust_arguments(args: Any, loader: Loader) -> None:
     if args is None:
         raise JobError("a Trainer that reads from seqfeed needs TrainingArguments")
-    accumulation = loader.per_step // loader.world_size
+    accumulation = steady_accumulation(loader, "the Trainer")
     if args.gradient_accumulation_steps not in (1, accumulation):
         raise JobError(
             f"gradient_accumulation_steps={args.gradient_accumulation_steps} needs per_step = "
@@ -300,6 +308,8 @@ def _adjust_arguments(args: Any, loader: Loader) -> None:
         state, steps = loader.state_dict(), 0
         for epoch in range(math.ceil(args.num_train_epochs)):
             loader.set_epoch(epoch)
+            if loader.finished:
+                break
             steps += math.ceil(loader.count_steps() * min(args.num_train_epochs - epoch, 1))
         loader.load_state_dict(state)
         args.max_steps = steps
@@ -351,6 +361,9 @@ class _Position(TrainerCallback):  # type: ignore[misc]
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         state.stateful_callbacks[_STATE_KEY] = self._loader.state_dict()
         state.epoch = float(self._loader.epoch)
+        if self._loader.finished:  # The Trainer does the same when it reaches max_steps.
+            control.should_training_stop = True
+            control.should_save |= args.save_strategy != "no"
 
     on_epoch_end = on_step_end
 

@@ -1,21 +1,24 @@
 """seqfeed under Lightning's Trainer.
 
-Lightning reads one batch ahead, counts batches per rank, and may save in the middle of a step,
-without the gradients so far. So the saved position is always that of the last finished step, and
-Lightning's own counters are set to match when it is loaded.
+Lightning counts batches per rank, and may save in the middle of a step, without the gradients so
+far. So the saved position is always that of the last finished step, and Lightning's own counters
+are set to match when it is loaded.
+
+It also reads one batch ahead, to know which is the epoch's last. A change of the mix would then
+come a batch too late. So it is given an empty batch, which is filled only when its turn has come.
 """
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from seqfeed.adapters.accumulation import steady_accumulation
 from seqfeed.adapters.frameworks import needs
 from seqfeed.api import local
 from seqfeed.errors import Error, JobError
-from seqfeed.loader import Loader
+from seqfeed.loader import AllowChanges, Loader
 from seqfeed.ranks import default_rank
-from seqfeed.torch import TorchBatch
+from seqfeed.torch import TorchBatch, check_ranks
 
 with needs("seqfeed.lightning", "lightning"):
     from lightning.pytorch import Callback, LightningDataModule
@@ -23,6 +26,8 @@ with needs("seqfeed.lightning", "lightning"):
 __all__ = ["DataModule"]
 
 Opener = str | os.PathLike[str] | Callable[[], Loader]
+# Comparing the ranks makes the host wait for the device, so it is not done at every step.
+_STEPS_BETWEEN_CHECKS = 8
 
 
 class DataModule(LightningDataModule):  # type: ignore[misc]
@@ -43,7 +48,7 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         test: Opener | None = None,
         predict: Opener | None = None,
         *,
-        allow_changes: bool = False,
+        allow_changes: AllowChanges = False,
     ) -> None:
         super().__init__()
         self._openers = {"train": train, "val": val, "test": test, "predict": predict}
@@ -60,7 +65,7 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         self._training = _Training(allow_changes)
 
     def loader(self, name: str = "train") -> Loader:
-        """Return a stream's Loader, for `estimate_steps` and the like, from the `setup` hook on."""
+        """Return a stream's Loader, for `set_weights` and the like, from the `setup` hook on."""
         place = _data_parallel_rank(self.trainer) if self.trainer else None
         if place and name in self._opened_early:
             self._opened_early.remove(name)
@@ -139,25 +144,45 @@ class _Epochs:
         return self._batches()
 
 
-class _Training(Callback):  # type: ignore[misc]
-    """Follows which of the batches that Lightning has read it has also trained on."""
+class _LazyBatch(TorchBatch):
+    """Lightning fetches a batch ahead, before a callback could steer. So it gets this instead."""
 
-    def __init__(self, allow_changes: bool) -> None:
+    def __init__(self, take: Callable[[TorchBatch], None]) -> None:
+        self._take = take
+
+    def fill(self) -> None:
+        if take := vars(self).pop("_take", None):
+            take(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if "_take" not in vars(self) or name.startswith("__"):
+            return super().__getattr__(name)
+        self.fill()  # Under `limit_train_batches`, Lightning does not ask for a next one.
+        return getattr(self, name)
+
+
+class _Training(Callback):  # type: ignore[misc]
+    """Takes each batch from the Loader just before it is trained on, and knows the last step."""
+
+    def __init__(self, allow_changes: AllowChanges) -> None:
         self._allow_changes = allow_changes
         self._state: dict[str, Any] | None = None  # The state after the last finished step.
-        # For each batch that is read but not trained on: the state after it, if it ends a step.
-        self._read: deque[dict[str, Any] | None] = deque()
+        self._is_between_steps = False  # If so, the Loader's own state is that, or a later one.
+        self._taken: TorchBatch | None = None  # This is the batch that is being trained on.
         self._accumulation = self._saved_accumulation = 1
-        self._is_iterating = False
+        self._is_iterating = self._has_read_epoch = False
         self._trainer: Any = None
 
     def attach(self, trainer: Any, loader: Loader) -> None:
         if self._trainer not in (None, trainer):  # Another Trainer starts another run.
             self._state = None
         self._trainer, self._loader, self._is_iterating = trainer, loader, False
+        self._is_between_steps = False
         self._state = self._state or loader.state_dict()
         self._is_automatic = trainer.lightning_module.automatic_optimization
         self._accumulation = loader.per_step // loader.world_size
+        if self._is_automatic:
+            self._accumulation = steady_accumulation(loader, "Lightning's automatic optimization")
         if trainer.accumulate_grad_batches not in (1, self._accumulation):
             raise JobError(
                 f"accumulate_grad_batches={trainer.accumulate_grad_batches} needs per_step = "
@@ -171,19 +196,33 @@ class _Training(Callback):  # type: ignore[misc]
         trainer.callbacks = [self, *others]
 
     def batches(self) -> Iterator[TorchBatch]:
-        self._is_iterating = True
-        self._read.clear()
+        self._is_iterating, self._has_read_epoch, self._taken = True, False, None
+        self._follow_loader()
         if self._state and self._state != self._loader.state_dict():
             self._loader.load_state_dict(self._state, self._allow_changes)
-        for batch in self._loader:
-            self._read.append(self._loader.state_dict() if batch.ends_step else None)
-            yield TorchBatch(batch, loss_factor=self._trainer.accumulate_grad_batches)
+        self._is_between_steps = True
+        while self._loader._has_next():
+            yield (batch := _LazyBatch(self._take))
+            batch.fill()  # Lightning asks for the next one just before it trains on this.
+        self._has_read_epoch = True
+
+    def _take(self, batch: TorchBatch) -> None:
+        self._follow_loader()
+        self._is_between_steps = False
+        # A change since the look ahead may have taken the epoch's last batch.
+        host = next(iter(self._loader), None) or next(iter(self._loader), None)
+        if host is None:
+            raise Error("a skip went past the end of the last phase; skip fewer steps")
+        TorchBatch.__init__(batch, host, loss_factor=self._trainer.accumulate_grad_batches)
+        self._taken = batch
 
     def saved(self) -> dict[str, Any]:
+        self._follow_loader()
         return {"loader": self._state, "accumulation": self._accumulation} if self._state else {}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._state, self._saved_accumulation = saved["loader"], saved["accumulation"]
+        self._is_between_steps = False
         if self._is_iterating:
             # Sharded strategies restore late, and Lightning already holds the stream's first batch.
             self._trainer.fit_loop._combined_loader = None
@@ -200,18 +239,27 @@ class _Training(Callback):  # type: ignore[misc]
             counts.update({name: count + shift for name, count in counts.items()})
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
-        if not self._read:
+        if self._taken is None:
             raise Error("seqfeed needs training_step(batch, ...), not dataloader_iter")
         ends_step = (index + 1) % trainer.accumulate_grad_batches == 0
-        if self._is_automatic and ends_step != (self._read[0] is not None):
+        if self._is_automatic and ends_step != self._taken.ends_step:
             raise Error(
                 "Lightning's optimizer steps have left seqfeed's; leave accumulate_grad_batches "
                 f"at {self._accumulation}, which follows from per_step"
             )
+        if self._taken.ends_step and trainer.global_step % _STEPS_BETWEEN_CHECKS == 0:
+            check_ranks(self._loader)
 
     def on_train_batch_end(self, *_: Any) -> None:
-        self._state = self._read.popleft() or self._state
+        self._is_between_steps, self._taken = bool(self._taken and self._taken.ends_step), None
 
-    def on_train_epoch_end(self, *_: Any) -> None:
-        if not self._read:
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        if self._has_read_epoch and self._is_between_steps and not self._loader._has_next():
+            next(iter(self._loader), None)  # Running off the end starts the next epoch.
+        check_ranks(self._loader)
+        if self._loader.finished:
+            trainer.should_stop = True
+
+    def _follow_loader(self) -> None:
+        if self._is_between_steps:
             self._state = self._loader.state_dict()

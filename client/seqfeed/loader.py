@@ -1,50 +1,32 @@
 """The trainer's view of a stream. It holds the position; the service holds none.
 
-An exception may arrive at any point of any call: Ctrl-C, or one that a signal handler raises. Two
-rules keep a Loader whole through that.
-
-- All that it knows of its position is one immutable `ReadState`, and a call replaces that in a
-  single assignment, once nothing more can fail.
-- Asking the feed changes nothing that asking again would miss. Before the feed is moved, the Loader
-  forgets where it stands, and it moves it back before it next reads.
+An exception may arrive at any point of any call: Ctrl-C, or one that a signal handler raises. A
+Loader stays whole through that, because all that it knows of its position is one immutable
+`ReadState`. A call has the `Navigator` work out the next one, and then replaces it in a single
+assignment, once nothing more can fail.
 """
 
+import math
 import operator
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeVar
+from functools import partial
+from typing import Any, Generic, Literal, NoReturn, Self, SupportsIndex, TypeVar
 
 from seqfeed.batch import Batch
-from seqfeed.bundle import Bundle
-from seqfeed.errors import DataError, Error, JobError, Unavailable
+from seqfeed.errors import Error, JobError, StateError
 from seqfeed.feed import Feed
-from seqfeed.net.protocol import Delivery, StepCount
-from seqfeed.state import COUNT_MAX, Position, from_state, to_state
-from seqfeed.warner import Warner, warn
+from seqfeed.navigator import Navigator
+from seqfeed.net.protocol import Change, StepCount
+from seqfeed.progress import Progress, SourceProgress
+from seqfeed.read_state import ReadState
+from seqfeed.state import COUNT_MAX, Position, from_state
+from seqfeed.warner import warn
 
 BatchT = TypeVar("BatchT")
-
-
-class ReadState(NamedTuple):
-    """Where a Loader stands: its position, and what it has at hand from there."""
-
-    start: Position  # This is the position until a batch of `bundle` is handed out.
-    step: int
-    seek: object  # A token for the last seek. Unless it is the feed's, the feed must move again.
-    delivery: Delivery | None = None
-    bundle: Bundle | None = None  # What `delivery` holds, unless its epoch is over.
-    next_index: int = 0
-
-    def position(self, world_size: int) -> Position:
-        delivery, bundle, index = self.delivery, self.bundle, self.next_index
-        if delivery is None or bundle is None or index <= delivery.skip:
-            return self.start
-        seen = int(bundle.seen[index - 1])
-        return delivery.position_at(delivery.first + index, world_size, seen)
-
-    def saved(self, world_size: int) -> dict[str, Any]:
-        return to_state(self.position(world_size), self.step)
+AllowChanges = bool | Literal["now"]
+_WEIGHT_MAX = 1e18
 
 
 class EpochIterator(Generic[BatchT]):
@@ -89,60 +71,122 @@ class Loader:
         self._feed = feed
         self._unusable = ""  # Once it is closed or forked, this is the error that calls raise.
         _loaders.add(self)
-        self._rounds_per_step = feed.per_step // world_size
-        self._warner = Warner()
         self._finalizer = weakref.finalize(self, feed.close)
-        self._feeds_seek: object = object()  # None while it is not known where the feed stands.
-        self._state = ReadState(Position(), 0, self._feeds_seek)
+        self._navigator = Navigator(feed, world_size)
+        self._state = self._navigator.first
+        feed.report(partial(_packed_progress, weakref.ref(self)))
 
     @property
     def epoch(self) -> int:
         """The current epoch, from 0. It advances when a loop runs off the epoch's end."""
-        return self._state.start.epoch
+        return self._state.epoch
 
     @property
     def per_step(self) -> int:
-        """The number of batches in one step, over all ranks."""
-        return self._feed.per_step
+        """The number of batches in one step, over all ranks. A phase may change it."""
+        return self._state.reading.per_step
+
+    @property
+    def finished(self) -> bool:
+        """Whether the job's last phase has ended. From then on, loops are empty."""
+        return self._state.is_finished
 
     def __iter__(self) -> Iterator[Batch]:
         # All state is on the loader, so a state loaded after iter() is honoured.
         return EpochIterator(self._take)
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`, unless already in it. The count of steps runs on."""
+        """Go to the start of `epoch`, unless already in it. The count of steps runs on.
+
+        With phases or `pack.full_steps`, it has to pass over the steps that lie between.
+        """
         epoch = operator.index(epoch)
         if not 0 <= epoch < COUNT_MAX:
             raise Error(f"epochs count from 0 to {COUNT_MAX - 1:,}, so there is no epoch {epoch}")
         if epoch != self.epoch:
-            self._seek(self._position().at_start_of(epoch))
+            self._state = self._at_start_of(epoch)
 
     def reset(self) -> None:
         """Go back to the start of this epoch."""
-        self._seek(self._position().at_start_of(self.epoch))
+        self._state = self._at_start_of(self.epoch)
+
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        """Give sources other weights from the next step on, until the next call or phase.
+
+        A key is a source's name or a glob, and the other sources keep their weights. Nothing is
+        lost or repeated, and the change goes into `state_dict`. Every rank has to make the same
+        call between the same two steps. If it is refused, the loader stays where it was.
+        """
+        self._check_usable()
+        change = Change(weights=_checked_weights(weights))
+        if not self._state.is_between_steps:
+            raise Error(
+                "set_weights acts between steps, and this step has batches left; call it after a "
+                "batch with ends_step"
+            )
+        state = self._navigator.past_changes(self._state)
+        self._state = state if state.is_finished else self._navigator.changed(state, change)
+
+    def skip(self, steps: int) -> None:
+        """Pass over so many steps as if they had been taken, also across epochs and phases.
+
+        A step that is under way counts as one. Every rank has to make the same call.
+        """
+        self._check_usable()
+        is_whole = isinstance(steps, SupportsIndex)
+        if isinstance(steps, bool) or not (is_whole and 0 <= operator.index(steps) < COUNT_MAX):
+            raise Error(f"skip takes a number of steps from 0 up, not {steps!r}")
+        state = self._navigator.walked(self._state, step=self._state.step + operator.index(steps))
+        self._state = self._navigator.aligned(state) if state.reading.seek.counts_only else state
+
+    def progress(self) -> dict[str, SourceProgress]:
+        """Return each source's `examples`, `tokens` by field, and `passes` so far, over all ranks.
+
+        It counts what was handed out or skipped, and survives a resume.
+        """
+        return self._progress_at(self._state)
+
+    def fingerprint(self) -> int:
+        """Return a number that is the same on all ranks that stand at the same place in one stream.
+
+        Ranks that made different calls have different ones, so compare it now and then. It fits in
+        an int64, and needs no word with the service.
+        """
+        return self._state.fingerprint
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position as plain data, for a checkpoint.
 
         It counts the batches that were handed out, whatever was prefetched.
         """
-        return self._state.saved(self.world_size)
+        return self._state.saved()
 
-    def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool = False) -> None:
+    def load_state_dict(
+        self, state: Mapping[str, Any], allow_changes: AllowChanges = False
+    ) -> None:
         """Go on where `state` was saved. If it is refused, the loader stays where it was.
 
         Another world size needs no flag. Other weights, sources or batch settings need
-        `allow_changes`, and so does a streamed file that was written again. Other changes of the
-        data are always refused.
+        `allow_changes`, and so does a streamed file that was written again. With True, a new mix
+        waits for the window's end. With "now" it acts at the next step, and files may have been
+        added to a source. Other changes of the data are always refused.
         """
         self._check_usable()
-        position, step = from_state(state)
-        seek = self._move_feed(position, allow_changes=allow_changes)
-        opened = self._feed.opened()
-        self._state = ReadState(
-            Position.unpack(opened.position), step + opened.starts_new_step, seek
-        )
-        for warning in opened.warnings:
+        if isinstance(allow_changes, str) and allow_changes != "now":
+            raise Error(f'allow_changes is {allow_changes!r}, and should be False, True or "now"')
+        (position, step), navigator, warnings = from_state(state), self._navigator, list[str]()
+        progress = Progress.of_state(state)
+        if allow_changes == "now":
+            self._state = navigator.aligned(self._state)
+            changed = navigator.ask_for(Change(adopts_job=True), position)
+            position, warnings = Position.unpack(changed.position), changed.warnings
+            step += changed.starts_new_step
+            sizes = {
+                name: size for name, size in progress.sizes.items() if name not in changed.grown
+            }
+            progress = progress._replace(sizes=sizes)
+        self._state = navigator.loaded(position, step, progress, allow_changes=bool(allow_changes))
+        for warning in warnings + navigator.any_opened().warnings:
             warn(warning)
 
     def count_steps(self) -> int:
@@ -150,10 +194,17 @@ class Loader:
 
         It raises JobError if a source streams.
         """
-        return self._ask("count").steps
+        outline = self._feed.outline
+        if not outline.must_walk or outline.is_streaming:
+            return self._ask("count").steps
+        start = self._walked_to(self.epoch)
+        return self._navigator.walked(start, epoch=self.epoch + 1).step - start.step
 
     def estimate_steps(self) -> int:
-        """Estimate the number of steps in this whole epoch, from a few of its windows."""
+        """Estimate the number of steps in this whole epoch, from a few of its windows.
+
+        With phases, it is as if the current one lasted for all of it.
+        """
         if (estimate := self._ask("estimate")).is_endless:
             raise JobError(
                 "with a streaming source among several, an epoch is endless; set epoch_size in the "
@@ -192,79 +243,107 @@ class Loader:
 
     def _take(self, iterator: EpochIterator[Batch]) -> Batch:
         self._check_usable()
-        while True:
-            start, step, seek, delivery, bundle, index = state = self._state
-            if delivery is not None and bundle is not None:
-                if index < delivery.stop - delivery.first:
-                    break
-                if delivery.ends_epoch:
-                    self._state, iterator.has_ended = self._after_epoch(delivery), True
-                    raise StopIteration
-            self._open_bundle()
-        ends_step = (delivery.first + index + 1) % self._rounds_per_step == 0
-        batch = Batch(bundle, index, self.world_size, delivery.epoch, step, ends_step)
+        reading, step, index = state = self._state
+        if index >= reading.stop_index:
+            if not self._has_next():
+                state = self._state if self.finished else self._state.in_next_epoch()
+                self._state, iterator.has_ended = state, True
+                raise StopIteration
+            reading, step, index = state = self._state
+        _, _, _, world_size, per_step, phase, delivery, bundle, _ = reading
+        assert delivery
+        assert bundle is not None
+        ends_step = (delivery.first + index + 1) * world_size % per_step == 0
+        batch = Batch(
+            bundle, index, world_size, delivery.epoch, step, ends_step, phase and phase[0]
+        )
         try:
-            self._state = ReadState(start, step + ends_step, seek, delivery, bundle, index + 1)
+            self._state = ReadState(reading, step + ends_step, index + 1)
             return batch
         except BaseException:  # Under a debugger, an exception can arrive even between these lines.
             self._state = state
             raise
 
-    def _open_bundle(self) -> None:
-        self._align_feed()
-        _, step, seek, last, _, _ = self._state
-        try:
-            delivery = self._feed.next(after=last)
-        except Unavailable:
-            self._feeds_seek = None  # What failed may be back by the next call, which asks anew.
-            raise
-        if last is None:
-            self._warn_of_job()
-        bundle = Bundle.decode(delivery.payload)
-        self._warner.warn_of(delivery, bundle.report)
-        self._state = ReadState(self._position(), step, seek, delivery, bundle, delivery.skip)
+    def _has_next(self) -> bool:
+        """Wait until the next batch is at hand, or until it is known that the epoch has none."""
+        while not ((state := self._state).has_batch or state.ends_epoch or state.is_finished):
+            self._state = self._navigator.advanced(state)
+        return state.has_batch
+
+    def _progress_at(self, state: ReadState) -> dict[str, SourceProgress]:
+        opened, progress = self._navigator.any_opened(), state.progress
+        if not opened.sizes:
+            raise Error("this service is too old to count progress; upgrade it")
+        if progress.first_step:
+            warn(
+                f"progress counts from step {progress.first_step:,}, since its state had no counts"
+            )
+        return progress.by_source(opened.sizes, opened.fields)
 
     def _warn_of_job(self) -> None:
-        """Wait until the job is prepared, and give the warnings that preparing found."""
-        self._warner.warn(self._feed.opened().job_warnings)
+        self._navigator.opened()
 
-    def _position(self) -> Position:
-        return self._state.position(self.world_size)
-
-    def _after_epoch(self, last: Delivery) -> ReadState:
-        if self._position().consumed is None:
-            raise DataError(
-                f"epoch {self.epoch} is empty: its examples were all dropped, by drop_last, by "
-                "[chunk], or by a transform that returned None (or nothing)"
-            )
-        start = Position(self.epoch + 1, last.plan)
-        return ReadState(start, self._state.step, self._state.seek, last)
-
-    def _align_feed(self) -> None:
-        """Make sure that the feed goes on from this Loader's position."""
-        if self._state.seek is not self._feeds_seek:
-            self._seek(self._position())
-
-    def _seek(self, position: Position) -> None:
+    def _at_start_of(self, epoch: int) -> ReadState:
         self._check_usable()
-        self._state = ReadState(position, self._state.step, self._move_feed(position))
+        state, navigator = self._state, self._navigator
+        if not self._feed.outline.must_walk:
+            return navigator.moved(state, state.position.at_start_of(epoch))
+        # The phase moves as it would have in a run. The counts of what was handed out do not.
+        there = self._walked_to(epoch)
+        first_step = there.progress.phase_first_step - there.step + state.step
+        progress = there.progress._replace(
+            counts=state.progress.counts,
+            first_step=state.progress.first_step,
+            phase_first_step=first_step,
+        )
+        return navigator.loaded(there.position, state.step, progress, allow_changes=False)
 
-    def _move_feed(self, position: Position, *, allow_changes: bool = False) -> object:
-        self._feeds_seek = None
-        self._feed.seek(position, allow_changes=allow_changes)
-        self._feeds_seek = object()
-        return self._feeds_seek
+    def _walked_to(self, epoch: int) -> ReadState:
+        """Walk to an epoch's start. There is no way back but from the start of the stream."""
+        self._check_usable()
+        state = self._state
+        if epoch and self._feed.outline.is_endless:
+            raise StateError(
+                f"there is no epoch {epoch}: with a streaming source among several, an epoch is "
+                "endless; set epoch_size in the job file to have epochs"
+            )
+        if epoch < state.epoch or (epoch == state.epoch and state.position.consumed is not None):
+            state = self._navigator.moved(self._navigator.first, Position(), counts_only=True)
+        return self._navigator.walked(state, epoch=epoch)
 
     def _ask(self, question: str, epoch: int | None = None) -> StepCount:
         self._check_usable()
-        self._align_feed()
-        start = self._position().at_start_of(self.epoch if epoch is None else epoch)
+        self._state = self._navigator.aligned(self._state)
+        start = self._state.position.at_start_of(self.epoch if epoch is None else epoch)
         answer = self._feed.ask(question, start)
         return StepCount(int(answer["steps"]), answer["tokens"], bool(answer.get("is_endless")))
 
     def _check_usable(self) -> None:
         if self._unusable:
             raise Error(self._unusable)
+
+
+def _packed_progress(reference: "weakref.ref[Loader]") -> bytes:
+    loader = reference()
+    return loader._state.progress.pack() if loader else b""
+
+
+def _checked_weights(weights: Mapping[str, float]) -> dict[str, float]:
+    if not (isinstance(weights, Mapping) and weights):
+        raise JobError(f'set_weights takes a dict such as {{"web": 0.5}}, not {weights!r:.80}')
+    checked = {}
+    for name, weight in weights.items():
+        try:
+            number = math.nan if isinstance(weight, str | bytes | bool) else float(weight)
+        except (TypeError, ValueError, OverflowError, RuntimeError):
+            number = math.nan
+        if not (isinstance(name, str) and 0 <= number < _WEIGHT_MAX):
+            raise JobError(
+                f"set_weights got {name!r:.80}: {weight!r:.80}; it takes the name of a source, and "
+                "a finite number from 0 up"
+            )
+        checked[str(name)] = abs(number)  # A weight of -0.0 is 0.
+    return checked
 
 
 def _disown_in_child() -> None:

@@ -2,6 +2,9 @@
 
 The state is stored by users, so every later version must read it. A position is packed as a list,
 which means that its fields keep their order, and that a new one goes last and has a default.
+
+A state never gets another key, since torch.distributed.checkpoint refuses a checkpoint that lacks a
+key of today's state. So the run's progress follows the position in the same text, after a colon.
 """
 
 import base64
@@ -15,6 +18,7 @@ from seqfeed.errors import StateError
 
 STATE_VERSION = 1
 _PACKED_BYTES_MAX = 1 << 20
+_PROGRESS_BYTES_MAX = 16 << 20
 COUNT_MAX = 1 << 48
 
 
@@ -60,8 +64,9 @@ def damaged() -> StateError:
     return StateError("the state's position is damaged; load a state as state_dict() gave it")
 
 
-def to_state(position: Position, step: int) -> dict[str, Any]:
-    text = base64.b64encode(zlib.compress(position.pack())).decode()
+def to_state(position: Position, step: int, progress: bytes = b"") -> dict[str, Any]:
+    packed = filter(None, (position.pack(), progress))
+    text = ":".join(base64.b64encode(zlib.compress(each)).decode() for each in packed)
     return {"version": STATE_VERSION, "epoch": position.epoch, "step": step, "position": text}
 
 
@@ -75,14 +80,7 @@ def from_state(state: Mapping[str, Any]) -> tuple[Position, int]:
             f"the state has version {state['version']!r} and this seqfeed reads version "
             f"{STATE_VERSION}; upgrade seqfeed"
         )
-    inflater = zlib.decompressobj()
-    try:
-        packed = inflater.decompress(base64.b64decode(state["position"]), _PACKED_BYTES_MAX)
-    except (ValueError, TypeError, zlib.error) as fault:
-        raise damaged() from fault
-    if not inflater.eof:
-        raise damaged()
-    position = Position.unpack(packed)
+    position = Position.unpack(_inflated(state["position"], 0, _PACKED_BYTES_MAX))
     if not _is_count(state["step"]):
         raise StateError(f"the state's step is {state['step']!r}, which is no count")
     if state["epoch"] != position.epoch:
@@ -91,6 +89,24 @@ def from_state(state: Mapping[str, Any]) -> tuple[Position, int]:
             f"{position.epoch}; load it unedited, then call set_epoch()"
         )
     return position, state["step"]
+
+
+def progress_in(state: Mapping[str, Any]) -> bytes:
+    """Return the progress that `to_state` was given, from a state that `from_state` takes."""
+    has_progress = isinstance(text := state["position"], str) and ":" in text
+    return _inflated(text, 1, _PROGRESS_BYTES_MAX) if has_progress else b""
+
+
+def _inflated(text: Any, number: int, bytes_max: int) -> bytes:
+    inflater = zlib.decompressobj()
+    try:
+        own = text.split(":", 1)[number] if isinstance(text, str) else text
+        packed = inflater.decompress(base64.b64decode(own), bytes_max)
+    except (ValueError, TypeError, zlib.error) as fault:
+        raise damaged() from fault
+    if not inflater.eof:
+        raise damaged()
+    return packed
 
 
 def _is_count(value: object) -> bool:

@@ -13,12 +13,14 @@ from seqfeed.adapters.fit import largest_that_fits, made_up_batch
 from seqfeed.adapters.frameworks import needs
 from seqfeed.batch import Batch
 from seqfeed.errors import Error
-from seqfeed.loader import EpochIterator, Loader, ReadState
+from seqfeed.loader import AllowChanges, EpochIterator, Loader
+from seqfeed.progress import SourceProgress
+from seqfeed.read_state import ReadState
 
 with needs("seqfeed.torch", "torch"):
     import torch
 
-__all__ = ["DeviceLoader", "TorchBatch", "accumulate", "fit_table"]
+__all__ = ["DeviceLoader", "TorchBatch", "accumulate", "check_ranks", "fit_table"]
 
 
 class TorchBatch:
@@ -109,7 +111,7 @@ class DeviceLoader:
 
     def __init__(self, loader: Loader, device: Any = None) -> None:
         self.device = torch.device(device or _default_device())
-        self.rank, self.world_size, self.per_step = loader.rank, loader.world_size, loader.per_step
+        self.rank, self.world_size = loader.rank, loader.world_size
         self._loader = loader
         self._copies = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         # Where the trainer stands, for as long as the Loader may be ahead of it.
@@ -118,17 +120,39 @@ class DeviceLoader:
 
     @property
     def epoch(self) -> int:
-        return (self._state or self._loader._state).start.epoch
+        return self._trainers_state.epoch
+
+    @property
+    def per_step(self) -> int:
+        return self._trainers_state.reading.per_step
+
+    @property
+    def finished(self) -> bool:
+        return self._trainers_state.is_finished
 
     def __iter__(self) -> Iterator[TorchBatch]:
         return EpochIterator(self._take)
 
     def state_dict(self) -> dict[str, Any]:
         """Return a state that counts the batches that the trainer got, not the one on its way."""
-        return (self._state or self._loader._state).saved(self.world_size)
+        return self._trainers_state.saved()
 
-    def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool = False) -> None:
+    def load_state_dict(
+        self, state: Mapping[str, Any], allow_changes: AllowChanges = False
+    ) -> None:
         self._step_back().load_state_dict(state, allow_changes)
+
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        self._step_back().set_weights(weights)
+
+    def skip(self, steps: int) -> None:
+        self._step_back().skip(steps)
+
+    def progress(self) -> dict[str, SourceProgress]:
+        return self._loader._progress_at(self._trainers_state)
+
+    def fingerprint(self) -> int:
+        return self._trainers_state.fingerprint
 
     def set_epoch(self, epoch: int) -> None:
         if epoch != self.epoch:
@@ -156,9 +180,13 @@ class DeviceLoader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def _trainers_state(self) -> ReadState:
+        return self._state or self._loader._state
+
     def _take(self, iterator: EpochIterator[TorchBatch]) -> TorchBatch:
         """Hand out a batch. Counting it comes last, as in a Loader, so that Ctrl-C loses none."""
-        self._state = self._state or self._loader._state
+        self._state = self._trainers_state
         if self._ahead is None or self._ahead.before is not self._state:
             self._ahead = self._read(self._state)
         before, found, after = ahead = self._ahead
@@ -203,6 +231,28 @@ def accumulate(model: Any, batch: Batch | TorchBatch) -> AbstractContextManager[
     that has no `no_sync`.
     """
     return nullcontext() if batch.ends_step else getattr(model, "no_sync", nullcontext)()
+
+
+def check_ranks(loader: Loader | DeviceLoader, group: Any = None) -> None:
+    """Raise an Error on every rank, unless all stand at the same place in the same stream.
+
+    All ranks of the process group call it after equally many batches. It costs one all-reduce of
+    two numbers, and does nothing without torch.distributed.
+    """
+    distributed = torch.distributed
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return
+    # Each of these has the backends that it is listed with, as in "cpu:gloo,cuda:nccl".
+    device = distributed.get_backend_config(group).partition(":")[0]
+    own = loader.fingerprint()
+    extremes = torch.tensor([own, -own], device=device)
+    distributed.all_reduce(extremes, distributed.ReduceOp.MAX, group)
+    if extremes.tolist() != [own, -own]:
+        raise Error(
+            f"the ranks have drifted apart by step {loader.state_dict()['step']:,}, so they read "
+            "different streams; every rank must call set_weights, skip, set_epoch and "
+            "load_state_dict with the very same arguments, between the same two steps"
+        )
 
 
 def fit_table(

@@ -89,6 +89,25 @@ def test_an_interrupted_call_has_happened_wholly_or_not_at_all(loader, wanted, c
     assert point > 20
 
 
+@pytest.mark.parametrize(("call", "argument"), [("skip", 4), ("set_weights", {"a": 2})])
+def test_interrupted_steering_has_happened_wholly_or_not_at_all(loader, call, argument):
+    list(islice(loader, 1))
+    before, rest = loader.state_dict(), snapshots(loader, 2)
+    loader.load_state_dict(before)
+    getattr(loader, call)(argument)
+    after, steered = loader.state_dict(), snapshots(loader, 2)
+    for point in count(0, 7):
+        loader.load_state_dict(before)
+        is_done = False
+        with suppress(KeyboardInterrupt), interrupt_at(point):
+            getattr(loader, call)(argument)
+            is_done = True
+        assert (loader.state_dict(), snapshots(loader, 2)) in [(before, rest), (after, steered)]
+        if is_done:
+            break
+    assert point > 100
+
+
 def test_an_interrupted_close_can_be_finished(served):
     threads = threading.active_count()
     for point in count():

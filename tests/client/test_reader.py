@@ -3,7 +3,7 @@
 import pytest
 
 from seqfeed.errors import DataError
-from seqfeed.net.protocol import Failed, Open, Opened, ReaderSpec, SessionStatus
+from seqfeed.net.protocol import Credit, Failed, Open, Opened, ReaderSpec, SessionStatus
 from seqfeed.net.reader import Reader
 from seqfeed.state import Position
 
@@ -33,6 +33,20 @@ def test_a_new_reader_grants_nothing_until_it_is_used_or_a_moment_has_passed(eve
     assert (request.holds_back, credit.room_bytes, credit.empty) == (True, 0, False)
     event(reader)
     assert reader.outbox[-1].room_bytes == 100
+
+
+def test_for_a_moment_after_a_change_a_reader_asks_for_one_bundle_at_a_time(reader):
+    def granted():
+        credit = [each for each in reader.outbox if isinstance(each, Credit)][-1]
+        return credit.room_bytes, credit.empty, credit.builds_ahead
+
+    reader.ask("change", Position())
+    assert granted() == (0, True, False)
+    reader.seek(Position(3), allow_changes=False)
+    reader.on_tick(0.6)
+    assert granted() == (0, True, False)
+    reader.on_tick(0.8)
+    assert granted() == (100, True, True)
 
 
 def test_a_wait_is_reported_while_it_lasts_and_only_then(reader):

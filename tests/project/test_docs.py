@@ -20,6 +20,7 @@ SECTIONS = {
     "`[[sources.NAME.join]]`": schema.Join,
     "`[mix]`": schema.MixTable,
     "`[[mix.schedule]]`": schema.ScheduleEntry,
+    "`[[phase]]`": schema.Phase,
     "`[batch]`": schema.BatchTable,
     "`[[prepare]]`": schema.Prepare,
     "`[[transform]]`": schema.Transform,

@@ -4,8 +4,11 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from support import release
 from support.processes import serving
+from support.steering import documents_job
 
 NAMES = ["every column", "schedule", "keys", "shapes", "collate", "pack", "bad records", "audio"]
 TRAINER = """
@@ -44,3 +47,17 @@ def test_the_released_client_reads_and_resumes(data, tmp_path):
         for stem in ("streams", "states")
     )
     assert found == {name: [streams[name], states[name]["tails"]["3"]] for name in NAMES}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"phase": [{"name": "p"}]}, {"pack": {"field": "ids", "length": 8, "full_steps": True}}],
+    ids=["phases", "full steps"],
+)
+def test_the_released_client_is_refused_what_it_cannot_follow(tmp_path, keys):
+    environment = release.unpack_release(tmp_path)
+    code = "import seqfeed, sys; next(iter(seqfeed.connect(sys.argv[1])))"
+    with serving(documents_job(tmp_path, batch={"max_rows": 2}, **keys), workers=1) as daemon:
+        command = [sys.executable, "-c", code, daemon.address]
+        trainer = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "too old to follow; upgrade it" in trainer.stderr

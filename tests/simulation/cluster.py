@@ -149,6 +149,11 @@ class Cluster:
             trainer.left = max(trainer.left, 4)
             trainer.act(trainer.seek, self._random.randrange(len(trainer.script.items)))
 
+    def _fault_trainer_skips(self):
+        if trainer := self._victim(Trainer):
+            trainer.left = max(trainer.left, 8)
+            trainer.act(trainer.skip)
+
     def _fault_trainer_asks(self):
         if trainer := self._victim(Trainer):
             trainer.ask()

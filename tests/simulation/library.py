@@ -13,7 +13,7 @@ import msgpack
 
 from seqfeed.batch import Batch
 from seqfeed.bundle import Bundle
-from seqfeed.state import from_state
+from seqfeed.state import Position, from_state
 from seqfeed_service.batching import bundles
 from seqfeed_service.batching.executor import JobExecutor
 from seqfeed_service.cache.cache import Cache
@@ -25,6 +25,7 @@ from seqfeed_service.prepare.preparer import Progress
 from seqfeed_service.streaming.series import BlockFacts
 from seqfeed_service.worker import runner
 from support.jobs import pairs_job, reference, snapshot
+from support.steering import documents_job
 from support.streaming import mixed_job, small_blocks, streaming_job
 
 EPOCH_ENDS = "the epoch ends"
@@ -58,7 +59,28 @@ _STREAMING_JOBS = {
     "one_shard": partial(streaming_job, sizes=[60], order="stored"),
     "streamed_mix": partial(mixed_job, epoch_size=50, mix={"by": "src"}),
 }
-NAMES = [*_JOBS, *_STREAMING_JOBS]
+_FULL_STEPS = {
+    "pack": {"field": "ids", "length": 16, "full_steps": True},
+    "batch": {"max_rows": 2, "window": 25},
+    "epoch_size": 70,
+}
+_PHASES = [
+    {"name": "first", "until": {"steps": 3}, "batch": {"max_rows": 2}},
+    {"name": "ramp", "until": {"tokens": 300}, "weights": {"a": 4}, "ramp": True},
+    {"name": "last", "batch": {"max_rows": 9}},
+]
+_STEERED_JOBS = {
+    "full_steps": partial(documents_job, **_FULL_STEPS),
+    "phases": partial(documents_job, phase=_PHASES, epoch_size=70),
+    "streamed_full_steps": partial(
+        documents_job, sources={n: {"weight": 1, "streaming": True} for n in "ab"}, **_FULL_STEPS
+    ),
+}
+_OTHER_JOBS = _STREAMING_JOBS | _STEERED_JOBS
+NAMES = [*_JOBS, *_OTHER_JOBS]
+# The trainers of these call `set_weights` now and then.
+_REWEIGHTED = {"plain", "parts", "thinned", "streamed", "streamed_mix", *_STEERED_JOBS}
+_STEPS_BETWEEN_CALLS = 7
 # A division is of these units, with so many blocks each, whatever the job.
 UNIT_BLOCKS = [1, 5, 2]
 
@@ -67,7 +89,8 @@ class Script(NamedTuple):
     """One rank's in-process stream."""
 
     items: list  # Batches, and EPOCH_ENDS.
-    positions: list  # The position before each item.
+    positions: list  # The position before each item, once the changes before it are made.
+    changes: dict  # Before some items: the position, argument and answer of each change.
     question: str
     steps: int  # The answer to it, for epoch 0.
 
@@ -76,13 +99,13 @@ class Library:
     def __init__(self, folder):
         self._cache = folder / "cache"
         self._paths, self.jobs, self._executors, self._streams = {}, {}, {}, {}
-        self._batches, self._numbers = {}, {}
+        self._batches, self._numbers, self._step_examples = {}, {}, {}
         self._division = (route._PART_BYTES, bundles.BUNDLE_BYTES)
         self.script = cache(self._script)
         for name in NAMES:
             (own := folder / name).mkdir()
             (own / "functions.py").write_text(_FUNCTIONS)
-            make = _STREAMING_JOBS.get(name) or partial(pairs_job, **_JOBS[name])
+            make = _OTHER_JOBS.get(name) or partial(pairs_job, **_JOBS[name])
             self._paths[name] = make(own, name=name)
             self.jobs[name] = resolve(self._paths[name])
             with small_blocks():
@@ -128,6 +151,14 @@ class Library:
             self._batches[key] = [self._number(batch) for batch in batches]
         return self._batches[key][delivery.skip :] + [EPOCH_ENDS] * delivery.ends_epoch
 
+    def counts(self, delivery):
+        """What a trainer that skips gets from a delivery, in the form that `as_counts` gives."""
+        examples = Bundle.decode(delivery.payload).step_examples.tolist()
+        return examples[delivery.skip :] + [EPOCH_ENDS] * delivery.ends_epoch
+
+    def as_counts(self, items):
+        return [self._step_examples.get(item, item) for item in items]
+
     def _stand_in(self, name, shared):
         """A worker's own executor, which takes two tasks to prepare.
 
@@ -155,7 +186,7 @@ class Library:
     def _script(self, name, rank, world_size, per_step, is_resumed):
         """`is_resumed`: from the state of another run, whose window must then be cut anew."""
         options = {"job": self._paths[name], "cache": self._cache, "per_step": per_step}
-        items, positions = [], []
+        items, positions, changes = [], [], {}
         with (
             _divided(*self._division),
             reference(rank=rank, world_size=world_size, **options) as ours,
@@ -166,25 +197,40 @@ class Library:
                 with reference(**options) as other:
                     next(iter(other))
                     ours.load_state_dict(state := other.state_dict())
+            ask, batch = ours._feed.ask, None
+
+            def noted(question, position, argument):
+                answer = ask(question, position, argument)
+                changes.setdefault(len(items), []).append((position, argument, answer["position"]))
+                return answer
+
+            ours._feed.ask = noted
             while ours.epoch < EPOCHS:
+                is_due = batch and batch.ends_step and batch.step % _STEPS_BETWEEN_CALLS == 2
+                if is_due and name in _REWEIGHTED:
+                    ours.set_weights({"a": batch.step})
                 batch = next(iter(ours), None)
                 items.append(EPOCH_ENDS if batch is None else self._number(batch))
                 positions.append(from_state(state)[0])
                 state = ours.state_dict()
-        return Script(items, positions, question, steps)
+        for index, own in changes.items():
+            positions[index] = Position.unpack(own[-1][-1])
+        return Script(items, positions, changes, question, steps)
 
     def _number(self, batch):
         """Equal for batches that are equal byte for byte, but for the step: Loaders count it."""
         *content, _, totals = snapshot(batch)
         key = repr((content, totals, batch.epoch, batch.filler))
-        return self._numbers.setdefault(key, len(self._numbers))
+        number = self._numbers.setdefault(key, len(self._numbers))
+        self._step_examples[number] = batch.step_examples
+        return number
 
 
 def _built_once(build):
     build = cache(build)
 
-    def build_for(spec, plan, part, parts, ranks):
-        built = build(spec, plan, part, parts, range(spec.world_size))
+    def build_for(spec, plan, part, parts, ranks, counts_only):
+        built = build(spec, plan, part, parts, range(spec.world_size), counts_only)
         return built._replace(bundles={rank: built.bundles[rank] for rank in ranks})
 
     return build_for

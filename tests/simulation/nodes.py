@@ -186,6 +186,7 @@ class Trainer(Node):
         self.is_paused = False
         self._library, self.script, self._prefetch_bytes = library, script, prefetch_bytes
         self._is_busy = self._has_asked = False
+        self._changes = []  # These have yet to be made before the next item.
         hub.asked_for.add((spec.stream, spec.world_size, spec.rank))
         serial = hub.network.random.getrandbits(60)
         super().__init__(hub, Reader(spec, prefetch_bytes, serial, hub.network.now_s))
@@ -193,13 +194,20 @@ class Trainer(Node):
 
     @property
     def is_done(self):
-        return self.left <= 0 and not self._has_asked
+        return self.left <= 0 and not (self._has_asked or self._changes)
 
-    def seek(self, index):
-        self._index = index
-        self.core.seek(self.script.positions[index], allow_changes=False)
+    def seek(self, index, *, skips=False):
+        self._index, self._skips, self._changes = index, skips, []
+        self.core.seek(self.script.positions[index], allow_changes=False, counts_only=skips)
+
+    def skip(self):
+        """Pass over what comes, up to the next change or seek."""
+        if not self._changes:
+            self.seek(self._index % len(self.script.items), skips=True)
 
     def ask(self):
+        if self._changes:  # A trainer asks one thing at a time.
+            return
         self._has_asked = True
         self.core.ask(self.script.question, self.script.positions[0].at_start_of(0))
 
@@ -211,19 +219,32 @@ class Trainer(Node):
         if self._has_asked and (answer := reader.answer()):
             assert answer["steps"] == self.script.steps
             self._has_asked = False
-        while self.left > 0 and not (self._is_busy or self.is_paused):
+        if self._changes and (answer := reader.answer()):
+            assert answer["position"] == self._changes.pop(0)[2], "a change differs"
+            self._ask_for_change() if self._changes else self.seek(self._index)
+        while self.left > 0 and not (self._is_busy or self.is_paused or self._changes):
             if self._index == len(items):
                 self.seek(0)
             if (delivery := reader.take()) is None:
                 return
-            got = self._library.items(delivery, reader.spec.world_size)
+            library, world_size = self._library, reader.spec.world_size
+            got = library.counts(delivery) if self._skips else library.items(delivery, world_size)
+            change = next((at for at in self.script.changes if at > self._index), len(items))
+            got = got[: change - self._index]
             wanted = items[self._index : self._index + len(got)]
+            wanted = library.as_counts(wanted) if self._skips else wanted
             assert got == wanted, f"the stream differs at item {self._index}: {got}, not {wanted}"
             self._index += len(got)
             self.left -= len(got)
+            if self._index == change < len(items):
+                self._changes, self._has_asked = list(self.script.changes[change]), False
+                self._ask_for_change()
             if self.item_s and got:
                 self._is_busy = True
                 self.network.later(self.item_s * len(got), self.act, self._rested)
+
+    def _ask_for_change(self):
+        self.core.ask("change", *self._changes[0][:2])
 
     def _rested(self):
         self._is_busy = False

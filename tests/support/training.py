@@ -6,10 +6,13 @@ from collections import defaultdict
 import numpy as np
 
 from support.jobs import ids, reference, write_job, write_jsonl
+from support.steering import take_steps
 
 _RANDOM = np.random.default_rng(0)
 DOCUMENTS = [_RANDOM.integers(1, 32, n).tolist() for n in _RANDOM.choice([2, 3, 5, 9, 30], 62)]
 VALIDATION = 13  # The first documents. The last step has one.
+# The weights that a callback sets after so many steps, and the step whose checkpoint is resumed.
+STEERING = {"calls": {"2": {"b": 0}, "6": {"a": 0, "b": 1}, "7": {"a": 3}}, "save": 6}
 
 
 def write_jobs(folder):
@@ -23,7 +26,19 @@ def write_jobs(folder):
     job("skewed", DOCUMENTS, {"max_tokens": 40, "window": 20})
     job("two", DOCUMENTS[:2], {"max_tokens": 40})
     held_out, rows = DOCUMENTS[:VALIDATION], {"max_rows": 3, "window": 12}
+    halves = {
+        name: {"files": "train.jsonl", "split": split, "split_by": "position", "weight": 1}
+        for name, split in (("a", [0, 0.5]), ("b", [0.5, 1]))
+    }
+
+    def phased(name, **batch):
+        phases = [{"name": "one", "until": {"steps": 9}}, {"name": "two", "until": {"steps": 8}}]
+        phases[1] |= {"batch": {"max_tokens": 60} | batch}
+        return write_job(folder, name, sources=halves, batch=steps, phase=phases)
+
     return [
+        phased("phases"),
+        phased("phases-per-step", per_step=2),
         job("train", DOCUMENTS, steps),
         job("train-pairs", DOCUMENTS, steps, label=list),
         job("train-classes", DOCUMENTS, steps, label=lambda d: d[0] % 2),
@@ -42,7 +57,20 @@ def make_plan(folder):
     last = sum(batch.epoch == 0 for batch in batches) // 4
     assert 3 < last < len(steps) - 2
     saves = {"middle": 3, "last": last}
-    return {"steps": steps, "saves": saves, "kill": last + 2, "validation": [*range(VALIDATION)]}
+    plan = {"steps": steps, "saves": saves, "kill": last + 2, "validation": [*range(VALIDATION)]}
+    return plan | {"steering": STEERING}
+
+
+def steered_steps(folder, stream):
+    """The examples of each step, for one Loader that makes the calls of `STEERING`."""
+    steps = {}
+    with reference(folder / f"{stream}.toml", cache=folder / "cache") as loader:
+        while batches := take_steps(loader, 1):
+            steps[len(steps)] = sorted(ids(batches))
+            if weights := STEERING["calls"].get(str(len(steps))):
+                loader.set_weights(weights)
+        assert (len(steps), loader.epoch > 1) == (17, True)
+    return steps
 
 
 class Runs:

@@ -6,6 +6,8 @@ Invariants:
 """
 
 from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from seqfeed import errors
@@ -20,14 +22,16 @@ from seqfeed.net.protocol import (
     Failed,
     Open,
     Opened,
+    Outline,
     ReaderSpec,
     SessionStatus,
 )
-from seqfeed.net.wire import Message, size_bytes
+from seqfeed.net.wire import Message, from_plain, size_bytes
 from seqfeed.state import Position
 
 # A new reader asks for nothing for this long, unless its trainer does. Most states are loaded by
-# then, and would otherwise wait behind builds of the stream's start.
+# then, and would otherwise wait behind builds of the stream's start. For as long after a change of
+# the mix, it asks for one bundle at a time, since the next change would waste the rest.
 _HOLD_BACK_S = 0.2
 
 
@@ -38,10 +42,12 @@ class Reader:
         """`first_serial` should be random, so that no two readers' sessions share a number."""
         self.outbox: list[Message] = []
         self.spec = spec
+        self.outline = Outline()
         self.progress_at_s = now_s
         self.heard_at_s: float | None = None
         self.waiting_for = ""
         self.waited_s = 0.0
+        self.run_progress: Callable[[], bytes] = bytes
         self._prefetch_bytes = prefetch_bytes
         self._serial = first_serial
         self._queue: deque[Delivery] = deque()
@@ -54,19 +60,27 @@ class Reader:
         self._ask: Ask | None = None
         self._answer: Answer | None = None
         self._holds_back_until_s: float | None = now_s + _HOLD_BACK_S
+        self._counts_only = False
+        self._now_s = now_s
+        self._builds_ahead_from_s: float | None = None
         self._start_at(Position(), allow_changes=False)
 
-    def seek(self, position: Position, *, allow_changes: bool) -> None:
-        self._holds_back_until_s = None
+    def seek(self, position: Position, *, allow_changes: bool, counts_only: bool = False) -> None:
+        self._holds_back_until_s, self._counts_only = None, counts_only
         self._start_at(position, allow_changes=allow_changes)
 
-    def ask(self, question: str, position: Position) -> None:
+    def ask(self, question: str, position: Position, argument: bytes = b"") -> None:
         self._serial += 1
-        self._ask = Ask(self._session, self._serial, question, position.pack())
+        self._ask = Ask(self._session, self._serial, question, position.pack(), argument)
         self._answer = None
         self.outbox.append(self._ask)
+        if question == "change":
+            self._builds_ahead_from_s = self._now_s + _HOLD_BACK_S
+            self._grant(is_heartbeat=False)
 
     def close(self) -> None:
+        if self.spec.rank == 0 and self.run_progress():
+            self._grant(is_heartbeat=True)
         self.outbox.append(Close(self._session))
 
     # Each of the next four gives None until its result has come, and raises what the service said.
@@ -99,6 +113,10 @@ class Reader:
         return self._answer.value
 
     def on_tick(self, now_s: float) -> None:
+        self._now_s = now_s
+        if self._builds_ahead_from_s is not None and now_s >= self._builds_ahead_from_s:
+            self._builds_ahead_from_s = None
+            self._grant(is_heartbeat=False)
         if self._holds_back_until_s is not None and now_s >= self._holds_back_until_s:
             self._stop_holding_back()
         if now_s - self._heartbeat_at_s >= HEARTBEAT_S:
@@ -145,6 +163,7 @@ class Reader:
         if status.per_step:
             # It is pinned, so that a service restarted with another job cannot change it unseen.
             self.spec = self.spec._replace(per_step=status.per_step)
+            self.outline = from_plain(Outline, status.outline)
             self._greeted = True
         if status.progress != self._progress:
             self._progress, self.progress_at_s = status.progress, now_s
@@ -163,7 +182,7 @@ class Reader:
             self._held_bytes += size_bytes(message.payload)
             self._position = message.position_at(message.stop, self.spec.world_size)
             if message.ends_epoch:
-                self._position = self._position.at_start_of(message.epoch + 1)
+                self._position = message.next_epoch
 
     def _open(self) -> None:
         self._serial += 1
@@ -173,22 +192,25 @@ class Reader:
         if not self._is_open:
             return
         start, holds_back = self._position.pack(), self._holds_back_until_s is not None
-        request = (*self.spec, start, self._allow_changes, holds_back)
-        self.outbox.append(Open(PROTOCOL_VERSION, self._session, *request))
+        request = (*self.spec, start, self._allow_changes, holds_back, self._counts_only)
+        self.outbox.append(Open(PROTOCOL_VERSION, self._session, *request, steers=True))
         self._grant(is_heartbeat=False)
         self._repeat_ask()
 
     def _repeat_ask(self) -> None:
         if ask := self._ask:
-            self.outbox.append(Ask(self._session, ask.serial, ask.question, ask.position))
+            self.outbox.append(replace(ask, session=self._session))
 
     def _grant(self, *, is_heartbeat: bool) -> None:
-        room_bytes = max(0, self._prefetch_bytes - self._held_bytes)
+        builds_ahead = self._builds_ahead_from_s is None
+        room_bytes = max(0, self._prefetch_bytes - self._held_bytes) if builds_ahead else 0
         empty, waited_s = not self._queue, self.waited_s + self._waiting_s
         if self._holds_back_until_s is not None:
             room_bytes, empty = 0, False
-        holding = (self._received, room_bytes, empty)
-        self.outbox.append(Credit(self._session, *holding, self._epoch, is_heartbeat, waited_s))
+        holding = (self._received, room_bytes, empty, self._epoch)
+        progress = self.run_progress() if is_heartbeat and self.spec.rank == 0 else b""
+        rest = (is_heartbeat, waited_s, builds_ahead, progress)
+        self.outbox.append(Credit(self._session, *holding, *rest))
 
     def _raise_failure(self) -> Any:
         if self._failed:

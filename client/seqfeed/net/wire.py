@@ -11,15 +11,16 @@ names on the wire are those of the first release, whose clients are still served
 
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import islice
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import msgpack
 import numpy as np
 
 Frame = bytes | memoryview
+RecordT = TypeVar("RecordT")
 
 # The coordinator hangs up on a larger frame before it reads it, so ours travel in fragments.
 FRAME_BYTES_MAX = 32 << 20
@@ -60,6 +61,12 @@ def decode(frames: Sequence[Frame]) -> Any:
         return np.require(np.frombuffer(raw, dtype).reshape(shape), requirements=("A", "W"))
 
     return msgpack.unpackb(frames[0], ext_hook=restore, strict_map_key=False)
+
+
+def from_plain(kind: type[RecordT], plain: Mapping[str, Any]) -> RecordT:
+    """Make a named tuple of a dict, without the names that a later version may have added."""
+    known: Any = kind
+    return kind(**{name: plain[name] for name in known._fields if name in plain})
 
 
 def size_bytes(frames: Sequence[Frame]) -> int:

@@ -6,23 +6,23 @@ the part and the ranks that were asked for are then fetched and padded.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
-from seqfeed.bundle import Bundle, WindowReport
+from seqfeed.bundle import Bundle
 from seqfeed.errors import Error, JobError
 from seqfeed.net.protocol import StepCount
 from seqfeed.state import Position
 from seqfeed_service.batching.assemble import Assembler
 from seqfeed_service.batching.bundles import encoded_bundles
-from seqfeed_service.batching.labels import count_stored_labels, label_fields
-from seqfeed_service.batching.layout import lay_out
+from seqfeed_service.batching.cut_window import CutWindow
+from seqfeed_service.batching.labels import count_stored_labels
+from seqfeed_service.batching.leaving import carrying
 from seqfeed_service.batching.pad import pad_batches
 from seqfeed_service.batching.prepared_job import PreparedJob
-from seqfeed_service.batching.streamed import count_drops, stream_window, warnings_of
 from seqfeed_service.job.settings import StreamSettings
 from seqfeed_service.plan.resume import resume
 from seqfeed_service.plan.route import steps_of_part
@@ -32,64 +32,10 @@ from seqfeed_service.plan.window_plan import WindowPlan
 from seqfeed_service.protocol.tasks import BuiltPart, EncodedBundle
 from seqfeed_service.streaming.ledger import BlockKey, Ledger
 from seqfeed_service.streaming.series import BlockFacts, Slot
-from seqfeed_service.util.activity import activity
-from seqfeed_service.util.arrays import Ints
 from seqfeed_service.util.retries import with_retries
 
 ResultT = TypeVar("ResultT")
 _SAMPLED_WINDOWS = 4
-
-
-class CutWindow:
-    """A window that is cut into batches, with each step's totals. No token was touched for it."""
-
-    def __init__(
-        self, prepared: PreparedJob, stream: Stream, assembler: Assembler, plan: WindowPlan
-    ) -> None:
-        self.settings = plan.settings
-        streamed = stream_window(prepared, stream, plan)
-        assembled = assembler.assemble(plan.window, streamed)
-        self.rows, self.fingerprint = assembled.rows, assembled.fingerprint
-        self.layout, self._consumed = lay_out(prepared, assembled, plan)
-        self.labels = label_fields(prepared, self.rows, [s.listed_in for s in streamed.values()])
-        count_drops(prepared, streamed, drops := assembled.drops)
-        self.report = WindowReport(
-            warnings=[f"skipped {each}" for each in drops.bad.named] + self.layout.warnings,
-            counted_warnings=drops.evaluation_warnings() if prepared.job.evaluate else [],
-            drops=drops.listed(),
-            keyed_warnings=list(warnings_of(prepared, streamed)),
-        )
-        self.steps = len(self.layout) // self.settings.per_step
-        self.step_tokens = {
-            name: self._by_step(self.layout.totals(lengths))
-            for name, lengths in self.rows.lengths.items()
-            if prepared.is_output(name)
-        }
-        activity.tick()
-
-    def with_totals(self, bundle: Bundle, batches: Ints, world_size: int) -> Bundle:
-        """Add what only the whole window can tell of the bundle, which holds these batches."""
-        steps, (examples, earlier) = batches // self.settings.per_step, self._examples
-        round_ends = batches - batches % world_size + world_size - 1
-        return replace(
-            bundle,
-            seen=examples.cumsum()[round_ends] + earlier,
-            step_examples=self._by_step(examples)[steps],
-            step_tokens={name: tokens[steps] for name, tokens in self.step_tokens.items()},
-            report=self.report,
-        )
-
-    @cached_property
-    def _examples(self) -> tuple[Ints, int]:
-        """The number of segments in each batch, and in all that earlier cuts handed out."""
-        if self.rows.segments is None:
-            return self.layout.sizes * ~self.layout.filler, int(self._consumed.sum())
-        counts = np.diff(self.rows.segments.offsets)
-        return self.layout.totals(counts), int(counts[self._consumed].sum())
-
-    def _by_step(self, by_batch: Ints) -> Ints:
-        by_step: Ints = by_batch.reshape(-1, self.settings.per_step).sum(axis=1)
-        return by_step
 
 
 class Builder:
@@ -97,33 +43,46 @@ class Builder:
         self.stream = open_stream(
             prepared.job, prepared.catalog, settings, Ledger(prepared.catalog)
         )
-        self._prepared = prepared
-        self._assembler = Assembler(prepared, settings)
+        self.prepared = prepared
+        self._settings = settings
+        self._assembler = lru_cache(maxsize=1)(self._make_assembler)
         # A window's parts, and its builds for late ranks, come close together.
-        self._cut = lru_cache(maxsize=2)(self._cut_anew)
+        self.cut = lru_cache(maxsize=2)(lambda plan: self._cut_anew(WindowPlan.unpack(plan)))
 
     def build(
-        self, plan: bytes, part: int, parts: int, world_size: int, ranks: Sequence[int]
+        self,
+        plan: bytes,
+        part: int,
+        parts: int,
+        world_size: int,
+        ranks: Sequence[int],
+        counts_only: bool = False,
     ) -> BuiltPart:
-        """Build a part for `ranks`.
+        """Build a part for `ranks`. With `counts_only`, its bundles hold no rows.
 
         Batch n goes to rank `n % world_size`, in round `n // world_size`.
         """
-        self._prepared.dataset.check_files()
-        cut = self._cut(plan)
+        self.prepared.dataset.check_files()
+        cut = self.cut(plan)
+        carry = carrying(cut).pack() if self.prepared.job.full_steps and part + 1 == parts else b""
+        built = partial(BuiltPart, len(cut.layout), cut.fingerprint, carrying=carry)
         steps, per_step = steps_of_part(cut.steps, part, parts), cut.settings.per_step
         rounds = range(steps.start * per_step // world_size, steps.stop * per_step // world_size)
-        if not rounds:
-            nothing = EncodedBundle(rounds.start, rounds.stop, Bundle(report=cut.report).encode())
-            return BuiltPart(len(cut.layout), cut.fingerprint, {rank: [nothing] for rank in ranks})
+        if not rounds or counts_only:
+            bundle = Bundle(report=cut.report, source_names=cut.plan.names)
+            if rounds:
+                bundle = cut.with_totals(bundle, np.array(rounds) * world_size, world_size)
+                bundle = replace(bundle, tally=cut.tally(world_size).of_rounds(rounds))
+            counts = EncodedBundle(rounds.start, rounds.stop, bundle.encode())
+            return built({rank: [counts] for rank in ranks})
         # A step's labels are counted over all ranks, and a row transform may be what makes them.
-        needs_all = cut.labels and self._prepared.has_own_row_stage
+        needs_all = cut.labels and self.prepared.has_own_row_stage
         built_ranks = list(range(world_size) if needs_all else ranks)
         whole = self._bundle(cut, rounds, world_size, built_ranks)
         firsts = {rank: built_ranks.index(rank) * len(rounds) for rank in ranks}
-        return BuiltPart(len(cut.layout), cut.fingerprint, encoded_bundles(whole, firsts, rounds))
+        return built(encoded_bundles(whole, firsts, rounds, cut.tally(world_size)))
 
-    def answer(self, question: str, position: Position) -> StepCount:
+    def count(self, question: str, position: Position) -> StepCount:
         """Count or estimate the steps of the position's epoch, and their mean tokens."""
         if question not in ("count", "estimate"):
             raise Error(f"this service cannot answer {question!r}; upgrade it")
@@ -134,12 +93,13 @@ class Builder:
                 "streaming is true; use estimate_steps(), or train for a set number of max_steps"
             )
         first = self.planned(lambda: resume(stream, start, 1, allow_changes=False)).plan
+        stream = stream.under(first.steering)
         plans, examples = (
-            self._first_few(first) if stream.series else self._all_over(first, question)
+            self._first_few(stream, first) if stream.series else _all_over(stream, first, question)
         )
         steps, seen, tokens = 0, 0, dict[str, int]()
         for plan in plans:
-            cut = CutWindow(self._prepared, stream, self._assembler, plan)
+            cut = self._cut_anew(plan)
             steps += cut.steps
             seen += plan.window.size
             tokens |= {n: tokens.get(n, 0) + int(own.sum()) for n, own in cut.step_tokens.items()}
@@ -150,42 +110,37 @@ class Builder:
 
     def planned(self, plan: Callable[[], ResultT]) -> ResultT:
         """Call `plan`, and read here whatever it needs to know of the streaming sources."""
-        sources = self._prepared.dataset.streaming
+        sources = self.prepared.dataset.streaming
 
         def read(key: BlockKey) -> BlockFacts:
             return with_retries(lambda: sources[key.source].read(Slot(key.unit, key.block)))
 
         return self.stream.ledger.complete(plan, read)
 
-    # These two return the windows to measure and, unless those are all, the epoch's examples.
-
-    def _all_over(
-        self, first: WindowPlan, question: str
+    def _first_few(
+        self, stream: Stream, plan: WindowPlan
     ) -> tuple[Iterable[WindowPlan], int | None]:
-        stream = self.stream
-        past_few = islice(stream.rest_of_epoch(first), _SAMPLED_WINDOWS, None)
-        if question == "estimate" and next(past_few, None):
-            examples = sum(first.end_offsets) - sum(first.epoch_start.offsets)
-            return stream.sample(first, _SAMPLED_WINDOWS), examples
-        return stream.rest_of_epoch(first), None
-
-    def _first_few(self, plan: WindowPlan) -> tuple[Iterable[WindowPlan], int | None]:
+        """Do as `_all_over` does, for a stream whose windows have to be planned in turn."""
         plans: list[WindowPlan] = []
         while not plan.ends_epoch and len(plans) < _SAMPLED_WINDOWS:
-            plans.append(plan := self.planned(partial(self.stream.after, plan)))
+            plans.append(plan := self.planned(partial(stream.after, plan)))
         if plan.ends_epoch:
             return plans, None
-        if not self.stream.is_one_pass:
-            return plans, self.stream.mix.longest_epoch
-        (source,) = self._prepared.dataset.streaming.values()
+        if not stream.is_one_pass:
+            return plans, stream.mix.longest_epoch
+        (source,) = self.prepared.dataset.streaming.values()
         return plans, max(source.estimated_examples, plan.next_window_at)
 
-    def _cut_anew(self, plan: bytes) -> CutWindow:
-        return CutWindow(self._prepared, self.stream, self._assembler, WindowPlan.unpack(plan))
+    def _cut_anew(self, plan: WindowPlan) -> CutWindow:
+        assembler = self._assembler(plan.steering.phase, plan.window.pack_length)
+        return CutWindow(self.stream, assembler, plan)
+
+    def _make_assembler(self, phase: str | None, pack_length: int | None) -> Assembler:
+        return Assembler(self.prepared.in_phase(phase, pack_length), self._settings)
 
     def _bundle(self, cut: CutWindow, rounds: range, world_size: int, ranks: list[int]) -> Bundle:
         """Return the batches of these rounds, rank after rank."""
-        prepared, per_step = self._prepared, cut.settings.per_step
+        prepared, per_step = cut.prepared, cut.settings.per_step
         firsts = np.arange(rounds.start, rounds.stop) * world_size
         batches = np.add.outer(ranks, firsts).reshape(-1)
         everyones = np.add.outer(np.arange(world_size), firsts).reshape(-1)
@@ -200,3 +155,14 @@ class Builder:
             for name, counts in label_counts.items()
         }
         return cut.with_totals(replace(bundle, step_labels=step_labels), batches, world_size)
+
+
+def _all_over(
+    stream: Stream, first: WindowPlan, question: str
+) -> tuple[Iterable[WindowPlan], int | None]:
+    """Return the windows to measure and, unless those are all, the epoch's examples."""
+    past_few = islice(stream.rest_of_epoch(first), _SAMPLED_WINDOWS, None)
+    if question == "estimate" and next(past_few, None):
+        examples = sum(first.end_offsets) - sum(first.epoch_start.offsets)
+        return stream.sample(first, _SAMPLED_WINDOWS), examples
+    return stream.rest_of_epoch(first), None

@@ -1,11 +1,12 @@
 """Divides each rank's batches into bundles of a size that travels well, and encodes them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
-from seqfeed.bundle import Bundle
+from seqfeed.bundle import Bundle, Tally
 from seqfeed.net import wire
 from seqfeed_service.protocol.tasks import EncodedBundle
 from seqfeed_service.util.arrays import Array, Ints, offsets_of
@@ -16,7 +17,7 @@ BUNDLE_BYTES = 8 << 20
 
 
 def encoded_bundles(
-    whole: Bundle, firsts: Mapping[int, int], rounds: range
+    whole: Bundle, firsts: Mapping[int, int], rounds: range, tally: Tally
 ) -> dict[int, list[EncodedBundle]]:
     """Return each rank's bundles. Its batches, one a round, start in `whole` at `firsts[rank]`.
 
@@ -29,8 +30,12 @@ def encoded_bundles(
         count = int(running[stop] - running[first]) // BUNDLE_BYTES + 1
         wanted = np.linspace(running[first], running[stop], count + 1)[1:-1]
         edges = sorted({first, *np.searchsorted(running, wanted).tolist(), stop})
-        bundles = [(a + shift, b + shift, whole.batches(a, b)) for a, b in pairwise(edges)]
-        by_rank[rank] = [EncodedBundle(a, b, own.encode(), _examples(own)) for a, b, own in bundles]
+        by_rank[rank] = []
+        for start, end in pairwise(edges):
+            own = range(start + shift, end + shift)
+            bundle = replace(whole.batches(start, end), tally=tally.of_rounds(own))
+            encoded = EncodedBundle(own.start, own.stop, bundle.encode(), _examples(bundle))
+            by_rank[rank].append(encoded)
     return by_rank
 
 

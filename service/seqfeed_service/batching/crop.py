@@ -6,10 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from seqfeed.bundle import Segments
 from seqfeed_service.batching.drops import Drops
 from seqfeed_service.batching.prepared_job import PreparedJob
-from seqfeed_service.batching.rows import Rows
+from seqfeed_service.batching.rows import DrawnSegments, Rows
 from seqfeed_service.columns.column import Columns
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.fields.alignment import linked_fields, sequence
@@ -81,7 +80,7 @@ def _crop_pairs(pairs: Ragged, before: Ints, after: Ints, has_eos: np.ndarray) -
     return Ragged.of(moved[valid], np.bincount(owners[valid], minlength=len(pairs)))
 
 
-def _crop_segments(segments: Segments, lengths: dict[str, Ints]) -> Segments:
+def _crop_segments(segments: DrawnSegments, lengths: dict[str, Ints]) -> DrawnSegments:
     counts, cropped_segments = np.diff(segments.offsets), {}
     for name, limits in lengths.items():
         edges = offsets_of(segments.lengths[name])

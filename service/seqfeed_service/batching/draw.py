@@ -11,13 +11,15 @@ from seqfeed_service.batching.prepared_job import PreparedJob
 from seqfeed_service.batching.rows import Rows
 from seqfeed_service.columns.column import Columns
 from seqfeed_service.job.settings import StreamSettings
-from seqfeed_service.plan.span_shuffle import permute_by_spans
-from seqfeed_service.plan.window_plan import BatchGroup, Range
+from seqfeed_service.plan.passes import Passes
+from seqfeed_service.plan.put_back import NO_SLICES, PutBack, Slices
+from seqfeed_service.plan.steering import Steering
+from seqfeed_service.plan.window_plan import BatchGroup, Range, WindowPlan
 from seqfeed_service.prepare.gather import Index
 from seqfeed_service.prepare.index import lengths_in
 from seqfeed_service.streaming.window import Streamed
-from seqfeed_service.util.arrays import Array, Ints, constant, groups, narrowed, ranges
-from seqfeed_service.util.hashing import permute_passes, seed_of
+from seqfeed_service.util.arrays import Array, Ints, constant, groups, narrowed, pick, ranges
+from seqfeed_service.util.hashing import seed_of
 
 
 class Visits(NamedTuple):
@@ -28,6 +30,7 @@ class Visits(NamedTuple):
     kept: Ints  # These are their numbers in that index.
     passes: Ints
     draw_order: NDArray[np.float64]  # It says how they fall among the other sources' examples.
+    slices: Slices = NO_SLICES  # Of some that were put back, only these are left.
 
 
 class MixedVisits(NamedTuple):
@@ -41,7 +44,7 @@ class MixedVisits(NamedTuple):
     @staticmethod
     def of(drawn: Sequence[Visits]) -> "MixedVisits":
         """Lay them out one source after the other."""
-        numbers, indexes, kept, passes, _ = zip(*drawn, strict=True)
+        numbers, indexes, kept, passes, *_ = zip(*drawn, strict=True)
         sources, by_source = (
             np.repeat(numbers, list(map(len, kept))),
             zip(numbers, indexes, strict=True),
@@ -68,6 +71,7 @@ def in_drawn_order(drawn: Sequence[Visits]) -> Ints:
 def draw(
     prepared: PreparedJob,
     settings: StreamSettings,
+    plan: WindowPlan,
     group: BatchGroup,
     streamed: Mapping[int, Streamed],
 ) -> list[Visits]:
@@ -75,8 +79,10 @@ def draw(
     drawn = []
     for each in group.ranges:
         own = streamed.get(each.source)
-        found = own[:3] if own else _draw_prepared(prepared, settings, each)
-        drawn.append(Visits(each.source, *found, np.arange(0.5, each.size) / each.size))
+        put_back = plan.put_back.get(prepared.sources[each.source].config.name)
+        found = own[:3] if own else draw_prepared(prepared, settings, plan.steering, put_back, each)
+        slices = put_back.slices(each.start, each.stop) if put_back else NO_SLICES
+        drawn.append(Visits(each.source, *found, np.arange(0.5, each.size) / each.size, slices))
     if group.keep == sum(each.size for each in group.ranges):
         return drawn
     return MixedVisits.of(drawn).take(in_drawn_order(drawn)[: group.keep]).by_source()
@@ -84,7 +90,7 @@ def draw(
 
 def cached(prepared: PreparedJob, visits: Visits) -> Rows:
     """Return the examples as they were prepared. For `concat.groups`, return the members."""
-    source, (_, index, kept, passes, draw_order) = prepared.sources[visits.source], visits
+    source, (_, index, kept, passes, draw_order, _) = prepared.sources[visits.source], visits
     if source.config.grouped:
         _, firsts, counts = index.groups(kept)
         kept = ranges(firsts, counts)
@@ -106,24 +112,32 @@ def cached(prepared: PreparedJob, visits: Visits) -> Rows:
     return decoded(prepared, rows, index, kept) if source.fields.lazy and len(rows) else rows
 
 
-def _draw_prepared(
-    prepared: PreparedJob, settings: StreamSettings, offsets: Range
+def _passes_of(
+    prepared: PreparedJob, settings: StreamSettings, steering: Steering, number: int
+) -> Passes:
+    source = prepared.sources[number]
+    name, span = source.config.name, source.config.source.shuffle_span
+    return Passes(
+        size=prepared.catalog.sources[name].kept,
+        way=settings.draw(prepared.job, name),
+        seed=seed_of("shuffle", prepared.job.seed, name),
+        added=steering.added.get(name, ()),
+        spans=(source.index.kept_edges, span) if span else None,
+    )
+
+
+def draw_prepared(
+    prepared: PreparedJob,
+    settings: StreamSettings,
+    steering: Steering,
+    put_back: PutBack | None,
+    offsets: Range,
 ) -> tuple[Index, Ints, Ints]:
     """Return the source's index, the numbers of the examples at these offsets, and their passes."""
-    source, (_, start, stop) = prepared.sources[offsets.source], offsets
-    name, index = source.config.name, source.index
-    size, way = prepared.catalog.sources[name].kept, settings.draw(prepared.job, name)
-    first_pass, skipped = divmod(start, size)
-    passes = constant(first_pass, offsets.size)
-    if skipped + offsets.size > size:
-        passes = np.arange(start, stop) // size
-    if way == "shuffle":
-        seed = seed_of("shuffle", prepared.job.seed, name)
-        if span := source.config.source.shuffle_span:
-            kept = permute_by_spans(start, stop, index.kept_edges, span, seed)
-        else:
-            kept = permute_passes(start, stop, size, seed)
-    else:
-        kept = np.arange(start, stop) % size
-        kept = size - 1 - kept if way == "reverse" else kept
-    return index, kept, passes
+    number, start, stop = offsets
+    source, series = prepared.sources[number], _passes_of(prepared, settings, steering, number)
+    if put_back is None or start >= put_back.stop:
+        return source.index, *series.at(start, stop)
+    wanted = put_back.drawn_from(start, stop)
+    kept, passes = series.at(int(wanted[0]), int(wanted[-1]) + 1)
+    return source.index, kept[wanted - wanted[0]], pick(passes, wanted - wanted[0])

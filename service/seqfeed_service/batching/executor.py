@@ -5,18 +5,27 @@ damaged. So what a call returns never rests on bad bytes.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import lru_cache, partial
 from typing import TypeVar
 
-from seqfeed.errors import Unavailable
-from seqfeed.net.protocol import ReaderSpec, StepCount
+from seqfeed.errors import DataError, JobError, Unavailable
+from seqfeed.net.protocol import Change, Changed, ReaderSpec, StepCount
 from seqfeed.state import Position
 from seqfeed_service.batching.builder import Builder
 from seqfeed_service.batching.dataset import Dataset
 from seqfeed_service.batching.prepared_job import PreparedJob, WindowFunctions
+from seqfeed_service.batching.removed_sources import (
+    cannot_remove,
+    note_sources,
+    removed_from,
+    with_sources_back,
+)
+from seqfeed_service.batching.steer import steer
 from seqfeed_service.cache.cache import Cache
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.settings import stream_settings
+from seqfeed_service.plan.window_plan import WindowPlan
 from seqfeed_service.prepare.catalog import Catalog
 from seqfeed_service.prepare.preparer import Preparer, Progress
 from seqfeed_service.protocol.tasks import BuiltPart
@@ -70,18 +79,65 @@ class JobExecutor:
         return self._surely(lambda: source.read(Slot(key.unit, key.block)))
 
     def build(
-        self, spec: ReaderSpec, plan: bytes, part: int, parts: int, ranks: Sequence[int]
+        self,
+        spec: ReaderSpec,
+        plan: bytes,
+        part: int,
+        parts: int,
+        ranks: Sequence[int],
+        counts_only: bool = False,
     ) -> BuiltPart:
         builder = partial(self.builder, spec.order, spec.per_step)
-        return self._surely(lambda: builder().build(plan, part, parts, spec.world_size, ranks))
+        asked = (plan, part, parts, spec.world_size, ranks, counts_only)
+        return self._surely(lambda: builder().build(*asked))
 
-    def answer(self, spec: ReaderSpec, question: str, position: Position) -> StepCount:
+    def answer(
+        self, spec: ReaderSpec, question: str, position: Position, argument: bytes = b""
+    ) -> StepCount | Changed:
         builder = partial(self.builder, spec.order, spec.per_step)
-        return self._surely(lambda: builder().answer(question, position))
+        if question != "change":
+            return self._surely(lambda: builder().count(question, position))
+        change, first = Change.unpack(argument), Changed(position.pack(), False, [])
+        if change.adopts_job and position.plan:
+            first = self._left_with_removed_sources(spec, position) or first
+        position = Position.unpack(first.position)
+        then = self._surely(lambda: steer(builder(), position, change))
+        return Changed(
+            then.position,
+            first.starts_new_step or then.starts_new_step,
+            first.warnings + then.warnings,
+            [*first.grown, *then.grown],
+        )
 
     def close(self) -> None:
         self._stop_preparing()
         self._dataset.close()
+
+    def _left_with_removed_sources(self, spec: ReaderSpec, position: Position) -> Changed | None:
+        """Leave the position's window, if that takes sources which this job no longer has."""
+        saved, cache = WindowPlan.unpack(position.plan), self._dataset.cache
+        if not (removed := removed_from(saved, position, self._resolved)):
+            return None
+        # The weights that were set would not fit the other job's mix, so they wait meanwhile.
+        unweighted = saved.steering.model_copy(update={"weights": {}})
+        position = position._replace(plan=saved.model_copy(update={"steering": unweighted}).pack())
+        try:
+            resolved = with_sources_back(cache, self._resolved, saved, removed)
+            with closing(JobExecutor(resolved, cache)) as other:
+                while isinstance(other.prepare_some(), Progress):
+                    pass
+                found = other.builder(spec.order, spec.per_step).stream.fingerprints.sources
+                if any(s not in found for s in saved.fingerprints.sources if s.name in removed):
+                    raise cannot_remove(removed, "its files, fields or functions have changed")
+                changed = other.answer(spec, "change", position, Change(adopts_job=True).pack())
+        except (JobError, DataError) as fault:
+            raise cannot_remove(removed, f"that failed ({fault})") from None
+        assert isinstance(changed, Changed)
+        left = Position.unpack(changed.position)
+        plan = WindowPlan.unpack(left.plan)
+        steering = plan.steering.model_copy(update={"weights": saved.steering.weights})
+        left = left._replace(plan=plan.model_copy(update={"steering": steering}).pack())
+        return changed._replace(position=left.pack())
 
     def _surely(self, work: Callable[[], ResultT]) -> ResultT:
         return with_retries(lambda: self._dataset.guard.run(work, self._forget))
@@ -112,4 +168,6 @@ class JobExecutor:
     def _make_builder(self, order: str | None, per_step: int) -> Builder:
         assert self.prepared
         spec = ReaderSpec(None, 0, 1, per_step, order)
-        return Builder(self.prepared, stream_settings(self.prepared.job, spec))
+        builder = Builder(self.prepared, stream_settings(self.prepared.job, spec))
+        note_sources(self._dataset.cache, self._resolved, builder.stream.fingerprints)
+        return builder

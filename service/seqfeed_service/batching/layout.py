@@ -20,9 +20,9 @@ from seqfeed_service.batching.prepared_job import PreparedJob
 from seqfeed_service.batching.rows import Rows
 from seqfeed_service.batching.sort import sort_keys
 from seqfeed_service.job.settings import BatchSettings
-from seqfeed_service.plan.window_plan import WindowPlan
+from seqfeed_service.plan.window_plan import Window, WindowPlan
 from seqfeed_service.util.arrays import Ints, Mask, offsets_of, order_by, ranges, round_up
-from seqfeed_service.util.hashing import seed_of, shuffled
+from seqfeed_service.util.hashing import even_order, seed_of, shuffled
 
 
 @dataclass(frozen=True)
@@ -76,18 +76,34 @@ def lay_out(prepared: PreparedJob, assembled: Assembled, plan: WindowPlan) -> tu
     def cut_rest(settings: BatchSettings, number: int) -> Layout:
         seed = seed_of("steps", prepared.job.seed, identity, number)
         left = np.flatnonzero(~handed_out)
-        return _cut(prepared, rows, left, batch_groups, settings, window.mode, seed)
+        if prepared.job.full_steps:
+            left = _in_full_steps(rows, left, settings)
+        return _cut(prepared, rows, left, batch_groups, settings, window, seed)
 
     for number, cut in enumerate(plan.earlier_cuts):
         layout = cut_rest(cut.settings, number)
         handed_out[layout.batches(np.flatnonzero(~layout.filler[: cut.consumed])).rows()] = True
     layout = cut_rest(plan.settings, len(plan.earlier_cuts))
-    if plan.earlier_cuts and (lost := int((~handed_out).sum()) - len(layout.order)):
+    lost = int((~handed_out).sum()) - len(layout.order) if plan.earlier_cuts else 0
+    if lost and plan.settings.drop_last:
         layout.warnings.append(
             f"this resume cuts the rest of a window anew, and drop_last leaves out {lost:,} of its "
             "examples; to avoid that, set per_step and save between steps"
         )
     return layout, handed_out
+
+
+def _in_full_steps(rows: Rows, left: Ints, settings: BatchSettings) -> Ints:
+    """Keep the rows that fill whole steps. Those that were drawn last go into the next window."""
+    if not len(left):
+        return left
+    assert settings.max_rows
+    field, segments = next(iter(rows.room)), rows.spelled_out()
+    left = left[rows.lengths[field][left] == rows.room[field][left]]
+    firsts = segments.offsets[left]
+    as_drawn = np.lexsort((segments.begins[firsts], segments.draw_order[firsts]))
+    count = len(left) - len(left) % (settings.max_rows * settings.per_step)
+    return np.sort(left[as_drawn[:count]])
 
 
 def _cut(
@@ -96,7 +112,7 @@ def _cut(
     order: Ints,
     batch_groups: Ints,
     settings: BatchSettings,
-    mode: str,
+    window: Window,
     seed: int,
 ) -> Layout:
     if settings.drop_last and settings.max_rows:
@@ -118,9 +134,10 @@ def _cut(
     if settings.shapes:
         layout = _cut_by_steps(constraints, order, settings)
     else:
-        layout = _cut_by_batches(constraints, order, walls, settings, dealt=mode == "polling")
+        dealt = window.mode == "polling"
+        layout = _cut_by_batches(constraints, order, walls, settings, dealt=dealt)
     if settings.shuffle:
-        steps = shuffled(len(layout) // settings.per_step, seed)
+        steps = (even_order if window.is_even else shuffled)(len(layout) // settings.per_step, seed)
         sizes = np.full(len(steps), settings.per_step)
         layout = layout.batches(ranges(steps * settings.per_step, sizes))
     if constraints.over.any():

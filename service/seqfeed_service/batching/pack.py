@@ -20,7 +20,7 @@ from seqfeed_service.util.arrays import (
     run_offsets,
     sums,
 )
-from seqfeed_service.util.hashing import seed_of, shuffled
+from seqfeed_service.util.hashing import even_order, seed_of, shuffled
 
 # For each slice: its document, its start and its length. Then where each row's slices start.
 _Packing = tuple[Ints, Ints, Ints, Ints]
@@ -40,8 +40,8 @@ def packed(config: SourceConfig, documents: Rows, pack: Pack) -> Rows:
     return replace(rows, room={n: np.full(len(rows), pack.length // s) for n, s in strides.items()})
 
 
-def scattered(config: SourceConfig, rows: Rows) -> Rows:
-    """Shuffle packed rows.
+def scattered(config: SourceConfig, rows: Rows, is_even: bool) -> Rows:
+    """Shuffle packed rows. If `is_even`, any few in a row have the sources in their shares.
 
     They tie in length, so one long document would else fill whole batches.
     """
@@ -49,7 +49,10 @@ def scattered(config: SourceConfig, rows: Rows) -> Rows:
         return rows
     name = list(config.job.sources)[rows.sources[0]]
     seed = seed_of("pack", config.job.seed, name, int(rows.ids[0]), int(rows.passes[0]))
-    return replace(rows.take(shuffled(len(rows), seed)), draw_order=rows.draw_order)
+    order = shuffled(len(rows), seed)
+    if is_even:
+        order = order[order_by(rows.sources[order])][even_order(len(rows), seed)]
+    return replace(rows.take(order), draw_order=rows.draw_order)
 
 
 def _run_on(lengths: Ints, pack: Pack) -> _Packing:

@@ -1,5 +1,6 @@
 """A job on one worker, once it is prepared: all that building a window looks things up in."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -36,6 +37,8 @@ class PreparedJob:
         Raise a JobError if the job does not fit what the data turned out to be.
         """
         self.job = resolved.job
+        self.phase: str | None = None
+        self.pack = self.job.pack
         self.dataset = dataset
         self.sources = dataset.sources
         self.functions = functions.by_call
@@ -54,8 +57,17 @@ class PreparedJob:
         self.has_row_stage = bool(row_calls)
         self.has_own_row_stage = any(call not in TRANSFORMS for call in row_calls)
 
+    def in_phase(self, phase: str | None, pack_length: int | None) -> "PreparedJob":
+        """Return the job as it builds the windows of one phase."""
+        own = copy.copy(self)
+        own.phase = phase
+        if self.pack and pack_length:
+            own.pack = self.pack.model_copy(update={"length": pack_length})
+        return own
+
     def bind(self, transforms: list[tuple[int, Transform]]) -> list[tuple[int, UserFunction]]:
-        return [(number, self._transforms[number]) for number, _ in transforms]
+        """Return the functions of those transforms that run in this phase."""
+        return [(n, self._transforms[n]) for n, each in transforms if each.runs_in(self.phase)]
 
     def is_output(self, name: str) -> bool:
         field = self.job.fields.get(name)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from seqfeed.bundle import Segments
 from seqfeed_service.columns.column import Column, Columns, concat, lengths_of, take
-from seqfeed_service.util.arrays import Ints, groups, inverse, offsets_of, pick, ranges
+from seqfeed_service.util.arrays import Array, Ints, groups, inverse, offsets_of, pick, ranges
 
 Fetch = Callable[[Ints, Sequence[str]], Columns]  # It takes one row or more, and known names.
 Slices = Mapping[str, tuple[Ints, Ints]]  # For some fields: where each starts, and its length.
@@ -29,7 +29,18 @@ class SlicingFetch(ABC):
     def slices(self, wanted: Ints, names: Sequence[str], slices: Slices) -> Columns: ...
 
 
-def _segments_of(segments: Segments, rows: Ints) -> Segments:
+@dataclass(frozen=True)
+class DrawnSegments(Segments):
+    """An id may come several times in a window, so a segment also says which draw it is of."""
+
+    draw_order: NDArray[np.float64]
+
+    def picked(self, segments: Array | slice, offsets: Array) -> "DrawnSegments":
+        plain = super().picked(segments, offsets)
+        return DrawnSegments(**vars(plain), draw_order=self.draw_order[segments])
+
+
+def _segments_of(segments: DrawnSegments, rows: Ints) -> DrawnSegments:
     counts = np.diff(segments.offsets)[rows]
     return segments.picked(ranges(segments.offsets[rows], counts), offsets_of(counts))
 
@@ -43,7 +54,7 @@ class Rows:
     lengths: dict[str, Ints]
     names: tuple[str, ...]
     fetch: Fetch
-    segments: Segments | None = None  # It is None if each row is one whole example.
+    segments: DrawnSegments | None = None  # It is None if each row is one whole example.
     room: dict[str, Ints] = field(default_factory=dict)  # Pad a field to this at least.
     # Under `evaluate`, how many of a row's first items were scored in the row before.
     repeated: dict[str, Ints] = field(default_factory=dict)
@@ -79,11 +90,12 @@ class Rows:
     def fetch_all(self) -> Columns:
         return self.fetch(np.arange(len(self)), self.names) if len(self) else {}
 
-    def spelled_out(self) -> Segments:
+    def spelled_out(self) -> DrawnSegments:
         """Return the segments, even where each row is one whole example and `segments` is None."""
-        begins = np.zeros(len(self), np.int64)
-        offsets = np.arange(len(self) + 1)
-        return self.segments or Segments(offsets, self.sources, self.ids, begins, self.lengths)
+        if self.segments:
+            return self.segments
+        offsets, begins = np.arange(len(self) + 1), np.zeros(len(self), np.int64)
+        return DrawnSegments(offsets, self.sources, self.ids, begins, self.lengths, self.draw_order)
 
     def padded_lengths(self) -> dict[str, Ints]:
         roomy = {name: np.maximum(own, self.lengths[name]) for name, own in self.room.items()}
@@ -122,12 +134,13 @@ def stacked(several: Sequence[Rows]) -> Rows:
     segments = None
     if any(each.segments for each in several):
         spelled = [each.spelled_out() for each in several]
-        segments = Segments(
+        segments = DrawnSegments(
             offsets_of(np.concatenate([np.diff(each.offsets) for each in spelled])),
             np.concatenate([each.sources for each in spelled]),
             np.concatenate([each.ids for each in spelled]),
             np.concatenate([each.begins for each in spelled]),
             {name: np.concatenate([each.lengths[name] for each in spelled]) for name in common},
+            np.concatenate([each.draw_order for each in spelled]),
         )
     roomy = [name for name in common if any(name in each.room for each in several)]
     repeating = {name for each in several for name in each.repeated}

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqfeed.bundle import Segments
-from seqfeed_service.batching.rows import Rows, SlicingFetch
+from seqfeed_service.batching.rows import DrawnSegments, Rows, SlicingFetch
 from seqfeed_service.columns.column import Column, Columns, objects, take
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.fields.alignment import sequence
@@ -87,13 +86,13 @@ def _join(column: Column, edges: Ints, rule: ConcatField | None) -> Column:
 
 
 def _slice_segments(
-    segments: Segments,
+    segments: DrawnSegments,
     which: Ints,
     starts: Ints,
     counts: Ints,
     strides: Mapping[str, int],
     lengths: Mapping[str, Ints],
-) -> Segments:
+) -> DrawnSegments:
     # With all segments end to end, a slice is a range, and its segments are those that it meets.
     edges = offsets_of(segments.lengths[next(iter(strides))])
     lows = edges[segments.offsets[which]] + starts

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from seqfeed_service.batching.drops import Drops
 from seqfeed_service.batching.prepared_job import PreparedJob
+from seqfeed_service.plan.offsets import span_of
 from seqfeed_service.plan.stream import Stream
 from seqfeed_service.plan.window_plan import WindowPlan
 from seqfeed_service.prepare.selection import MEANT
@@ -16,13 +17,16 @@ from seqfeed_service.util.findings import added_up
 
 
 def stream_window(prepared: PreparedJob, stream: Stream, plan: WindowPlan) -> dict[int, Streamed]:
-    return {
-        number: prepared.dataset.streaming[series.name].window(
-            series, plan.cycles[series.name], range(start, stop), plan.end_cycles[series.name]
-        )
-        for number, start, stop in plan.window.ranges
-        if (series := stream.series.get(number))
-    }
+    found = {}
+    for each in plan.window.ranges:
+        if series := stream.series.get(each.source):
+            span = span_of(plan, each)
+            own = prepared.dataset.streaming[series.name].window(series, *span)
+            if (put_back := plan.put_back.get(series.name)) and each.start < put_back.stop:
+                wanted = put_back.drawn_from(each.start, each.stop) - span.offsets.start
+                own = own.picked(wanted, put_back.stop)
+            found[each.source] = own
+    return found
 
 
 def count_drops(prepared: PreparedJob, streamed: Mapping[int, Streamed], drops: Drops) -> None:

@@ -2,7 +2,8 @@
 
 blocks/     examples as prepared; may be evicted at any time, and are then built again
 streamed/   the blocks of streaming sources, each with its summary; evicted likewise
-summaries/  for each block, its counts and lengths; for each unit, its number of blocks
+summaries/  for each block, its counts and lengths; for each unit, its number of blocks; for each
+            job with several sources, where their files are
 indexes/    for each source, the examples that its filters keep
 hashes/     fingerprints of the users' files, by path, size and time
 claims/     locks, by which the workers that share this folder divide the work

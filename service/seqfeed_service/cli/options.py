@@ -63,6 +63,16 @@ PerStep = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="Batches in a step.", show_default="the job's, or 1"),
 ]
+State = Annotated[
+    Path | None,
+    typer.Option(
+        "--state", metavar="FILE", help="Start at a saved state, as JSON.", show_default=False
+    ),
+]
+Step = Annotated[
+    int | None,
+    typer.Option("--step", min=0, metavar="N", help="Start at this step.", show_default=False),
+]
 Ids = Annotated[bool, typer.Option("--ids", help="Token ids in place of decoded text.")]
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from seqfeed_service.cli.options import CacheFolder, Ids, JobFile, Order, PerStep
+from seqfeed_service.cli.options import CacheFolder, Ids, JobFile, Order, PerStep, State, Step
 from seqfeed_service.inspect.output import standard_output
 
 
@@ -13,19 +13,26 @@ def peek(
     job: JobFile,
     batches: Annotated[int, typer.Option(min=1, metavar="N", help="Batches to show.")] = 2,
     rows: Annotated[int, typer.Option(min=0, metavar="N", help="Rows to show of each.")] = 4,
-    epoch: Annotated[int, typer.Option(min=0, metavar="N", help="The epoch to look at.")] = 0,
+    epoch: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="The epoch to look at.", show_default="0")
+    ] = None,
+    state: State = None,
+    step: Step = None,
     ids: Ids = False,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
     order: Order = None,
     per_step: PerStep = None,
     cache: CacheFolder = None,
 ) -> None:
-    """Show the first batches as a trainer gets them, decoded, with their padding."""
+    """Show batches as a trainer gets them, decoded, with their padding and their records."""
     from seqfeed_service.inspect.preview import Preview
+    from seqfeed_service.inspect.start import Start
     from seqfeed_service.inspect.view import open_view
 
+    start = Start.of(epoch, state, step)
+    per_step = per_step or start.per_step
     with standard_output() as write, open_view(job, cache, order, per_step) as view:
         preview = Preview(view, rows, ids=ids, full=full)
-        view.loader.set_epoch(epoch)
+        start.go(view.loader)
         for batch in islice(view.loader, batches):
             write("".join(f"{line}\n" for line in preview.lines(batch)))

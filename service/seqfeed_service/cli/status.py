@@ -130,6 +130,10 @@ def _stream(stream: Report) -> list[str]:
             f"  mix of {sent:,} examples sent: {', '.join(shares)}"
             + ", ..." * (len(mix) > _ROWS_MAX),
         ]
+    run = sorted(stream.get("run", {}).items(), key=lambda each: -each[1]["examples"])
+    for source, own in run[:_ROWS_MAX]:
+        tokens = "".join(f", {count:,} tokens of {name}" for name, count in own["tokens"].items())
+        lines.append(f"  the run has taken of {source}: {own['passes']:,.2f} passes{tokens}")
     return lines
 
 

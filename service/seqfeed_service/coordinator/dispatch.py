@@ -109,6 +109,7 @@ class Dispatcher:
             part=build.part.number,
             parts=build.part.count_in_window,
             ranks=sorted(assignment.ranks),
+            counts_only=build.group.counts_only,
         )
         self._workers.assign(worker, assignment, task)
 
@@ -120,7 +121,7 @@ class Dispatcher:
             held = (each.work for worker in self._workers for each in worker.held.values())
             if sum(isinstance(work, Question) for work in held) >= max(len(self._workers) // 2, 1):
                 return
-            stream, order, per_step, _ = question.group
+            stream, order, per_step, *_ = question.group
             if worker := self._best_worker(stream, question):
                 task = partial(
                     QuestionTask,
@@ -128,6 +129,7 @@ class Dispatcher:
                     per_step=per_step,
                     question=question.question,
                     position=question.position,
+                    argument=question.argument,
                 )
                 self._workers.assign(worker, Assignment(stream, question, now_s), task)
 

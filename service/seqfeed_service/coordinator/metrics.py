@@ -85,6 +85,12 @@ class _Reported(Collector):
             yield _family(name, text, {(each["name"],): each[entry] for each in streams}, "stream")
         mix = {(s["name"], name): count for s in streams for name, count in s["mix"].items()}
         yield _family("sent_examples_total", "Examples sent to readers.", mix, "stream", "source")
+        runs = {(s["name"], name): own for s in streams for name, own in s["run"].items()}
+        tokens = {(*key, f): n for key, own in runs.items() for f, n in own["tokens"].items()}
+        text = "Tokens that the run has taken since its step 0."
+        yield _family("run_tokens", text, tokens, "stream", "source", "field")
+        passes = {key: own["passes"] for key, own in runs.items()}
+        yield _family("run_passes", "The run's passes over a source.", passes, "stream", "source")
         readers = {(each["name"],): each["readers"] for each in streams}
         yield _family("readers", "Readers that are connected.", readers, "stream")
         yield _family("workers", "Workers that are connected.", {(): len(workers)})

@@ -34,6 +34,7 @@ class _ReadersAtPart(NamedTuple):
     first: int  # It is 1 if they hold this part already, and so first lack the next, and else 0.
     delay: int  # It is 1 if they have no room for that part yet, and else 0.
     wants_batches: bool  # It is false while all of them hold back their credit.
+    builds_ahead: bool  # It is false while all of them have just changed the mix.
 
 
 class PrefetchPlan:
@@ -54,8 +55,9 @@ class PrefetchPlan:
         for (group, _, _, has_head, is_hungry), own in alike.items():
             ranks, fed_at_s = {each.rank for each in own}, min([each.fed_at_s for each in own])
             wants_batches = any(each.wants_batches for each in own)
+            wishes = wants_batches, any(each.credit.builds_ahead for each in own)
             self._readers[group].append(
-                _ReadersAtPart(own[0], ranks, fed_at_s, has_head, not is_hungry, wants_batches)
+                _ReadersAtPart(own[0], ranks, fed_at_s, has_head, not is_hungry, *wishes)
             )
 
     def due(self) -> list[Need]:
@@ -65,12 +67,12 @@ class PrefetchPlan:
         """
         due = []
         for group, readers in self._readers.items():
-            for leader, ranks, fed_at_s, first, delay, wants_batches in readers:
+            for leader, ranks, fed_at_s, first, delay, wants_batches, builds_ahead in readers:
                 if not wants_batches:
                     continue
                 horizon, parts = leader.horizon, leader.parts_ahead(self._reach)
                 for depth, part in enumerate(parts[first:], first + delay):
-                    if part.epoch > horizon:
+                    if part.epoch > horizon or (depth and not builds_ahead):
                         break
                     build = self._build_of(group, part)
                     if not depth or build.lacking(ranks):
@@ -85,7 +87,7 @@ class PrefetchPlan:
         return min((d for d, ranks in self._wanting(build) if rank in ranks), default=float("inf"))
 
     def _wanting(self, build: Build) -> Iterator[tuple[int, set[int]]]:
-        for leader, ranks, _, first, delay, _ in self._readers.get(build.group, ()):
+        for leader, ranks, _, first, delay, *_ in self._readers.get(build.group, ()):
             distance = leader.distance_to(build.part, self._reach + _LAG_PARTS_MAX)
             if distance is not None and distance >= first:
                 yield distance + delay, ranks

@@ -76,23 +76,25 @@ class ReaderRegistry:
         if session is None:
             self._send(peer, SessionStatus(credit.session, known=False))
             return False
-        is_new_epoch = credit.epoch != session.credit.epoch
+        before = session.credit
+        reaches_further = credit.epoch != before.epoch or credit.builds_ahead > before.builds_ahead
         session.on_credit(credit, now_s)
         needs_work = self._serve(session, now_s)
         if credit.is_heartbeat:
             self._send_status(session)
-        return needs_work or is_new_epoch
+        return needs_work or reaches_further
 
     def on_ask(self, peer: bytes, ask: Ask) -> None:
         if not (session := self._session(peer, ask.session)):
             return
-        if len(ask.question) > _NAME_CHARS_MAX or len(ask.position) > POSITION_BYTES_MAX:
+        longest_bytes = max(len(ask.position), len(ask.argument))
+        if len(ask.question) > _NAME_CHARS_MAX or longest_bytes > POSITION_BYTES_MAX:
             self._send(peer, Answer(ask.serial, {}, "Error", "the question is too long"))
             return
         if session.group and session.is_new(ask):
-            asked = (session.group, ask.question, ask.position)
+            asked = (session.group, ask.question, ask.position, ask.argument)
             others = (each.question for each in self.sessions.values() if each.question)
-            alike = (q for q in others if (q.group, q.question, q.position) == asked)
+            alike = (q for q in others if (q.group, q.question, q.position, q.argument) == asked)
             shared = next((q for q in alike if not q.error), None)
             session.await_answer(ask, shared or Question(*asked))
         session.send_answer()
@@ -167,8 +169,17 @@ class ReaderRegistry:
             raise JobError(f"this service has the streams {quoted(jobs)}; name one")
         if (name := name or next(iter(jobs))) not in jobs:
             raise JobError(f"this service has no stream {name!r}; {hint(name, jobs)}")
-        per_step = stream_settings(jobs[name].resolved.job, request.spec).batch.per_step
-        return jobs[name], ConsumerGroup(name, request.order, per_step, request.world_size)
+        job = jobs[name].resolved.job
+        if (job.phase or job.full_steps) and not request.steers:
+            raise JobError(
+                f"stream {name!r} has phases or pack.full_steps, which this trainer's seqfeed is "
+                "too old to follow; upgrade it"
+            )
+        per_step = stream_settings(job, request.spec).batch.per_step
+        group = ConsumerGroup(
+            name, request.order, per_step, request.world_size, request.counts_only
+        )
+        return jobs[name], group
 
     def _serve(self, session: Session, now_s: float) -> bool:
         """Send a reader all that is ready for it, and that it has room for.
@@ -205,7 +216,10 @@ class ReaderRegistry:
     def _send_status(self, session: Session) -> None:
         per_step = session.group.per_step if session.group else 0
         wait = describe_wait(session, self._workers, self._buffer)
-        status = SessionStatus(session.request.session, True, session.sent, per_step, *wait)
+        outline = session.outline._asdict()
+        status = SessionStatus(
+            session.request.session, True, session.sent, per_step, *wait, outline
+        )
         self._send(session.peer, status)
 
     def _fail(self, session: Session, error: Error) -> None:

@@ -1,8 +1,10 @@
 """What the coordinator says of itself: to a waiting reader, and to `seqfeed status`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from seqfeed.errors import StateError
+from seqfeed.progress import Progress, SourceProgress
 from seqfeed.version import VERSION
 from seqfeed_service.coordinator.buffer import ResultBuffer
 from seqfeed_service.coordinator.meter import RECENT_S
@@ -11,6 +13,7 @@ from seqfeed_service.coordinator.reads import ReadScheduler
 from seqfeed_service.coordinator.session import Session
 from seqfeed_service.coordinator.work import Read, ServedJob, Work
 from seqfeed_service.coordinator.workers import WorkerRegistry, WorkerState
+from seqfeed_service.plan.steering import counted_fields
 
 _WAITING_MIN = 0.02  # Handing batches over may take this share of a trainer's time anyway.
 _BUSY_MIN = 0.8
@@ -76,7 +79,11 @@ def status_report(
     """Return what `seqfeed status --json` prints. docs/operations.md describes its entries."""
     workers = [_worker(worker) for worker in registry]
     readers = [_reader(each, now_s) for each in sessions.values() if each.group]
-    streams = [_stream(job, schedulers[n], registry, workers, readers) for n, job in jobs.items()]
+    streams = [
+        _stream(job, schedulers[name], registry, workers, readers)
+        | {"run": _run(job, sessions.values())}
+        for name, job in jobs.items()
+    ]
     reading = [each for each in sessions.values() if each.group and not each.failed]
     worst = max(reading, key=lambda each: each.waited.per_s, default=None)
     return {
@@ -172,6 +179,22 @@ def _stream(
         "readers": sum(job.name == each["stream"] for each in readers),
         **job.traffic.report(),
     }
+
+
+def _run(job: ServedJob, sessions: Iterable[Session]) -> dict[str, SourceProgress]:
+    """Return the progress of the run that has read the stream longest, or else of the last one."""
+    reporting = [each for each in sessions if each.job is job and each.run_progress]
+    packed = min(reporting, key=lambda each: each.joined_at_s, default=job).run_progress
+    if not (packed and job.catalog):
+        return {}
+    fields = counted_fields(job.resolved.job, job.catalog)
+    try:
+        found = Progress.unpack(packed).by_source(job.catalog.sizes, fields)
+    except StateError:
+        return {}
+    for own in found.values():  # A reader must not be able to make up labels of metrics.
+        own["tokens"] = {field: own["tokens"][field] for field in fields}
+    return found
 
 
 def _worker(worker: WorkerState) -> dict[str, Any]:

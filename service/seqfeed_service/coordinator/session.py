@@ -11,17 +11,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from seqfeed.errors import Error
-from seqfeed.net.protocol import Answer, Ask, Credit, Failed, Open, Opened
+from seqfeed.net.protocol import Answer, Ask, Credit, Failed, Open, Outline
 from seqfeed.net.wire import size_bytes
 from seqfeed.state import Position
 from seqfeed_service.coordinator.meter import Meter, Traffic
 from seqfeed_service.coordinator.work import Build, ConsumerGroup, Question, ServedJob
 from seqfeed_service.coordinator.workers import Send
-from seqfeed_service.plan.bounds import check_cost, following_position, read_position
+from seqfeed_service.job.settings import outline_of
+from seqfeed_service.plan.bounds import (
+    POSITION_BYTES_MAX,
+    check_cost,
+    following_position,
+    read_position,
+)
 from seqfeed_service.plan.resume import resume
 from seqfeed_service.plan.route import Part, first_part, part_after
 from seqfeed_service.plan.stream import Stream
-from seqfeed_service.protocol.deliveries import PendingDelivery, pending_deliveries
+from seqfeed_service.protocol.deliveries import PendingDelivery, opened, pending_deliveries
 from seqfeed_service.streaming.ledger import NotKnown
 
 # Whatever a reader grants, no more than this waits in the socket for it.
@@ -49,6 +55,7 @@ class Session:
         self.joined_at_s = self.heard_at_s = self.fed_at_s = now_s
         self.job: ServedJob | None = None  # Both stay None if the request is refused.
         self.group: ConsumerGroup | None = None
+        self.outline = Outline()
         self.credit = Credit(request.session, 0, 0, False, 0, False, 0.0)
         self.question: Question | None = None
         self.failed = False
@@ -58,6 +65,7 @@ class Session:
         self.pending_bytes = 0
         self.traffic = Traffic()
         self.waited = Meter()
+        self.run_progress = b""  # Only rank 0 reports it. It is decoded only for a status.
         self._send = send
         self._ask_serial = 0
         self._outgoing = outgoing
@@ -66,6 +74,7 @@ class Session:
         self._stream: Stream | None = None
         self._first_part: Callable[[], Part] | None = None
         self._last: Part | None = None  # How far the route is planned.
+        self._carrying = b""  # It comes with the build of `_last`, if that awaits a carry.
         self._dead_end: Error | None = None  # Why the route stops after `_ahead`.
         self._ahead: deque[Part] = deque()
         self._pending: deque[PendingDelivery] = deque()
@@ -97,6 +106,7 @@ class Session:
 
     def join(self, job: ServedJob, group: ConsumerGroup) -> None:
         self.job, self.group = job, group
+        self.outline = outline_of(job.resolved.job, group.per_step)
 
     def hear(self, now_s: float) -> None:
         self.heard_at_s = now_s
@@ -118,6 +128,7 @@ class Session:
         """Take over the reader's statistics, which run on through seeks and reconnections."""
         self.joined_at_s = earlier.joined_at_s
         self.traffic, self.waited = earlier.traffic, earlier.waited
+        self.run_progress = earlier.run_progress
 
     def start(self) -> None:
         """Resume at the reader's position, once the job is prepared. Raise if it does not fit.
@@ -135,7 +146,7 @@ class Session:
                     stream, position, request.world_size, allow_changes=request.allow_changes
                 )
                 check_cost(stream, resumed.plan)
-                outcome = (resumed.position.pack(), resumed.starts_new_step, resumed.warnings)
+                outcome = opened(stream, resumed, request.session)
         except NotKnown as wait:
             self.waits_for = wait
             return
@@ -144,7 +155,7 @@ class Session:
         if not self._extend() and self._dead_end:
             raise self._dead_end
         self._position, self._first_epoch = resumed.position, resumed.position.epoch
-        self._send(self.peer, Opened(request.session, self._number(0), *outcome, stream.warnings))
+        self._send(self.peer, replace(outcome, number=self._number(0)))
 
     def fail(self, error: Error) -> None:
         self.failed, self.waits_for = True, None
@@ -154,6 +165,8 @@ class Session:
         self._send(self.peer, Failed(self.request.session, self._number(0), *failure))
 
     def end(self) -> None:
+        if self.job and self.run_progress:
+            self.job.run_progress = self.run_progress
         self.give_up_pending()
         self._acknowledge(0)
 
@@ -187,6 +200,8 @@ class Session:
     def on_credit(self, credit: Credit, now_s: float) -> None:
         self.heard_at_s = now_s
         self.wants_batches |= credit.empty or credit.room_bytes > 0
+        if 0 < len(credit.run_progress) <= POSITION_BYTES_MAX:
+            self.run_progress = credit.run_progress
         if credit.is_heartbeat:
             self.waited.hear(credit.waited_s, now_s)
         if self.credit.received <= credit.received:
@@ -198,6 +213,8 @@ class Session:
         world_size = self.request.world_size
         own = pending_deliveries(build.part, build.built, self.rank, world_size, self._position)
         self._pending.extend(own)
+        if build.part == self._last:
+            self._carrying = build.carrying
         self._count_pending(sum(size_bytes(each.delivery.payload) for each in own))
 
     def give_up_pending(self) -> None:
@@ -221,9 +238,11 @@ class Session:
             self._count_pending(-size)
             number, self.fed_at_s = self._number(size), now_s
             self._send(self.peer, replace(delivery, session=self.request.session, number=number))
-            sent = (delivery.stop - delivery.first - delivery.skip, size, sum(examples.values()))
-            self.traffic.add(*sent)
-            self.job.traffic.add(*sent)
+            batches = (
+                0 if self.request.counts_only else delivery.stop - delivery.first - delivery.skip
+            )
+            for traffic in (self.traffic, self.job.traffic):
+                traffic.add(batches, size, sum(examples.values()))
             self.job.mix.update(examples)
         self._next_bytes = 1
         self._ahead.popleft()
@@ -234,12 +253,14 @@ class Session:
     def _extend(self) -> bool:
         assert self._stream
         assert self._first_part
-        self.waits_for = None
+        self.waits_for, last = None, self._last
+        if last and last.awaits_carry and not self._carrying:
+            return False
         if not self._dead_end:
             try:
                 with following_position():
-                    last = self._last
-                    self._last = part_after(self._stream, last) if last else self._first_part()
+                    after = last and part_after(self._stream, last, self._carrying)
+                    self._last, self._carrying = after or self._first_part(), b""
                 self._ahead.append(self._last)
             except NotKnown as wait:
                 self.waits_for = wait

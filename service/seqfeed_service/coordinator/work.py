@@ -64,6 +64,7 @@ class ConsumerGroup(NamedTuple):
     order: str | None
     per_step: int
     world_size: int
+    counts_only: bool = False  # They skip, and so are sent no rows.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -171,6 +172,7 @@ class ServedJob(Work):
     streams: dict[tuple[str | None, int], Stream] = field(default_factory=dict)
     traffic: Traffic = field(default_factory=Traffic)
     mix: Counter[str] = field(default_factory=Counter)  # The examples that were sent, by source.
+    run_progress: bytes = b""  # What the last rank 0 to leave had reported.
     growth: float = 1.0  # The recent ratio of built to planned bytes, from padding and functions.
     build_times_s: deque[float] = field(default_factory=lambda: deque(maxlen=_BUILDS_TIMED))
 
@@ -236,6 +238,7 @@ class Build(Work):
     part: Part
     total: int | None = None
     fingerprint: bytes = b""
+    carrying: bytes = b""
     # The result buffer alone changes these two, since it counts their bytes.
     bundles: dict[int, list[EncodedBundle]] = field(default_factory=dict)
     is_passed: bool = False  # Some reader has taken its bundles.
@@ -243,7 +246,7 @@ class Build(Work):
     @property
     def built(self) -> BuiltPart:
         assert self.total is not None
-        return BuiltPart(self.total, self.fingerprint, self.bundles)
+        return BuiltPart(self.total, self.fingerprint, self.bundles, self.carrying)
 
     def accept(self, built: BuiltPart) -> bool:
         """Return whether a result is of the same window as those before it. If not, this fails."""
@@ -253,7 +256,7 @@ class Build(Work):
                 "take every random number from context.rng"
             )
             return False
-        self.total, self.fingerprint = built.total, built.fingerprint
+        self.total, self.fingerprint, self.carrying = built.total, built.fingerprint, built.carrying
         self.succeed()
         return True
 
@@ -262,7 +265,9 @@ class Build(Work):
         return frozenset(ranks.difference(self.bundles, *[a.ranks for a in self.assignments]))
 
     def planned_bytes(self, ranks: int) -> int:
-        return self.part.size_bytes * ranks // self.group.world_size
+        return (
+            0 if self.group.counts_only else self.part.size_bytes * ranks // self.group.world_size
+        )
 
 
 @dataclass(eq=False)
@@ -272,6 +277,7 @@ class Question(Work):
     group: ConsumerGroup
     question: str
     position: bytes
+    argument: bytes = b""
     answer: dict[str, Any] | None = None
 
     @property

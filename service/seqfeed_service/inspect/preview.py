@@ -26,7 +26,8 @@ class Preview:
 
     def lines(self, batch: Batch) -> Iterator[str]:
         filler = ", a filler that carries no loss" if batch.filler else ""
-        yield f"epoch {batch.epoch}, step {batch.step}: {batch.size} rows{filler}"
+        phase = f", phase {one_line(batch.phase)}" if batch.phase else ""
+        yield f"epoch {batch.epoch}, step {batch.step}{phase}: {batch.size} rows{filler}"
         cells = {field: self._view.cells(batch, field) for field in batch}
         labels = {field: one_line(field).ljust(max(map(len, batch))) for field in batch}
         for field, label in labels.items():
@@ -35,6 +36,7 @@ class Preview:
         shown = np.linspace(0, batch.size - 1, min(self._rows, batch.size)).round().astype(int)
         for row in shown.tolist():
             yield f"  row {row}: {_origin(batch, row)}"
+            yield from self._records(batch, row)
             for field, values in cells.items():
                 if values is not None and (source := batch.sources[row]):
                     text = self._text(values[row], self._view.encoder(source, field))
@@ -42,6 +44,12 @@ class Preview:
                         text = _with_padding(text, len(values[row]), batch[field].shape[1])
                     yield f"    {labels[field]}  {text}"
         yield ""
+
+    def _records(self, batch: Batch, row: int) -> Iterator[str]:
+        segments = batch.segments[row] if batch.ids[row] >= 0 else []
+        for source, example, _, _ in segments if self._full else segments[:_SEGMENTS_SHOWN]:
+            assert source
+            yield f"    from {one_line(self._view.locate(source, example))}"
 
     def _outline(self, batch: Batch, field: str, by_row: bool) -> str:
         value = batch[field]

@@ -12,6 +12,7 @@ import numpy as np
 
 from seqfeed.batch import Batch
 from seqfeed.bundle import Bundle
+from seqfeed.errors import Error
 from seqfeed.loader import Loader
 from seqfeed.net.protocol import Delivery, ReaderSpec
 from seqfeed_service.fields.alignment import linked_fields
@@ -56,6 +57,13 @@ class View:
         if (source, field) not in self._encoders:
             self._encoders[source, field] = self._fields[source].encoder(field)
         return self._encoders[source, field]
+
+    def locate(self, source: str, example: int) -> str:
+        """Name an example's file and record. A job that is in the cache may have lost its files."""
+        try:
+            return self.prepared.dataset.by_name[source].locate(example)
+        except (Error, OSError) as fault:
+            return f"a file that cannot be read now ({fault})"
 
     def linked_encoders(self, source: str) -> list[FieldEncoder]:
         """Return the encoders of the two fields that a word alignment links."""

@@ -6,8 +6,9 @@ import pydantic
 
 from seqfeed.errors import JobError
 from seqfeed_service.job.built_ins import TRANSFORMS, built_in_transform, lazy_type
+from seqfeed_service.job.phases import check_phases, jobs_by_phase
 from seqfeed_service.job.schema import KEYS_OF_TYPES, Field, ForSources, Job, Table, means
-from seqfeed_service.job.settings import check_streamable, order_of
+from seqfeed_service.job.settings import check_order, order_of
 from seqfeed_service.job.source_config import SourceConfig, source_configs, stage_of
 from seqfeed_service.util.messages import hint, quoted
 
@@ -19,11 +20,19 @@ def check_job(job: Job) -> None:
         _check_source(config)
         for name, field in config.fields.items():
             _check_field(config, name, field)
+    check_order(job, order_of(job))
     _check_streaming(job)
     _check_mix(job)
     _check_batch(job)
     _check_functions(job)
     _check_regrouping(job)
+    check_phases(job)
+    for number, in_phase in enumerate(jobs_by_phase(job)):
+        try:
+            _check_batch(in_phase)
+            _check_regrouping(in_phase)
+        except JobError as refusal:
+            raise JobError(f"in phase[{number}], {refusal}") from None
     if job.fields:
         check_field_names(job, job.fields, sequences=job.fields)
 
@@ -75,6 +84,8 @@ def _field_uses(job: Job) -> Iterator[tuple[str, str, bool]]:
     }
     for name, field in job.fields.items():
         lengths[f"fields.{name}.follows"] = [field.follows, name] if field.follows else ()
+    for number, phase in enumerate(job.phase):
+        lengths[f"phase[{number}].batch.max_tokens"] = keys(phase.batch and phase.batch.max_tokens)
     for name, source in job.sources.items():
         others[f"sources.{name}.fields"] = source.fields
     yield from ((key, name, True) for key, used in lengths.items() for name in used)
@@ -175,11 +186,11 @@ def _check_streaming(job: Job) -> None:
             f"a state records every shard that is open, so {_STREAMING_MAX:,} sources may stream, "
             f"with an interleave of {_SLOTS_MAX:,} in all; merge some, or lower interleave"
         )
-    check_streamable(job, order_of(job))
     streams = f"source {job.streaming[0]!r} is streaming"
     keys = [f"sources.{name}.repeat" for name, each in job.sources.items() if each.given("repeat")]
     keys += [f"mix.{key}" for key in job.mix.given("sizes", "temperature")]
     keys += ["mix.schedule's temperature" for entry in job.mix.schedule if entry.temperature]
+    keys += [f"phase[{n}].temperature" for n, phase in enumerate(job.phase) if phase.temperature]
     keys += ["partition_epoch"] * (job.partition_epoch > 1)
     keys += [f'mix.mode = "{job.mix.mode}"'] * (job.mix.mode != "mix")
     if keys:
@@ -188,7 +199,10 @@ def _check_streaming(job: Job) -> None:
         )
     if len(job.sources) > 1 and job.evaluate:
         raise JobError(f"evaluate takes a streaming source only by itself, and {streams}")
-    if len(job.sources) > 1 and (bare := [n for n, s in job.sources.items() if s.weight is None]):
+    first = job.phase[0].weights if job.phase and not job.phase[0].ramp else None
+    bare = [name for name, source in job.sources.items() if source.weight is None]
+    bare = [name for name in bare if not any(means(name, pattern) for pattern in first or ())]
+    if len(job.sources) > 1 and bare:
         raise JobError(f"{streams}, so every source needs a weight; {quoted(bare)} has none")
 
 
@@ -205,7 +219,7 @@ def _check_mix(job: Job) -> None:
         raise JobError(f"weights are relative, so every source needs one; {quoted(bare)} has none")
     if weighted and not any(source.weight for source in sources.values()):
         raise JobError("every source has weight 0; at least one must be above 0")
-    if mix.by != "examples" and not (weighted or mix.temperature or mix.schedule):
+    if mix.by != "examples" and not (weighted or mix.temperature or mix.schedule or job.phase):
         raise JobError("mix.by says what weights are shares of, but there are no weights")
     if job.epoch_size:
         _refuse("", job, ["partition_epoch"], "cuts the default epoch; leave out epoch_size")
@@ -305,6 +319,23 @@ def _check_regrouping(job: Job) -> None:
         if pack.overlap and not pack.split:
             raise JobError("pack.overlap needs split = true")
         _check_strides(job, "pack", pack.field, length=pack.length, overlap=pack.overlap)
+    if job.full_steps:
+        _check_full_steps(job)
+
+
+def _check_full_steps(job: Job) -> None:
+    assert job.pack
+    needs = {
+        "pack.split = true": job.pack.split,
+        "batch.max_rows as the only limit, and no shapes": job.batch.rows_only
+        and not job.batch.shapes,
+        "rows that no pack.max_segments ends early": not job.pack.max_segments,
+        "every source to be packed": all(config.pack for config in source_configs(job)),
+        'mix.mode = "mix"': job.mix.mode == "mix",
+        "a job that does not evaluate, since that would leave out the set's end": not job.evaluate,
+    }
+    if lacking := [what for what, is_met in needs.items() if not is_met]:
+        raise JobError(f"pack.full_steps needs {lacking[0]}")
 
 
 def _check_strides(job: Job, table: str, leader: str, **sizes: int) -> None:

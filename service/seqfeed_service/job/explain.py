@@ -37,7 +37,7 @@ def _key_hint(path: tuple[str | int, ...]) -> str:
     homes = [f"[{name}]" for name in Job.model_fields if wrong in _keys(_table_at((name,)), Job)]
     if wrong in _keys(Job):
         return "it belongs at the top, before the first table"
-    if homes:
+    if homes and not (len(path) == 1 and wrong.removesuffix("s") in _keys(Job)):
         named = " or ".join(homes).replace("sources]", "sources.NAME]")
         return f"it belongs in {named.replace('fields]', 'fields.NAME]')}"
     return hint(wrong, _keys(table))

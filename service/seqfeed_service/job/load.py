@@ -43,15 +43,20 @@ _FIELD_NAMES = [
     "mix.by",
     "batch.max_tokens",
     "batch.max_unpadded_tokens",
+    "phase.*.batch.max_tokens",
     "transform.*.args.fields",
     *(f"concat.{key}" for key in ("fields", "max_length", "same")),
     "chunk.copy",
 ]
+# What is said of a job's sources, and makes no sense for others.
+_OF_SOURCES = ["sources", "mix", "phase", "epoch_size", "partition_epoch"]
 # A training job's ways of seeing an example more or less than once.
 _NOT_FOR_EVALUATION = [
     "epoch_size",
     "partition_epoch",
     "batch.drop_last",
+    "pack.full_steps",
+    "phase",
     "sources.*.weight",
     "sources.*.repeat",
     *(f"mix.{key}" for key in ("sizes", "temperature", "by", "schedule")),
@@ -121,12 +126,15 @@ def _remove_fields(path: Path, names: list[str], base: Raw, child: Raw) -> None:
 def _disinherit(base: Raw, child: Raw) -> None:
     """Take from the base what the child's own keys leave no sense in."""
     evaluates = child.get("evaluate") is True
-    dropped = ["sources", "mix", "epoch_size", "partition_epoch"] if "sources" in child else []
+    dropped = _OF_SOURCES.copy() if "sources" in child else []
     dropped += _NOT_FOR_EVALUATION if evaluates else []
     if evaluates or child.get("order") in BY_LENGTH:
         dropped += ["batch.sort", "batch.shuffle"]
     for table, key in _find_keys(base, dropped):
         del table[key]
+    if "phase" in dropped and "phase" not in child and isinstance(base.get("transform"), list):
+        listed = base["transform"]  # One that runs only in some phases goes with them.
+        base["transform"] = [t for t in listed if not (isinstance(t, dict) and "phases" in t)]
     if evaluates:
         for table, key in _find_keys(base, ["fields.*.too_long", "sources.*.fields.*.too_long"]):
             if table[key] == "drop":

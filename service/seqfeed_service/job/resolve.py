@@ -62,7 +62,10 @@ class ResolvedJob:
 
 def resolve(path: str | os.PathLike[str]) -> ResolvedJob:
     """Read and check a job file, and find every file that it names. No data is read."""
-    job, folders = load_job(Path(path))
+    return find_files(path, *load_job(Path(path)))
+
+
+def find_files(path: str | os.PathLike[str], job: Job, folders: list[str]) -> ResolvedJob:
     run, host = uuid.uuid4().hex, socket.gethostname()
     resolved = ResolvedJob(Path(path).stem, job, folders, {}, {}, {}, [], run, host)
     for number, function in enumerate(job.prepare):

@@ -17,6 +17,7 @@ PACK_LENGTH_MAX = 100_000_000
 PER_STEP_MAX = 65_536
 SAMPLE_RATE_MAX = 1_000_000
 INTERLEAVE_MAX = 1024
+PHASES_MAX = 256
 
 
 def _expects(what: str) -> WrapValidator:
@@ -238,6 +239,45 @@ class BatchTable(BatchLimits):
     collate: Call | None = None
 
 
+# TOML reads 2e9 as a float.
+_Goal = Annotated[Positive, pydantic.BeforeValidator(int_if_whole)]
+PackLength = Annotated[int, pydantic.Field(gt=0, le=PACK_LENGTH_MAX)]
+
+
+class Until(Table):
+    steps: _Goal | None = None
+    tokens: _Goal | None = None
+    examples: _Goal | None = None
+    passes: (
+        Annotated[
+            dict[str, Annotated[float, pydantic.Field(gt=0, le=1e6)]],
+            pydantic.Field(min_length=1, max_length=1),
+            _expects("one source with its number of passes, such as { clean = 2 }"),
+        ]
+        | None
+    ) = None
+
+
+class PhaseBatch(Table):
+    max_tokens: ByField | None = None
+    max_rows: Length | None = None
+    per_step: PerStep | None = None
+
+
+class PhasePack(Table):
+    length: PackLength
+
+
+class Phase(Table):
+    name: Text
+    until: Until | None = None
+    weights: Annotated[dict[str, Amount], pydantic.Field(min_length=1)] | None = None
+    temperature: Temperature | None = None
+    ramp: bool = False
+    batch: PhaseBatch | None = None
+    pack: PhasePack | None = None
+
+
 class ForSources(Table):
     sources: Names | None = None
 
@@ -257,6 +297,10 @@ class Prepare(Function):
 class Transform(Function):
     stage: Stage | None = None
     augment: bool | None = None
+    phases: Names | None = None
+
+    def runs_in(self, phase: str | None) -> bool:
+        return self.phases is None or phase in self.phases
 
 
 class ConcatField(Table):
@@ -291,10 +335,11 @@ class Chunk(ForSources):
 
 class Pack(ForSources):
     field: Text
-    length: Annotated[int, pydantic.Field(gt=0, le=PACK_LENGTH_MAX)]
+    length: PackLength
     split: bool = True
     overlap: Count = 0
     max_segments: Length | None = None
+    full_steps: bool = False
 
 
 class Job(Table):
@@ -316,6 +361,11 @@ class Job(Table):
     concat: Concat | None = None
     chunk: Chunk | None = None
     pack: Pack | None = None
+    phase: Annotated[list[Phase], pydantic.Field(max_length=PHASES_MAX)] = []
+
+    @property
+    def full_steps(self) -> bool:
+        return bool(self.pack and self.pack.full_steps)
 
     @property
     def streaming(self) -> list[str]:

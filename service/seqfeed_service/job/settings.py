@@ -4,8 +4,18 @@ import typing
 from dataclasses import dataclass
 
 from seqfeed.errors import JobError
-from seqfeed.net.protocol import ReaderSpec
-from seqfeed_service.job.schema import PER_STEP_MAX, BatchLimits, Job, Names, Order, PerStep
+from seqfeed.net.protocol import Outline, ReaderSpec
+from seqfeed_service.job.phases import job_in_phase, jobs_by_phase
+from seqfeed_service.job.schema import (
+    PER_STEP_MAX,
+    BatchLimits,
+    BatchTable,
+    Job,
+    Names,
+    Order,
+    PerStep,
+)
+from seqfeed_service.job.source_config import source_configs
 from seqfeed_service.util.messages import hint
 
 ORDERS: tuple[str, ...] = typing.get_args(Order)
@@ -37,6 +47,15 @@ class StreamSettings:
         """Return the order of a pass over `source`: shuffle, stored or reverse."""
         return draw_of(job, self.order, source)
 
+    def in_phase(self, job: Job, name: str | None) -> "StreamSettings":
+        """A phase's own `per_step` overrides even the reader's."""
+        if name is None:
+            return self
+        # Only what phases set is laid over these settings, so the job's own keys are left out.
+        unset = job.model_copy(update={"batch": BatchTable()})
+        changes = job_in_phase(unset, name).batch.model_dump(exclude_unset=True)
+        return StreamSettings(self.order, self.batch.model_copy(update=changes))
+
 
 def draw_of(job: Job, order: str, source: str) -> str:
     by_order = {"laplace": "shuffle", "sorted": "stored", "sorted_reverse": "stored"}
@@ -49,7 +68,28 @@ def order_of(job: Job) -> str:
     return job.order or (for_evaluation if job.evaluate else "shuffle")
 
 
-def check_streamable(job: Job, order: str) -> None:
+def check_can_put_back(job: Job, order: str) -> None:
+    """Refuse a job in which the slices of an example cannot be traced, and so not be put back."""
+    for config in source_configs(job):
+        concat = config.concat
+        causes = [f"concat.{key}" for key in concat.given("groups", "merge")] if concat else []
+        causes += [f"order {order!r}"] * order.startswith("sorted")
+        if config.sliced_field and causes:
+            raise JobError(
+                "phases, pack.full_steps and a change of the mix all put examples back, which "
+                "cannot be done"
+                f" when {causes[0]} goes with [{'pack' if config.pack else 'chunk'}]; "
+                "leave out one of the two, or change the mix with allow_changes=True"
+            )
+
+
+def check_order(job: Job, order: str) -> None:
+    if job.phase or job.full_steps:
+        check_can_put_back(job, order)
+    if order in BY_LENGTH and job.full_steps:
+        raise JobError(
+            f"pack.full_steps makes all rows equally long, so order {order!r} cannot hold"
+        )
     if order not in ("shuffle", "stored") and job.streaming:
         raise JobError(
             f"order {order!r} needs the whole source, but source {job.streaming[0]!r} is "
@@ -63,7 +103,7 @@ def stream_settings(job: Job, spec: ReaderSpec) -> StreamSettings:
     order = own_order if spec.order is None else spec.order
     if order not in ORDERS:
         raise JobError(f"order {order!r} is unknown; {hint(order, ORDERS)}")
-    check_streamable(job, order)
+    check_order(job, order)
     if order == "laplace" and not job.laplace_bin:
         raise JobError('order "laplace" needs laplace_bin, the examples in a bin, in the job file')
     # The job's own sort and shuffle were chosen for its own order, and would undo this one.
@@ -74,11 +114,18 @@ def stream_settings(job: Job, spec: ReaderSpec) -> StreamSettings:
     per_step = batch.per_step or spec.world_size if spec.per_step is None else spec.per_step
     if not 0 < per_step <= PER_STEP_MAX:
         raise JobError(f"per_step is {per_step}, but must be from 1 to {PER_STEP_MAX}")
-    if not 0 <= spec.rank < spec.world_size or per_step % spec.world_size:
-        raise JobError(
-            f"the world size, {spec.world_size}, must divide per_step, {per_step}, so that every "
-            "rank gets as many batches; change one of them"
-        )
+    per_steps = {"per_step": per_step}
+    for number, phase in enumerate(job.phase):
+        if phase.batch and phase.batch.per_step:
+            per_steps[f"phase[{number}].batch.per_step"] = phase.batch.per_step
+    for key, count in per_steps.items():
+        if not 0 <= spec.rank < spec.world_size or count % spec.world_size:
+            raise JobError(
+                f"the world size, {spec.world_size}, must divide {key}, {count}, so that every "
+                "rank gets as many batches; change one of them"
+                + ". That holds for phases that are over too, and a resume then needs allow_changes"
+                * bool(job.phase)
+            )
 
     def flag(value: bool | None) -> bool:
         return order == "shuffle" if value is None else value
@@ -92,3 +139,13 @@ def stream_settings(job: Job, spec: ReaderSpec) -> StreamSettings:
         sort_by=job.sort_by,
     )
     return StreamSettings(order, settled)
+
+
+def outline_of(job: Job, per_step: int) -> Outline:
+    own = job.model_copy(update={"batch": BatchTable(per_step=per_step)})
+    return Outline(
+        phase_per_steps=[each.batch.per_step or per_step for each in jobs_by_phase(own)],
+        full_steps=job.full_steps,
+        is_streaming=bool(job.streaming),
+        is_endless=bool(job.streaming) and len(job.sources) > 1 and not job.epoch_size,
+    )

@@ -120,7 +120,20 @@ class SourceConfig:
     @property
     def regroups(self) -> bool:
         """Whether concat, chunk or pack keeps its rows from being its examples, one for one."""
-        return bool((self.concat and not self.grouped) or self.chunk or self.pack)
+        return bool((self.concat and not self.grouped) or self.sliced_field)
+
+    @property
+    def sliced_field(self) -> str | None:
+        """The field along which chunk or pack may spread one example over several rows."""
+        table = self.pack or self.chunk
+        return table.field if table else None
+
+    @property
+    def overlap(self) -> int:
+        """How many items two such rows share. It is negative where chunks leave gaps."""
+        if self.pack:
+            return self.pack.overlap
+        return self.chunk.length - (self.chunk.hop or self.chunk.length) if self.chunk else 0
 
 
 def source_configs(job: Job) -> list[SourceConfig]:

@@ -1,6 +1,7 @@
 """The stream built in the caller, with no sockets: the reference for every other feed."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,13 +11,13 @@ from seqfeed.state import Position
 from seqfeed_service.batching.executor import JobExecutor
 from seqfeed_service.cache.cache import Cache
 from seqfeed_service.job.resolve import resolve
-from seqfeed_service.job.settings import stream_settings
+from seqfeed_service.job.settings import outline_of, stream_settings
 from seqfeed_service.launch.progress import ProgressBars
 from seqfeed_service.plan.bounds import following_position
 from seqfeed_service.plan.resume import resume
 from seqfeed_service.plan.route import Part, first_part, part_after
 from seqfeed_service.prepare.catalog import Catalog
-from seqfeed_service.protocol.deliveries import pending_deliveries
+from seqfeed_service.protocol.deliveries import opened, pending_deliveries
 from seqfeed_service.streaming.ledger import NotKnown
 
 
@@ -26,6 +27,7 @@ class _Built(NamedTuple):
     part: Part | None  # It is None until the blocks of the first window have been read.
     # The part's deliveries from the one that was given last, or None until it is built.
     left: list[Delivery] | None
+    carrying: bytes = b""
 
 
 class InProcessFeed:
@@ -38,6 +40,7 @@ class InProcessFeed:
     ) -> None:
         resolved = resolve(job)
         self.per_step = stream_settings(resolved.job, spec).batch.per_step
+        self.outline = outline_of(resolved.job, self.per_step)
         self._spec = spec._replace(per_step=self.per_step)
         self.executor = JobExecutor(resolved, Cache(cache, shared_cache))
         try:
@@ -51,36 +54,39 @@ class InProcessFeed:
             raise
         self.seek(Position())
 
-    def seek(self, position: Position, *, allow_changes: bool = False) -> None:
+    def seek(
+        self, position: Position, *, allow_changes: bool = False, counts_only: bool = False
+    ) -> None:
         stream, world_size = self._stream, self._spec.world_size
         with following_position():
             resumed = self._planned(
                 lambda: resume(stream, position, world_size, allow_changes=allow_changes)
             )
-            self._resumed, self._built = resumed, _Built(None, None)
+            self._resumed, self._counts_only, self._built = resumed, counts_only, _Built(None, None)
             with suppress(NotKnown):  # A state may be loaded next, so nothing is read yet.
                 self._built = _Built(self._first_part(), None)
 
     def opened(self) -> Opened:
-        resumed = self._resumed
-        outcome = (resumed.position.pack(), resumed.starts_new_step, resumed.warnings)
-        return Opened(0, 0, *outcome, self._stream.warnings)
+        return opened(self._stream, self._resumed)
 
     def next(self, after: Delivery | None) -> Delivery:
-        part, left = self._built
+        part, left, carrying = self._built
         if left and left[0] is after:
             left = left[1:]
         with following_position():
             if part is None:
                 part = self._planned(self._first_part)
             elif left == []:
-                part = self._planned(partial(part_after, self._stream, part))
-        self._built = built = _Built(part, left or self._build(part))
+                part = self._planned(partial(part_after, self._stream, part, carrying))
+        self._built = built = _Built(part, left, carrying) if left else self._build(part)
         assert built.left
         return built.left[0]
 
-    def ask(self, question: str, position: Position) -> dict[str, Any]:
-        return self.executor.answer(self._spec, question, position)._asdict()
+    def ask(self, question: str, position: Position, argument: bytes = b"") -> dict[str, Any]:
+        return self.executor.answer(self._spec, question, position, argument)._asdict()
+
+    def report(self, progress: Callable[[], bytes]) -> None:
+        """There is no status to tell."""
 
     def close(self) -> None:
         self.executor.close()
@@ -88,8 +94,9 @@ class InProcessFeed:
     def _first_part(self) -> Part:
         return first_part(self._stream, self._resumed.plan, self._resumed.position)
 
-    def _build(self, part: Part) -> list[Delivery]:
+    def _build(self, part: Part) -> _Built:
         spec, position = self._spec, self._resumed.position
-        built = self.executor.build(spec, part.plan, part.number, part.count_in_window, [spec.rank])
+        wanted = (part.plan, part.number, part.count_in_window, [spec.rank])
+        built = self.executor.build(spec, *wanted, self._counts_only)
         pending = pending_deliveries(part, built, spec.rank, spec.world_size, position)
-        return [each.delivery for each in pending]
+        return _Built(part, [each.delivery for each in pending], built.carrying)

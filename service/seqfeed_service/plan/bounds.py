@@ -17,6 +17,7 @@ POSITION_BYTES_MAX = 1 << 20
 _CUTS_MIN, _CUTS_MAX = 16, 256
 _CUT_EXAMPLES_MAX = 8 << 20
 _OLD_STRETCHES_MAX = 256
+_ADDED_MAX = 10_000
 # A plan may come from an earlier job, whose epochs were longer than this one's.
 _OLD_EXAMPLES_MAX = 1 << 20
 _OLD_BYTES_MAX = 1 << 30
@@ -52,6 +53,7 @@ def check_cost(stream: Stream, plan: WindowPlan) -> None:
         or len(window.batch_groups) > len(sources)
         or any(len({each.source for each in own}) < len(own) for own in ranges)
         or any(not sources[each.source].kept for own in ranges for each in own)
+        or sum(map(len, plan.steering.added.values())) > _ADDED_MAX
     ):
         raise damaged()
     affordable = _CUT_EXAMPLES_MAX // max(window.size, 1)

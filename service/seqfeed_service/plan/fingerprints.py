@@ -14,7 +14,7 @@ from seqfeed_service.job.schema import TIME_KEYS, Job
 from seqfeed_service.job.settings import StreamSettings
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.plan.window_plan import Fingerprints, SourceFingerprints
-from seqfeed_service.prepare.catalog import Catalog
+from seqfeed_service.prepare.catalog import Catalog, SourceFacts
 from seqfeed_service.util.hashing import fingerprint_of
 
 _SHORT_BYTES = 6
@@ -26,22 +26,8 @@ _RECIPE_KEYS = {"tokenizer", *TIME_KEYS}
 def make_fingerprints(
     job: Job, configs: Sequence[SourceConfig], catalog: Catalog, settings: StreamSettings
 ) -> Fingerprints:
-    sources = []
-    for config in configs:
-        facts = catalog.sources[config.name]
-        draw = settings.draw(job, config.name)
-        seed = job.seed if draw == "shuffle" else None
-        series = _short_fingerprint(facts.selection, draw, seed)
-        if facts.streaming:  # A first half says in which order its blocks come.
-            interleave = config.source.interleave if draw == "shuffle" else None
-            series = _short_fingerprint(facts.streaming.blocks, draw, seed, interleave) + series
-        fields = [_keys_set(f, exclude=_RECIPE_KEYS | _OUTPUT_KEYS) for f in config.fields.values()]
-        tables = (config.concat, config.chunk, config.pack)
-        stages = [_keys_set(table, exclude={"sources", "groups"}) for table in tables]
-        rows = _short_fingerprint(
-            job.seed, facts.recipe, facts.tokens, fields, stages, _calls(config, "example")
-        )
-        sources.append(SourceFingerprints(config.name, facts.data[:8], series, rows, facts.kept))
+    sources = [source_fingerprints(each, catalog.sources[each.name], settings) for each in configs]
+    phases = [_keys_set(phase) for phase in job.phase]
     shares = [_keys_set(source, include={"weight", "repeat"}) for source in job.sources.values()]
     epochs = _keys_set(job, include={"epoch_size", "partition_epoch", "evaluate", "laplace_bin"})
     outputs = [
@@ -54,11 +40,30 @@ def make_fingerprints(
     ]
     return Fingerprints(
         sources=sources,
-        mix=_short_fingerprint(settings.order, shares, _keys_set(job.mix), epochs),
+        mix=_short_fingerprint(settings.order, shares, _keys_set(job.mix), epochs, *phases),
         batch=_short_fingerprint(
             job.batch.window, _keys_set(settings.batch, exclude={"per_step"}), outputs
         ),
     )
+
+
+def source_fingerprints(
+    config: SourceConfig, facts: SourceFacts, settings: StreamSettings
+) -> SourceFingerprints:
+    job = config.job
+    draw = settings.draw(job, config.name)
+    seed = job.seed if draw == "shuffle" else None
+    series = _short_fingerprint(facts.selection, draw, seed)
+    if facts.streaming:  # A first half says in which order its blocks come.
+        interleave = config.source.interleave if draw == "shuffle" else None
+        series = _short_fingerprint(facts.streaming.blocks, draw, seed, interleave) + series
+    fields = [_keys_set(f, exclude=_RECIPE_KEYS | _OUTPUT_KEYS) for f in config.fields.values()]
+    tables = (config.concat, config.chunk, config.pack)
+    stages = [_keys_set(table, exclude={"sources", "groups"}) for table in tables]
+    rows = _short_fingerprint(
+        job.seed, facts.recipe, facts.tokens, fields, stages, _calls(config, "example")
+    )
+    return SourceFingerprints(config.name, facts.data[:8], series, rows, facts.kept)
 
 
 def has_same_order(old: SourceFingerprints, new: SourceFingerprints) -> bool:
@@ -67,7 +72,8 @@ def has_same_order(old: SourceFingerprints, new: SourceFingerprints) -> bool:
 
 
 def _calls(config: SourceConfig, stage: Stage) -> list[object]:
-    return [(number, each.call, each.args) for number, each in config.transforms(stage)]
+    listed = config.transforms(stage)
+    return [(number, each.call, each.args, *(each.phases or ())) for number, each in listed]
 
 
 def _keys_set(table: BaseModel | None, **which: Any) -> object:

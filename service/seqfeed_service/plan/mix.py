@@ -12,7 +12,10 @@ from fractions import Fraction
 from functools import lru_cache
 
 from seqfeed.errors import DataError, JobError
-from seqfeed_service.job.schema import Job, means
+from seqfeed_service.job.phases import phase_number
+from seqfeed_service.job.schema import Job
+from seqfeed_service.job.weights import Weights, as_typed, phase_weights
+from seqfeed_service.plan.steering import Steering, counted_field
 from seqfeed_service.prepare.catalog import Catalog
 from seqfeed_service.util.arrays import round_up
 from seqfeed_service.util.messages import quoted
@@ -58,11 +61,6 @@ def shares_of(weights: tuple[int, ...]) -> Shares:
     return Shares(weights)
 
 
-def as_typed(number: float) -> Fraction:
-    """Return the decimal that the user wrote: 0.41 is 41/100, not the float just below it."""
-    return Fraction(repr(number))
-
-
 def tempered(size: int, temperature: float) -> Fraction:
     """Return size ** (1 / temperature) in decimal arithmetic, which is alike on every machine."""
     context = Context(prec=24)
@@ -70,11 +68,10 @@ def tempered(size: int, temperature: float) -> Fraction:
 
 
 class Mix:
-    def __init__(self, job: Job, catalog: Catalog) -> None:
+    def __init__(self, job: Job, catalog: Catalog, steering: Steering | None = None) -> None:
         self._job = job
         self._facts = [catalog.sources[name] for name in job.sources]
         sizes = [facts.kept for facts in self._facts]
-        weighted = any(source.weight is not None for source in job.sources.values())
         self._quotas = self._find_quotas(sizes)
         if not sum(self._quotas):
             told = "; ".join(self._describe(number) for number in range(min(len(sizes), 5)))
@@ -86,28 +83,32 @@ class Mix:
                 f"partition_epoch is {self._partitions}, but there are {self._size} examples"
             )
 
-        asked = [as_typed(source.weight or 0) for source in job.sources.values()]
-        if job.mix.temperature:
-            asked = self._tempered(job.mix.temperature)
-        by_share = weighted or bool(job.mix.temperature)
-        self.weights = self._by_examples(asked) if by_share else list(map(Fraction, self._quotas))
-        self._check_drawable(self.weights)
-        self._schedule = [(0, Shares(self.weights))]
-        for entry in job.mix.schedule:
-            asked = self._tempered(entry.temperature) if entry.temperature else asked
-            for pattern, weight in sorted((entry.weights or {}).items(), key=self._is_exact):
-                pairs = zip(job.sources, asked, strict=True)
-                asked = [as_typed(weight) if means(name, pattern) else old for name, old in pairs]
-            if not any(asked):
-                raise JobError(f"mix.schedule: after {entry.after}, every source has weight 0")
-            self._schedule.append((entry.after, Shares(self._by_examples(asked))))
-        fixed = not (by_share or job.mix.schedule or job.epoch_size or self._partitions > 1)
+        steering, own = steering or Steering.at_start(job), self._own_weights()
+        schedule = list(self._scheduled(self._in_phase(own, steering) if steering.phase else own))
+        if steering.weights:
+            _, held = schedule[min(steering.schedule_entry, len(schedule) - 1)]
+            schedule = [(0, held.changed(job, steering.weights, "set_weights"))]
+        if any(phase.until and phase.until.tokens for phase in job.phase):
+            counted_field(job, catalog)
+        by_examples = [(after, self._by_examples(each.values)) for after, each in schedule]
+        self.weights = by_examples[0][1]
+        self._check_drawable(list(map(Fraction, self._quotas)) if job.mix.sizes else [])
+        self._schedule = [(after, Shares(weights)) for after, weights in by_examples]
+        if steering.measured:
+            usual, measured = self._schedule[0][1], map(Shares, steering.measured)
+            self._schedule[1:] = zip(steering.measured_edges, [*measured, usual], strict=True)
+        by_share = own.are_stated or job.mix.temperature or schedule != [(0, own)]
+        fixed = not (by_share or job.epoch_size or self._partitions > 1)
         # What each source gives to every epoch, unless the job speaks in shares.
         self.quotas = self._quotas if fixed and not job.streaming else None
 
     @property
     def longest_epoch(self) -> int:
         return self.first_draw(1)
+
+    def schedule_entry(self, drawn: int) -> int:
+        """Return how many entries of the schedule have begun after so many examples."""
+        return sum(entry.after <= drawn for entry in self._job.mix.schedule)
 
     def first_draw(self, epoch: int) -> int:
         wholes, partition = divmod(epoch, self._partitions)
@@ -159,8 +160,36 @@ class Mix:
                 raise JobError(f"mix.by: source {name!r} has no tokens of {by!r} when prepared")
         return [facts.tokens.get(by, 0) for facts in self._facts]
 
-    def _tempered(self, temperature: float) -> list[Fraction]:
-        return [tempered(size, temperature) for size in self._sizes()]
+    def _tempered(self, temperature: float) -> Weights:
+        return Weights([tempered(size, temperature) for size in self._sizes()], False)
+
+    def _own_weights(self) -> Weights:
+        """Return the weights that the job starts with."""
+        job = self._job
+        if job.mix.temperature:
+            return self._tempered(job.mix.temperature)
+        if any(source.weight is not None for source in job.sources.values()):
+            return Weights([as_typed(source.weight or 0) for source in job.sources.values()], True)
+        by_source = zip(self._quotas, self._sizes(), self._facts, strict=True)
+        return Weights([Fraction(n * size, facts.kept or 1) for n, size, facts in by_source], False)
+
+    def _scheduled(self, weights: Weights) -> Iterator[tuple[int, Weights]]:
+        yield 0, weights
+        for entry in self._job.mix.schedule:
+            if entry.temperature:
+                weights = self._tempered(entry.temperature)
+            else:
+                where = f"mix.schedule, after {entry.after}"
+                weights = weights.changed(self._job, entry.weights or {}, where)
+            yield entry.after, weights
+
+    def _in_phase(self, weights: Weights, steering: Steering) -> Weights:
+        assert steering.phase
+        ends = list(phase_weights(self._job, weights, self._tempered))
+        for _, last in ends:  # A mistake in a late phase should show now.
+            self._check_drawable(last.values)
+        first, last = ends[phase_number(self._job, steering.phase)]
+        return last if first is last else first.towards(last, steering.ramp_share)
 
     def _by_examples(self, asked: list[Fraction]) -> list[Fraction]:
         self._check_drawable(asked)
@@ -186,7 +215,3 @@ class Mix:
         return quoted(
             [path for each in files.values() for path in each] if isinstance(files, dict) else files
         )
-
-    def _is_exact(self, entry: tuple[str, float]) -> bool:
-        """Serve as a sort key that puts a source's own name after the globs, so that it wins."""
-        return entry[0] in self._job.sources

@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 
 from seqfeed.errors import StateError
 from seqfeed.state import Position
-from seqfeed_service.plan.job_change import JobChange
+from seqfeed_service.plan.job_change import JobChange, steering_today
 from seqfeed_service.plan.stream import Stream
 from seqfeed_service.plan.window_plan import EarlierCut, Fingerprints, WindowPlan
 from seqfeed_service.util.messages import quoted
@@ -32,6 +32,7 @@ class Resumed:
     position: Position  # The reader should keep this in place of the one that it sent.
     starts_new_step: bool = False  # The saved step was left unfinished.
     warnings: list[str] = field(default_factory=list)
+    delay: str = ""  # It warns that a changed mix has to wait for the window's end.
 
 
 def resume(stream: Stream, position: Position, world_size: int, *, allow_changes: bool) -> Resumed:
@@ -39,12 +40,14 @@ def resume(stream: Stream, position: Position, world_size: int, *, allow_changes
     if not position.plan:
         return Resumed(stream.first_of(epoch, None), position.at_start_of(epoch))
 
-    saved, settings = WindowPlan.unpack(position.plan), stream.settings.batch
+    saved = WindowPlan.unpack(position.plan)
     streaming = {*saved.epoch_start.cycles, *stream.job.streaming}
     _check_data(saved.fingerprints, stream.fingerprints, streaming)
     if not allow_changes:
         _check_job(saved.fingerprints, stream.fingerprints, streaming)
-    warnings = []
+    warnings: list[str] = []
+    stream = stream.under(steering_today(stream, saved, warnings))
+    settings = stream.settings.batch
     if saved.settings.per_step != settings.per_step:
         warnings.append(
             f"per_step was {saved.settings.per_step} when this state was saved and is "
@@ -64,14 +67,28 @@ def resume(stream: Stream, position: Position, world_size: int, *, allow_changes
         return Resumed(plan, Position(plan.epoch, plan.pack(), 0), is_mid_step, warnings)
 
     plan = change.keeping_window()
+    delay = "" if change.is_same_mix else _delay(saved, position)
     if saved.settings == settings and consumed % world_size == 0:
-        return Resumed(plan, position._replace(plan=plan.pack()), warnings=warnings)
+        return Resumed(plan, position._replace(plan=plan.pack()), False, warnings, delay)
 
     cuts = [*saved.earlier_cuts, EarlierCut(settings=saved.settings, consumed=consumed)]
     cuts = [each for each in cuts if each.consumed]
     plan = plan.model_copy(update={"earlier_cuts": cuts, "settings": settings})
     position = position._replace(plan=plan.pack(), consumed=0, total=None)
-    return Resumed(plan, position, is_mid_step, warnings)
+    return Resumed(plan, position, is_mid_step, warnings, delay)
+
+
+def _delay(saved: WindowPlan, position: Position) -> str:
+    if saved.window.arrangement and saved.stretches:
+        how_long = "until this epoch ends"
+    elif left := (position.total or 0) - (position.consumed or 0):
+        steps = -(-left // saved.settings.per_step)
+        how_long = f"for {steps:,} more step{'s' * (steps > 1)}, until this window ends"
+    elif position.total is None and saved.window.size:
+        how_long = "until this window ends"
+    else:
+        return ""
+    return f'the old mix goes on {how_long}; to change it at once, use allow_changes="now"'
 
 
 def _check_data(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> None:
@@ -84,7 +101,8 @@ def _check_data(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> 
             raise StateError(
                 f"the data of source {name!r} is not what this state was saved with ({how}); "
                 "restore its files, or give the source a new name and load with "
-                "allow_changes=True, which starts it from its beginning"
+                "allow_changes=True, which starts it from its beginning. If files were only added, "
+                'list them after the old ones and load with allow_changes="now"'
             )
 
 
@@ -97,7 +115,7 @@ def _check_job(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> N
     if list(before) != list(after):
         changes.append(f"the sources were {quoted(before)} and are {quoted(after)}")
     elif saved.mix != now.mix:
-        changes.append("the order, weights, mix or epoch size differ")
+        changes.append("the order, weights, mix, phases or epoch size differ")
     if others := [name for name in common if before[name] != after[name]]:
         changes.append(f"the seed, order, filters, fields or functions of {quoted(others)} differ")
         changes[-1] += ", or a streamed file does" * bool(streaming.intersection(others))
@@ -105,5 +123,5 @@ def _check_job(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> N
         changes.append("the batch settings differ")
     raise StateError(
         f"this state was saved under another job: {'; '.join(changes)}. To go on from the same "
-        "place in the data, load it with allow_changes=True"
+        'place in the data, load it with allow_changes=True, or "now" to change the mix at once'
     )

@@ -26,6 +26,8 @@ class Part(NamedTuple):
     ends_epoch: bool
     size_bytes: int  # This is an estimate, for all ranks together.
     progress: tuple[int, ...]  # It rises along a route.
+    # Under `pack.full_steps`, only a build of the window tells what it carries into the next.
+    awaits_carry: bool = False
 
 
 def steps_of_part(steps: int, number: int, parts: int) -> range:
@@ -35,8 +37,9 @@ def steps_of_part(steps: int, number: int, parts: int) -> range:
 def first_part(stream: Stream, plan: WindowPlan, position: Position) -> Part:
     """Return the part that holds the position's next batch. It may raise NotKnown."""
     consumed, total, per_step = position.consumed, position.total, plan.settings.per_step
-    is_through = consumed is not None and consumed == total and not plan.ends_epoch
-    if is_through or (plan.goes_on and not plan.window.batch_groups):
+    stream = stream.under(plan.steering)
+    is_through = consumed is not None and consumed == total and not stream.job.full_steps
+    if (is_through or not plan.window.batch_groups) and not plan.ends_epoch:
         return _parts_after(stream, plan.pack())[0]
     if stream.series:
         stream.ledger.attempt((plan.pack(), stream), lambda: stream.require(plan))
@@ -50,11 +53,14 @@ def first_part(stream: Stream, plan: WindowPlan, position: Position) -> Part:
     return last
 
 
-def part_after(stream: Stream, part: Part) -> Part:
-    """Return the next part of the route. It may raise NotKnown."""
+def part_after(stream: Stream, part: Part, carrying: bytes = b"") -> Part:
+    """Return the next part of the route. It may raise NotKnown.
+
+    If the part awaits a carry, `carrying` is the plan that its window's build came with.
+    """
     if part.number + 1 < part.count_in_window:
         return _parts_in(stream, part.plan)[part.number + 1]
-    return _parts_after(stream, part.plan)[0]
+    return _parts_after(stream, carrying or part.plan)[0]
 
 
 @lru_cache(maxsize=_WINDOWS_KEPT)
@@ -65,19 +71,23 @@ def _parts_in(stream: Stream, packed: bytes) -> list[Part]:
 @lru_cache(maxsize=_WINDOWS_KEPT)
 def _parts_after(stream: Stream, packed: bytes) -> list[Part]:
     """Return the next window's parts. All ranks take the same route, so it is planned once."""
-    plan = stream.ledger.attempt((stream, packed), lambda: stream.after(WindowPlan.unpack(packed)))
-    return _parts_of(stream, plan)
+
+    def after() -> WindowPlan:
+        plan = WindowPlan.unpack(packed)
+        return stream.under(plan.steering).after(plan)
+
+    return _parts_of(stream, stream.ledger.attempt((stream, packed), after))
 
 
 def _parts_of(stream: Stream, plan: WindowPlan) -> list[Part]:
     packed, size_bytes = plan.pack(), stream.size_bytes(plan.window)
     count = _part_count(stream, plan.window.size, size_bytes)
     progress = (plan.epoch, -len(plan.stretches), plan.next_window_at)
-    last = count - 1 if plan.ends_epoch else -1
-    return [
-        Part(packed, n, count, plan.epoch, n == last, size_bytes // count, (*progress, n))
+    *parts, last = [
+        Part(packed, n, count, plan.epoch, False, size_bytes // count, (*progress, n))
         for n in range(count)
     ]
+    return [*parts, last._replace(ends_epoch=plan.ends_epoch, awaits_carry=stream.job.full_steps)]
 
 
 def _part_count(stream: Stream, examples: int, size_bytes: int) -> int:

@@ -8,6 +8,7 @@ An epoch is `epoch_size` draws. Without that it is one pass if there is one sour
 if there are several. An epoch's first plan has an empty window, so that opening needs no data.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from fractions import Fraction
@@ -18,9 +19,16 @@ from seqfeed.errors import StateError
 from seqfeed_service.job.schema import Job
 from seqfeed_service.job.settings import StreamSettings
 from seqfeed_service.plan.mix import Mix
+from seqfeed_service.plan.offsets import (
+    drawn_at,
+    next_epoch_start,
+    span_of,
+    with_carry,
+)
+from seqfeed_service.plan.steering import Steering
 from seqfeed_service.plan.stream import Epoch, Stream, add
 from seqfeed_service.plan.window_plan import BatchGroup, EpochStart, Range, Window, WindowPlan
-from seqfeed_service.plan.windows import window_size
+from seqfeed_service.plan.windows import Divider, window_size
 from seqfeed_service.prepare.catalog import Catalog
 from seqfeed_service.streaming.ledger import Ledger, NotKnown
 from seqfeed_service.streaming.series import Cycle, CycleStart, Series
@@ -65,12 +73,6 @@ class StreamingStream(Stream):
         self, job: Job, catalog: Catalog, settings: StreamSettings, ledger: Ledger
     ) -> None:
         super().__init__(job, catalog, settings, ledger)
-        self._catalog = catalog
-        self.series = {
-            number: Series(job, name, facts.streaming.units, settings.draw(job, name))
-            for number, (name, facts) in enumerate(catalog.sources.items())
-            if facts.streaming
-        }
         self.is_one_pass = len(job.sources) == 1 and not job.epoch_size
         self.is_endless = len(job.sources) > 1 and not job.epoch_size
         self._walks: dict[tuple[bytes, int], WindowPlan] = {}
@@ -94,19 +96,23 @@ class StreamingStream(Stream):
             return super().after(plan)
         if plan.ends_epoch:
             plan = self.first_of(plan.epoch + 1, plan.mix_changed_at, plan)
-        mix, size = self._mix_and_size(plan)
-        divider = replace(self._divider, size=size)
+        mix, divider, is_small = self._mix_and_divider(plan)
+        size, put_back = divider.size, Epoch.of(plan).put_back
         # A window takes in a small rest, so it must be seen whether the epoch has more than that.
         rest = max(-(-size // 2), self.settings.batch.whole_step or 0)
         counts = self._counts(mix, plan, size + rest)
         seen = self._ahead(plan, counts) if self.is_one_pass else {}
-        left = len(seen[0].offsets) if seen else sum(counts)
-        count = divider.stop(0, size, left)
+        left = sum(counts)
+        if seen:
+            left = seen[0].offsets.start - plan.end_offsets[0]
+            left += 0 if self._has_drawn_its_pass(plan) else len(seen[0].offsets)
+        count = self._within_phase(mix, plan, divider.stop(0, size, left))
         counts = self._counts(mix, plan, count)
         end_offsets, drawn = add(plan.end_offsets, counts), plan.next_window_at + count
         ends = {
             self.series[number].name: ahead.cycle_at(end_offsets[number])
             for number, ahead in (seen or self._ahead(plan, counts)).items()
+            if end_offsets[number] >= ahead.offsets.start and not self._has_drawn_its_pass(plan)
         }
         pairs = enumerate(zip(plan.end_offsets, end_offsets, strict=True))
         ranges = [Range(number, start, stop) for number, (start, stop) in pairs if start < stop]
@@ -115,45 +121,80 @@ class StreamingStream(Stream):
             "fingerprints": self.fingerprints,
             "settings": self.settings.batch,
             "earlier_cuts": [],
-            "window": Window(batch_groups=[group] if ranges else []),
+            "window": self._marked(Window(batch_groups=[group] * bool(ranges)), is_small=is_small),
+            "put_back": put_back,
             "cycles": plan.end_cycles,
             "end_cycles": plan.end_cycles | ends,
             "end_offsets": end_offsets,
             "next_window_at": drawn,
             "goes_on": count < left if self.is_one_pass else drawn < self.mix.longest_epoch,
         }
-        return plan.model_copy(update=changes)
+        return with_carry(plan.model_copy(update=changes), plan.end_offsets, plan.carry)
 
     def going_on(self, start: EpochStart, here: EpochStart) -> WindowPlan:
         # Where the next epoch starts is not known yet, so `_next_epoch` will put that right.
-        following = here.model_copy(update={"epoch": start.epoch + 1})
+        following = here.model_copy(update={"epoch": start.epoch + 1, "put_back": {}})
         drawn = max(here.drawn - start.drawn, 0)
+        changes = {"epoch_start": start, "next_window_at": drawn}
+        plan = self._opening(here, following).model_copy(update=changes)
         goes_on = drawn < self.mix.longest_epoch
         if self.is_one_pass:
-            (first,), (now,) = start.cycles.values(), here.cycles.values()
-            goes_on = bool(now.slots) or now.pass_number == first.pass_number
-        changes = {"epoch_start": start, "next_window_at": drawn, "goes_on": goes_on}
-        return self._opening(here, following).model_copy(update=changes)
+            goes_on = bool(Epoch.of(plan).put_back) or not self._has_drawn_its_pass(plan)
+        return plan.model_copy(update={"goes_on": goes_on})
 
     def require(self, plan: WindowPlan) -> None:
         ranges = {each.source: each for each in plan.window.ranges}
 
         def check(number: int) -> None:
-            series, offsets = self.series[number], range(*ranges[number][1:])
-            start, end = plan.cycles[series.name], plan.end_cycles[series.name]
-            series.between(start, offsets, end, self.ledger.look_up)
+            self.series[number].between(*span_of(plan, ranges[number]), self.ledger.look_up)
 
         _for_all(check, [number for number in self.series if number in ranges])
 
+    def _steer(self, steering: Steering) -> None:
+        super()._steer(steering)
+        job, added = self.job, steering.added
+        self.series = {
+            number: Series(
+                job, name, facts.streaming.units, self.settings.draw(job, name), added.get(name, ())
+            )
+            for number, (name, facts) in enumerate(self.catalog.sources.items())
+            if facts.streaming
+        }
+
     def _opening(self, start: EpochStart, mix_changed_at: EpochStart | None) -> WindowPlan:
-        empty = self.plan_at(Epoch(mix_changed_at, start, start.offsets), [])
-        changes = {"goes_on": True, "cycles": start.cycles, "end_cycles": start.cycles}
-        return empty.model_copy(update=changes)
+        empty = self.plan_at(Epoch(mix_changed_at, start, start.offsets, start.put_back), [])
+        cycles = {"cycles": start.cycles, "end_cycles": start.cycles}
+        return empty.model_copy(update={"goes_on": True, "carry": start.carry, **cycles})
+
+    def _within_phase(self, mix: Mix, plan: WindowPlan, count: int) -> int:
+        """Return how many of the next draws it takes to end the passes that a phase counts."""
+        goal, phase = self.last_offset_of_phase(), self.phase
+        if phase and phase.unit == "passes" and not self.is_one_pass:
+            number, last = list(self.job.sources).index(phase.of), self.steering.counted_from
+            ahead = self._ahead(plan, self._counts(mix, plan, count)).get(number)
+            # The look starts after what was put back, which may be in the next pass already.
+            for cycle in ahead.cycles if ahead else ():
+                for start in (cycle.start, cycle.following):
+                    if start.pass_number == last + phase.goal:
+                        goal = number, start.pass_offset
+        if not goal or (lacking := goal[1] - plan.end_offsets[goal[0]]) <= 0:
+            return count
+        return bisect_left(range(count), lacking, key=lambda n: self._counts(mix, plan, n)[goal[0]])
+
+    def _has_drawn_its_pass(self, plan: WindowPlan) -> bool:
+        """Tell whether an epoch of one pass has nothing left but what was put back."""
+        if not self.is_one_pass:
+            return False
+        (first,), (now,) = plan.epoch_start.cycles.values(), plan.end_cycles.values()
+        return not now.slots and now.pass_number != first.pass_number
 
     def _later_pass(self, near: WindowPlan, epoch: int) -> WindowPlan:
         """Open an epoch of one pass. Its offsets start at 0, so no earlier pass need be counted."""
+        if near.carry and near.ends_epoch and epoch == near.epoch + 1:
+            return self._next_epoch(near, next_epoch_start(near))  # What is carried has offsets.
         ((name, cycle),) = near.end_cycles.items()
-        number = cycle.pass_number + near.goes_on + epoch - near.epoch - 1
+        is_under_way = near.goes_on and not self._has_drawn_its_pass(near)
+        number = cycle.pass_number + is_under_way + epoch - near.epoch - 1
         drawn = near.epoch_start.drawn + near.next_window_at
         cycles = {name: CycleStart.of_pass(number, 0)}
         return self._next_epoch(
@@ -181,14 +222,7 @@ class StreamingStream(Stream):
                 if plan.goes_on:
                     plan = self.after(plan)
                     continue
-                drawn = plan.epoch_start.drawn + plan.next_window_at
-                start = EpochStart(
-                    epoch=plan.epoch + 1,
-                    drawn=drawn,
-                    offsets=plan.end_offsets,
-                    cycles=plan.end_cycles,
-                )
-                plan = self._next_epoch(plan, start)
+                plan = self._next_epoch(plan, next_epoch_start(plan))
             raise NotKnown([])  # The coordinator has others to serve meanwhile.
         finally:
             self._walks[purpose] = plan
@@ -200,12 +234,15 @@ class StreamingStream(Stream):
         is_first_since = changed_at and before.epoch < changed_at.epoch <= start.epoch
         return self._opening(start, start if is_first_since else changed_at)
 
-    def _mix_and_size(self, plan: WindowPlan) -> tuple[Mix, int]:
-        """Return the next window's mix and size, by the lengths where the sources now stand."""
+    def _mix_and_divider(self, plan: WindowPlan) -> tuple[Mix, Divider, bool]:
+        """Return the next window's mix and divider, and whether a change has made it small.
+
+        They go by the lengths where the sources now stand.
+        """
         shares = self._counts(self.mix, plan, _SCALE)
         ahead = self._ahead(plan, [min(share, 1) for share in shares])
         catalog = self._local_catalog(ahead)
-        mix = Mix(self.job, catalog)
+        mix = Mix(self.job, catalog, self.steering)
         shares = self._counts(mix, plan, _SCALE)
         read_bytes = sum(shares[n] * each.scaled(_read_bytes) for n, each in ahead.items())
 
@@ -216,22 +253,24 @@ class StreamingStream(Stream):
             return min(size, max(size // _FIRST_WINDOW_DIVISOR, plan.next_window_at))
 
         weights = list(map(Fraction, shares))
-        size = window_size(self.job, self.configs, catalog, self.settings, weights, bound)
+        size = window_size(self._job_in_phase, self.configs, catalog, self.settings, weights, bound)
+        usual = replace(self._divider, size=size)
+        divider = self._divider_at(drawn_at(plan, plan.end_offsets), usual, catalog, weights)
         if self.job.mix.by != "examples":  # The shares should hold for all that the window takes.
-            ahead = self._ahead(plan, self._counts(mix, plan, size))
-            mix = Mix(self.job, self._local_catalog(ahead, catalog))
-        return mix, size
+            ahead = self._ahead(plan, self._counts(mix, plan, divider.size))
+            mix = Mix(self.job, self._local_catalog(ahead, catalog), self.steering)
+        return mix, divider, divider is not usual
 
     def _local_catalog(self, ahead: Mapping[int, _Ahead], base: Catalog | None = None) -> Catalog:
         """Return a catalog in which these sources' means are those of their next examples."""
-        sources = dict((base or self._catalog).sources)
+        sources = dict((base or self.catalog).sources)
         for number, own in ahead.items():
             facts = sources[name := self.series[number].name]
             tokens = {f: own.scaled(partial(_tokens, f)) for f, n in facts.tokens.items() if n}
             size_bytes = own.scaled(lambda cycle: sum(each.size_bytes for each in cycle.blocks))
             local = {"kept": _SCALE, "tokens": tokens, "size_bytes": size_bytes}
             sources[name] = facts.model_copy(update=local)
-        return self._catalog.model_copy(update={"sources": sources})
+        return self.catalog.model_copy(update={"sources": sources})
 
     def _counts(self, mix: Mix, plan: WindowPlan, draws: int) -> list[int]:
         """Divide the next draws among the sources, up to the epoch's end or a change of weights."""
@@ -242,11 +281,16 @@ class StreamingStream(Stream):
         return stretches[0] if stretches else [0] * len(self.configs)
 
     def _ahead(self, plan: WindowPlan, counts: list[int]) -> dict[int, _Ahead]:
-        """Look so far ahead in each streaming source, or to the end of an epoch of one pass."""
+        """Look so far ahead in each streaming source, or to the end of an epoch of one pass.
+
+        What was put back has been read, so the look starts after it. It takes one example at least.
+        """
 
         def look(number: int) -> _Ahead:
-            series, first = self.series[number], plan.end_offsets[number]
-            stop, cycles = first + counts[number], []
+            series, offset = self.series[number], plan.end_offsets[number]
+            put_back = plan.put_back.get(series.name)
+            first = max(offset, put_back.stop) if put_back else offset
+            stop, cycles = max(offset + counts[number], first + 1), []
             for cycle in series.cycles(plan.end_cycles[series.name], first, self.ledger.look_up):
                 cycles.append(cycle)
                 if cycle.offsets.stop >= stop or (self.is_one_pass and cycle.ends_pass):

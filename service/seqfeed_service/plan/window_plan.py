@@ -2,46 +2,26 @@
 
 Each source is an endless series of passes over its kept examples, and an *offset* counts examples
 in that series. A plan is made of ranges of offsets, so it stays small however large the data is.
-
-Plans are stored in users' checkpoints. So a field here is never removed or given another meaning,
-a new one has a default, and a renamed one keeps its stored name in `_STORED_NAMES`. Plans come from
-readers, so they hold no path and no code.
 """
 
 from typing import Annotated, Literal, NamedTuple
 
 import msgpack
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from seqfeed.state import damaged
-from seqfeed_service.job.schema import WINDOW_MAX, Mode
+from seqfeed_service.job.schema import WINDOW_MAX, Mode, PackLength
 from seqfeed_service.job.settings import BatchSettings
+from seqfeed_service.plan.put_back import PutBack
+from seqfeed_service.plan.steering import Steering
+from seqfeed_service.plan.stored import Natural, Stored
 from seqfeed_service.streaming.series import CycleStart
 
-Natural = Annotated[int, Field(ge=0, lt=1 << 62)]
 # For each streaming source, by name, the cycle in which it stands at some point of the stream.
 Cycles = dict[str, CycleStart]
-_STORED_NAMES = {
-    "batch_groups": "lanes",
-    "earlier_cuts": "cuts",
-    "end_offsets": "ends",
-    "epoch_start": "start",
-    "fingerprints": "marks",
-    "mix_changed_at": "origin",
-    "next_window_at": "offset",
-    "offsets": "places",
-    "settings": "rules",
-    "stretches": "legs",
-    "subset": "span",
-}
-
-
-class _Stored(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        alias_generator=lambda name: _STORED_NAMES.get(name, name),
-        populate_by_name=True,
-    )
+# For each source, by name, how many of the examples that were put back go into the next window
+# besides its own. They are what `pack.full_steps` has left over.
+Carry = dict[str, Natural]
 
 
 class Range(NamedTuple):
@@ -56,7 +36,7 @@ class Range(NamedTuple):
         return self.stop - self.start
 
 
-class Arrangement(_Stored):
+class Arrangement(Stored):
     """An order by length."""
 
     order: Literal["sorted", "sorted_reverse", "laplace"]
@@ -64,7 +44,7 @@ class Arrangement(_Stored):
     bin: Annotated[int, Field(gt=0)] | None = None
 
 
-class Stretch(_Stored):
+class Stretch(Stored):
     """A share of an epoch that has one mix. An epoch is one stretch, unless its weights change."""
 
     ranges: list[Range]
@@ -72,7 +52,7 @@ class Stretch(_Stored):
     arrangement: Arrangement | None = None
 
 
-class BatchGroup(_Stored):
+class BatchGroup(Stored):
     """Examples that may share batches: of all sources when they mix, and otherwise of one."""
 
     ranges: list[Range]
@@ -85,12 +65,15 @@ class BatchGroup(_Stored):
         return self.subset[1] - self.subset[0] if self.subset else self.keep
 
 
-class Window(_Stored):
+class Window(Stored):
     """The examples that are sorted and cut into batches together."""
 
     batch_groups: list[BatchGroup]
     mode: Mode = "mix"
     arrangement: Arrangement | None = None
+    pack_length: PackLength | None = None  # Only a job with phases says it here.
+    # Soon after a change, the steps are in an order in which any few of them show the new mix.
+    is_even: bool = False
 
     @property
     def size(self) -> int:
@@ -101,7 +84,7 @@ class Window(_Stored):
         return [each for group in self.batch_groups for each in group.ranges]
 
 
-class EarlierCut(_Stored):
+class EarlierCut(Stored):
     """How the window was cut before a resume, and how many of those batches were handed out."""
 
     settings: BatchSettings
@@ -116,7 +99,7 @@ class SourceFingerprints(NamedTuple):
     kept: Natural
 
 
-class Fingerprints(_Stored):
+class Fingerprints(Stored):
     """What a plan was made under, in the groups that a resume treats differently."""
 
     sources: list[SourceFingerprints]
@@ -124,14 +107,16 @@ class Fingerprints(_Stored):
     batch: bytes
 
 
-class EpochStart(_Stored):
+class EpochStart(Stored):
     epoch: Natural
     drawn: Natural  # So many examples came before it, counting sources that have since gone.
     offsets: list[Natural]  # Each source's offset at that point.
     cycles: Cycles = {}
+    put_back: dict[str, PutBack] = {}
+    carry: Carry = {}
 
 
-class WindowPlan(_Stored):
+class WindowPlan(Stored):
     fingerprints: Fingerprints
     # The first whole epoch after a resume changed the mix, or None if none did. Later epochs are
     # counted from there, because the weights that held before it are no longer known.
@@ -149,6 +134,18 @@ class WindowPlan(_Stored):
     goes_on: bool = False  # The epoch has another window, though it has no stretches.
     cycles: Cycles = {}  # These are at the window's start.
     end_cycles: Cycles = {}
+    steering: Steering = Steering()
+    put_back: dict[str, PutBack] = {}  # By source. It holds for this window and for later ones.
+    carry: Carry = {}  # Only a plan with an empty window has one.
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.fingerprints.sources]
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether more than the job has decided where this epoch starts, or how it goes on."""
+        return self.steering.drawn is not None or bool(self.epoch_start.carry)
 
     @property
     def ends_epoch(self) -> bool:
@@ -175,14 +172,18 @@ class WindowPlan(_Stored):
 
     def _is_sound(self) -> bool:
         sources, groups = self.fingerprints.sources, self.window.batch_groups
-        starts = filter(None, (self.epoch_start, self.mix_changed_at))
+        starts = list(filter(None, (self.epoch_start, self.mix_changed_at)))
+        put_back = [*self.put_back.values(), *(e for own in starts for e in own.put_back.values())]
+        lowest = {name: each.stop - each.count for name, each in self.put_back.items()}
         by_source = [self.end_offsets, *(each.offsets for each in starts)]
+        by_source += self.steering.measured
         ranges = self.window.ranges + [r for stretch in self.stretches for r in stretch.ranges]
         return (
             all(len(each) == len(sources) for each in by_source)
             and all(
                 r.source < len(sources) and r.size > 0 and sources[r.source].kept for r in ranges
             )
+            and all(map(any, self.steering.measured))
             and all(stretch.ranges for stretch in self.stretches)
             and all(group.keep <= sum(each.size for each in group.ranges) for group in groups)
             and all(g.subset[0] <= g.subset[1] <= g.keep for g in groups if g.subset)
@@ -190,4 +191,6 @@ class WindowPlan(_Stored):
             and not (self.goes_on and self.stretches)
             and self.cycles.keys() == self.end_cycles.keys() <= {each.name for each in sources}
             and self.window.size <= 2 * WINDOW_MAX
+            and all(each.is_sound for each in put_back)
+            and all(r.start >= lowest.get(sources[r.source].name, 0) for r in self.window.ranges)
         )

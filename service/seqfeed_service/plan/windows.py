@@ -3,10 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from seqfeed_service.job.schema import WINDOW_MAX, Job
+from seqfeed_service.job.schema import WINDOW_MAX, Job, Pack
 from seqfeed_service.job.settings import BatchSettings, StreamSettings
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.plan.mix import shares_of
@@ -23,6 +23,7 @@ _BYTES = 1 << 30
 _BYTES_THROUGH_PYTHON = 128 << 20
 _PACKED_TOKENS = 8 << 20
 _PACKED_TOKENS_STREAMED = 4 << 20  # A resume has to tokenize its window again.
+_STEPS_AFTER_CHANGE = 32
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,15 @@ class Divider:
     size: int
     settings: BatchSettings
     reshapes: bool  # Whether a window's rows may have other lengths than its examples.
+
+    def after_change(self, since: int, step: Fraction, multiple: int, least: int) -> "Divider":
+        """Return the divider for a window that comes `since` draws after a change of the mix.
+
+        Windows start small and double. So the mix shows at once, and if the next change comes soon,
+        little has been built in vain and little is put back.
+        """
+        size = round_up(max(math.ceil(_STEPS_AFTER_CHANGE * step), since, least), multiple)
+        return replace(self, size=size) if since >= 0 and size < self.size else self
 
     def window_at(self, stretch: Stretch, start: int) -> tuple[Window, int | None]:
         """Return the window at `start`, and where the next one starts, unless the stretch ends."""
@@ -104,6 +114,16 @@ def window_size(
     return round_up(size, settings.batch.whole_step or 1)  # type: ignore[no-any-return]
 
 
+def step_size(
+    job: Job, catalog: Catalog, settings: StreamSettings, weights: list[Fraction]
+) -> Fraction:
+    """Estimate how many examples a step holds."""
+    lengths = _mean_lengths(catalog, weights)
+    if job.pack and lengths[job.pack.field]:
+        return Fraction(_packed_step_tokens(job.pack, settings), lengths[job.pack.field])
+    return Fraction(_rows_per_batch(settings, lengths) * settings.batch.per_step)
+
+
 def _default_size(
     job: Job,
     configs: Sequence[SourceConfig],
@@ -112,31 +132,36 @@ def _default_size(
     weights: list[Fraction],
     bound: Callable[[int], int] | None,
 ) -> int:
-    lengths, mean_bytes = Counter[str](), Fraction(0)
-    total = sum(weights)
-    for weight, facts in zip(weights, catalog.sources.values(), strict=True):
-        share = weight / total
-        mean_bytes += share * facts.example_bytes
-        for name, tokens in facts.tokens.items():
-            lengths[name] += math.ceil(share * tokens / max(facts.kept, 1))
-
+    by_source = zip(weights, catalog.sources.values(), strict=True)
+    mean_bytes = sum(weight * facts.example_bytes for weight, facts in by_source) / sum(weights)
     through_python = any(config.per_example for config in configs)
     size = _EXAMPLES_THROUGH_PYTHON if through_python else _EXAMPLES
-    step = Fraction(_rows_per_batch(settings, lengths) * settings.batch.per_step)
-    if job.pack and lengths[job.pack.field]:
-        rows = _rows_per_batch(settings, Counter({job.pack.field: job.pack.length}))
-        tokens = rows * settings.batch.per_step * (job.pack.length - job.pack.overlap)
-        step = Fraction(tokens, lengths[job.pack.field])
+    step = step_size(job, catalog, settings, weights)
+    if job.pack and _mean_lengths(catalog, weights)[job.pack.field]:
         wanted_tokens = _PACKED_TOKENS_STREAMED if job.streaming else _PACKED_TOKENS
-        size = math.floor(step * math.ceil(wanted_tokens / tokens))
+        size = math.floor(step * math.ceil(wanted_tokens / _packed_step_tokens(job.pack, settings)))
     elif settings.order.startswith("sorted") and any(s.per_example or s.regroups for s in configs):
         size = WINDOW_MAX  # New lengths can be sorted only within a window.
-    fitting = (_BYTES_THROUGH_PYTHON if through_python else _BYTES) / mean_bytes
+    fitting = (_BYTES_THROUGH_PYTHON if through_python else _BYTES) / Fraction(mean_bytes)
     wanted = min(max(Fraction(size), _STEPS * step), fitting)
     if bound and (lower := bound(math.ceil(wanted))) < wanted:
         wanted = Fraction(math.floor(lower // step * step))
     wanted = max(wanted, _STEPS_MIN * step)
     return min(math.ceil(wanted), WINDOW_MAX)
+
+
+def _mean_lengths(catalog: Catalog, weights: list[Fraction]) -> Counter[str]:
+    lengths, total = Counter[str](), sum(weights)
+    for weight, facts in zip(weights, catalog.sources.values(), strict=True):
+        share = weight / total
+        for name, tokens in facts.tokens.items():
+            lengths[name] += math.ceil(share * tokens / max(facts.kept, 1))
+    return lengths
+
+
+def _packed_step_tokens(pack: Pack, settings: StreamSettings) -> int:
+    rows = _rows_per_batch(settings, Counter({pack.field: pack.length}))
+    return rows * settings.batch.per_step * (pack.length - pack.overlap)
 
 
 def _rows_per_batch(settings: StreamSettings, lengths: Counter[str]) -> int:

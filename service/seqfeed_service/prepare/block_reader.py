@@ -4,7 +4,8 @@ Where a block ends depends on the data alone. To reach one, the reader passes ov
 without parsing them. It stays open there, so the next block costs only its own bytes.
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from seqfeed_service.files.streams import bytes_read
@@ -59,11 +60,12 @@ class BlockReader:
 
     def locate(self, number: int, record: int) -> str:
         """Name the file and line of a block's record. It reads again, so it is for errors."""
-        for located in self.pieces(number) or ():
-            if record < located.piece.records:
-                return name_record(located.shard, int(located.piece.load().numbers[record]))
-            record -= located.piece.records
-        raise AssertionError("the block has fewer records")
+        return _located(self.pieces(number) or (), record)
+
+    def locate_in_unit(self, record: int) -> str:
+        """Do as `locate` does, for a record that is counted from the unit's start."""
+        with closing(self._read_pieces()) as pieces:
+            return _located(pieces, record)
 
     def close(self) -> None:
         blocks, self._blocks, self._next = self._blocks, None, 0
@@ -82,7 +84,7 @@ class BlockReader:
             size_bytes += located.piece.size_bytes
         yield pieces, True
 
-    def _read_pieces(self) -> Iterator[Located]:
+    def _read_pieces(self) -> Generator[Located]:
         in_unit, passed_bytes = 0, 0
         for shard, fingerprint in zip(self._shards, self._fingerprints(), strict=True):
             in_shard = piece_bytes = 0
@@ -98,3 +100,11 @@ class BlockReader:
                 in_shard += piece.records
                 in_unit += piece.records
             passed_bytes += shard.size
+
+
+def _located(pieces: Iterable[Located], record: int) -> str:
+    for located in pieces:
+        if record < located.piece.records:
+            return name_record(located.shard, int(located.piece.load().numbers[record]))
+        record -= located.piece.records
+    raise AssertionError("there are fewer records")

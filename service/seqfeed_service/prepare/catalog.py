@@ -67,6 +67,11 @@ class Catalog(BaseModel):
     fields: dict[str, FieldFacts]
     code: dict[str, bytes]  # A fingerprint of each function's module.
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The examples in a pass of each source, or 0 if it streams."""
+        return {name: 0 if own.streaming else own.kept for name, own in self.sources.items()}
+
     def pack(self) -> bytes:
         packed: bytes = msgpack.packb(self.model_dump())
         return packed

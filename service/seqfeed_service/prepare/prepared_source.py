@@ -1,8 +1,10 @@
 """A source that is wholly in the cache: its units, and the index of all its examples."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+import xxhash
 
 from seqfeed.errors import DataError
 from seqfeed_service.cache.cache import Cache
@@ -10,19 +12,23 @@ from seqfeed_service.cache.entry import Entry
 from seqfeed_service.cache.file_sets import FileSet
 from seqfeed_service.cache.guard import Guard
 from seqfeed_service.columns.types import ColumnType
+from seqfeed_service.fields.limits import cropped_lengths
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.prepare.blocks import Block
 from seqfeed_service.prepare.catalog import SourceFacts
 from seqfeed_service.prepare.gather import Index
-from seqfeed_service.prepare.index import IndexBuilder
+from seqfeed_service.prepare.index import IndexBuilder, lengths_in
 from seqfeed_service.prepare.mapped import MappedBlocks
 from seqfeed_service.prepare.selection import selection_findings
 from seqfeed_service.prepare.source import Source
 from seqfeed_service.prepare.units import Shared, Unit, group_shards
+from seqfeed_service.util.activity import activity
 from seqfeed_service.util.arrays import Array
 from seqfeed_service.util.hashing import fingerprint_of
+
+_EXAMPLES_AT_ONCE = 1 << 22
 
 
 class PreparedSource(Source):
@@ -90,17 +96,51 @@ class PreparedSource(Source):
 
     def facts(self) -> SourceFacts:
         meta = self.index.entry.meta
-        content: list[object] = [each for unit in self.units for each in unit.files.fingerprints()]
-        content += self._recipe.joined_fingerprints()
-        if meta["uses_folders"]:
-            shards = (shard for unit in self.units for shard in unit.shards)
-            content += map(self.preprocessor.folder_columns, shards)
-        found = meta | {"data": fingerprint_of(content)}
+        found = meta | {"data": next(self._data_fingerprints())}
         if span := self.config.source.shuffle_span:
             edges = self.index.kept_edges.tolist()
             found["selection"] = fingerprint_of(found["selection"], span, edges)
         found["findings"] = [*meta["findings"], *selection_findings(self.config, meta)]
         return self._facts(found)
+
+    def facts_before(self, data: bytes, kept: int) -> SourceFacts | None:
+        facts, index = self.facts(), self.index
+        whole = next((each for each in self._data_fingerprints() if each.startswith(data)), None)
+        if whole is None or kept > facts.kept:
+            return None
+        selection, tokens = xxhash.xxh3_64(), dict.fromkeys(index.sequences, 0)
+        for first in range(0, kept, _EXAMPLES_AT_ONCE):
+            some = np.arange(first, min(first + _EXAMPLES_AT_ONCE, kept))
+            selection.update(index.ids(some).astype("<i8").data)
+            lengths = lengths_in(index.extents(some), index.sequences)
+            for name, own in (lengths | cropped_lengths(self.config, lengths)).items():
+                tokens[name] += int(own.sum())
+            activity.tick()
+        before = {"data": whole, "kept": kept, "selection": selection.digest(), "tokens": tokens}
+        return facts.model_copy(update=before)
+
+    def locate(self, example: int) -> str:
+        blocks: list[tuple[int, int]] = self.index.entry.meta["blocks"]
+        for unit, number in blocks:
+            if example < (records := self.units[unit].summary(number).records):
+                return self.units[unit].locate(number, example)
+            example -= records
+        raise LookupError("the source has fewer records")
+
+    def _data_fingerprints(self) -> Iterator[bytes]:
+        """Yield the fingerprint of all the shards, then that of all but the last, and so on."""
+        shards = [shard for unit in self.units for shard in unit.shards]
+        files = [each for unit in self.units for each in unit.files.fingerprints()]
+        joined, uses_folders = (
+            self._recipe.joined_fingerprints(),
+            self.index.entry.meta["uses_folders"],
+        )
+        folders = list(map(self.preprocessor.folder_columns, shards if uses_folders else ()))
+        for count in range(len(shards), 0, -1):
+            yield fingerprint_of(
+                [*files[: count * len(shards[0].files)], *joined, *folders[:count]]
+            )
+            activity.tick()
 
     def _read_index(self) -> Entry:
         if entry := self._cache.read("indexes", self.index_name):

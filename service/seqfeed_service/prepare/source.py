@@ -40,6 +40,18 @@ class Source(ABC):
     def facts(self) -> SourceFacts: ...
 
     @abstractmethod
+    def facts_before(self, data: bytes, kept: int) -> SourceFacts | None:
+        """Return the facts that the first few shards had alone, if any had such a fingerprint.
+
+        `data` is the start of that fingerprint, and `kept` is from the same facts. Only what
+        a state's fingerprints cover is put right.
+        """
+
+    @abstractmethod
+    def locate(self, example: int) -> str:
+        """Name the file and the record of the example with this id. It reads that file again."""
+
+    @abstractmethod
     def unit_sizes(self) -> list[int]:
         """Return the stored size of each unit, in bytes."""
 

@@ -99,6 +99,7 @@ class BuildTask(Task):
     part: int
     parts: int
     ranks: list[int]
+    counts_only: bool = False
 
 
 class QuestionTask(Task):
@@ -108,6 +109,7 @@ class QuestionTask(Task):
     per_step: int
     question: str
     position: bytes
+    argument: bytes = b""
 
 
 class Result(Message, tag=""):
@@ -162,6 +164,8 @@ class BuiltPart(NamedTuple):
     total: int  # The whole window's batches, over all ranks.
     fingerprint: bytes
     bundles: dict[int, list[EncodedBundle]]  # Each rank has one at least, which may be empty.
+    # Under `pack.full_steps`, a window's last part has the plan from which the next one follows.
+    carrying: bytes = b""
 
 
 class Built(Result):
@@ -171,17 +175,22 @@ class Built(Result):
     fingerprint: bytes
     contents: list[Any]  # Each bundle's rank, first and stop, number of frames, and examples.
     payload: list[Frame]
+    carrying: bytes = b""
 
     @classmethod
     def of(cls, task: Task, part: BuiltPart) -> Self:
         bundles = [(rank, each) for rank, own in part.bundles.items() for each in own]
         contents = [(rank, b.first, b.stop, len(b.frames), b.examples) for rank, b in bundles]
         frames = [frame for _, bundle in bundles for frame in bundle.frames]
-        return cls(task.incarnation, task.number, part.total, part.fingerprint, contents, frames)
+        window = (part.total, part.fingerprint)
+        return cls(task.incarnation, task.number, *window, contents, frames, part.carrying)
 
     def part(self) -> BuiltPart:
         """Return the part. Raise ValueError or TypeError unless it is as `of` makes it."""
-        part, frames = BuiltPart(self.total, self.fingerprint, {}), iter(self.payload)
+        part, frames = (
+            BuiltPart(self.total, self.fingerprint, {}, self.carrying),
+            iter(self.payload),
+        )
         for rank, first, stop, count, by_source in self.contents:
             examples = {name: int(each) for name, each in dict(by_source).items()}
             bundle = EncodedBundle(int(first), int(stop), list(islice(frames, count)), examples)

@@ -28,7 +28,7 @@ from seqfeed_service.prepare.index import IndexBuilder
 from seqfeed_service.prepare.preprocessor import Preprocessor
 from seqfeed_service.prepare.recipe import Recipe
 from seqfeed_service.prepare.units import label_of
-from seqfeed_service.streaming.series import BlockFacts
+from seqfeed_service.streaming.series import BlockFacts, Slot
 from seqfeed_service.streaming.units import Units
 from seqfeed_service.util.arrays import Array
 from seqfeed_service.util.hashing import fingerprint_of
@@ -48,6 +48,7 @@ class StreamedUnit:
         units: Units,
         number: int,
     ) -> None:
+        self.number = number
         self.shards = shards = units.shards(number)
         config = preprocessor.config
         self.holders = [shard for each in resolved.joins[config.name] for shard in each] + shards
@@ -104,6 +105,10 @@ class StreamedUnit:
         with reading_ahead(self._files):
             return self.reader.locate(number, record)
 
+    def locate_in_unit(self, record: int) -> str:
+        with reading_ahead(self._files):
+            return self.reader.locate_in_unit(record)
+
     def _check_files(self) -> None:
         """Check the local files. A remote one is checked with each request for it."""
         for path, file in self._files.items():
@@ -127,6 +132,7 @@ class StreamedBlock:
         keep_keys: Set[str] | None,
     ) -> None:
         self.block = Block(entry)
+        self.slot = Slot(unit.number, number)
         self.holders = unit.holders
         self.path = unit.shards[0].files[0].path
         summary = Summary.of(entry.meta["summary"], entry.arrays)

@@ -13,7 +13,7 @@ built from a cold cache. Nothing here reads data. Whoever walks the series gives
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from seqfeed.errors import DataError, StateError
 from seqfeed.state import damaged
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.job.schema import Job
+from seqfeed_service.util.added import Added, order_in_pass, size_at_start
 from seqfeed_service.util.arrays import Ints
 from seqfeed_service.util.hashing import permute, seed_of
 
@@ -87,10 +88,19 @@ LookUp = Callable[["Series", CycleStart], Sequence[BlockFacts]]
 
 
 class Series:
-    def __init__(self, job: Job, name: str, units: int, draw: str, slots_max: int = 0) -> None:
+    def __init__(
+        self,
+        job: Job,
+        name: str,
+        units: int,
+        draw: str,
+        added: Sequence[Added] = (),
+        slots_max: int = 0,
+    ) -> None:
         self.name = name
         self.units = units
         self._job = job
+        self._added = tuple(added)
         self._seed = seed_of("shuffle", job.seed, name) if draw == "shuffle" else None
         interleave = job.sources[name].interleave if draw == "shuffle" else 1
         self.width = min(interleave, units, slots_max or units)
@@ -99,16 +109,22 @@ class Series:
         """Return `start`, with the first units in its slots if it is the start of a pass."""
         if start.slots:
             return start
-        slots = tuple(Slot(self._unit(start.pass_number, n), 0) for n in range(self.width))
-        return start._replace(units_begun=self.width, slots=slots)
+        width = min(self.width, size_at_start(start.pass_number, self.units, self._added))
+        slots = tuple(Slot(self._unit(start.pass_number, n), 0) for n in range(width))
+        return start._replace(units_begun=width, slots=slots)
 
     def moved_on(self, start: CycleStart, ends: Sequence[bool], kept: int = 0) -> CycleStart:
         """Return the start of the next cycle, given which slots' units end in this one."""
         slots, begun, offset = [], start.units_begun, start.offset + kept
-        for (unit, block), has_ended in zip(start.slots, ends, strict=True):
-            if not has_ended:
-                slots.append(Slot(unit, block + 1))
-            elif begun < self.units:
+        here = (start.pass_number, start.offset)
+        later = (each for each in self._added if (each.pass_number, each.cycle_offset) > here)
+        units = next((each.size_before for each in later), self.units)
+        going_on = zip(start.slots, ends, strict=True)
+        # Slots that had closed open again if files were added.
+        for slot, has_ended in [*going_on, *[(None, True)] * (self.width - len(start.slots))]:
+            if slot and not has_ended:
+                slots.append(Slot(slot.unit, slot.block + 1))
+            elif begun < units:
                 slots.append(Slot(self._unit(start.pass_number, begun), 0))
                 begun += 1
         if not slots:
@@ -143,13 +159,17 @@ class Series:
             cycle = self.cycle(cycle.following, look_up)
 
     def between(
-        self, start: CycleStart, offsets: range, end: CycleStart, look_up: LookUp
+        self, start: CycleStart, offsets: range, end: CycleStart | None, look_up: LookUp
     ) -> list[Cycle]:
         """Return a planned window's cycles, and check that they are as they were when planned."""
         found: list[Cycle] = []
         for cycle in self.cycles(start, offsets.start, look_up):
             found.append(cycle)
             following = cycle.following
+            if end is None:
+                if following.offset >= offsets.stop:
+                    return found
+                continue
             ends_within = cycle.start == end and offsets.stop in cycle.offsets
             if ends_within or (following == end and end.offset == offsets.stop):
                 return found
@@ -170,7 +190,7 @@ class Series:
         if self._seed is None:
             return index
         run, within = divmod(index, _UNITS_AT_ONCE)
-        return _shuffled_units(self.units, self._seed, pass_number, run)[within]
+        return _shuffled_units(self.units, self._added, self._seed, pass_number, run)[within]
 
     def _differs(self) -> StateError:
         return StateError(
@@ -181,7 +201,10 @@ class Series:
 
 
 @lru_cache(maxsize=1024)
-def _shuffled_units(units: int, seed: int, pass_number: int, run: int) -> list[int]:
+def _shuffled_units(
+    units: int, added: tuple[Added, ...], seed: int, pass_number: int, run: int
+) -> list[int]:
     indices = np.arange(run * _UNITS_AT_ONCE, min((run + 1) * _UNITS_AT_ONCE, units))
-    found: list[int] = permute(indices, units, seed_of(seed, "units", pass_number)).tolist()
+    first_order = partial(permute, seed=seed_of(seed, "units", pass_number))
+    found: list[int] = order_in_pass(indices, pass_number, units, added, seed, first_order).tolist()
     return found

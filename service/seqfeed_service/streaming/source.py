@@ -9,6 +9,7 @@ import logging
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import wait
+from contextlib import closing
 from functools import cached_property, partial
 
 import numpy as np
@@ -26,11 +27,12 @@ from seqfeed_service.prepare.inference import check_dtype
 from seqfeed_service.prepare.recipe import reading_recipe
 from seqfeed_service.prepare.source import Source
 from seqfeed_service.prepare.units import Shared
-from seqfeed_service.streaming.blocks import StreamedBlock, StreamedUnit
+from seqfeed_service.streaming.blocks import ID_BITS, StreamedBlock, StreamedUnit
 from seqfeed_service.streaming.estimate import estimate_records
 from seqfeed_service.streaming.series import BlockFacts, CycleStart, Series, Slot
 from seqfeed_service.streaming.units import Units
 from seqfeed_service.streaming.window import Streamed, WindowIndex, streamed
+from seqfeed_service.util.activity import activity
 from seqfeed_service.util.background import in_background
 from seqfeed_service.util.findings import added_up
 from seqfeed_service.util.hashing import fingerprint_of
@@ -64,14 +66,31 @@ class StreamingSource(Source):
         return self._sample is not None
 
     def facts(self) -> SourceFacts:
-        blocks, source, reading = self.index.blocks, self.config.source, self.preprocessor.reading
+        return self._facts_of(self.units, self.index)
+
+    def facts_before(self, data: bytes, kept: int) -> SourceFacts | None:
+        for count, outline in self.units.earlier_outlines():
+            if self._data_fingerprint(outline).startswith(data):
+                units = Units(self.config, self._resolved.shards[self.config.name][:count])
+                return self._facts_of(units, self._sample_of(len(units)))
+            activity.tick()
+        return None
+
+    def locate(self, example: int) -> str:
+        unit, record = divmod(example, 1 << ID_BITS)
+        with closing((own := self._unit(unit)).reader):
+            return own.locate_in_unit(record)
+
+    def _data_fingerprint(self, outline: list[object]) -> bytes:
+        listing = [outline, self.preprocessor.folder_columns(self.units.shards(0)[0])]
+        return fingerprint_of(listing, self._recipe.joined_fingerprints())
+
+    def _facts_of(self, units: Units, sample: WindowIndex) -> SourceFacts:
+        blocks, source, reading = sample.blocks, self.config.source, self.preprocessor.reading
         found = [each.found for each in blocks]
-        first_shard = self.units.shards(0)[0]
-        listing = [self.units.outline(), self.preprocessor.folder_columns(first_shard)]
+        first_shard = units.shards(0)[0]
         # With `allow_changes`, a run may go on after a damaged shard has been written again.
-        sizes = [
-            file.size for shard in self._resolved.shards[self.config.name] for file in shard.files
-        ]
+        sizes = [size for _, size in units.listing()]
         rules = [sizes, self._filters(), source.split_columns, self._listings.fingerprints()]
         # A table's pieces are sized by the columns that are read of it.
         columns = None if first_shard.has_lines else [reading.wanted, reading.by_range]
@@ -86,14 +105,14 @@ class StreamingSource(Source):
                 **by_name,
                 "skipped": [bad for each in found for bad in each["skipped"]],
                 "findings": added_up(finding for each in found for finding in each["findings"]),
-                "data": fingerprint_of(listing, self._recipe.joined_fingerprints()),
+                "data": self._data_fingerprint(units.outline()),
                 "selection": fingerprint_of(
                     rules,
                     self._recipe.stated,
                     [(each.fingerprint, each.found["selection"]) for each in blocks],
                 ),
                 "streaming": StreamingFacts(
-                    units=len(self.units), stored_bytes=self.units.stored_bytes, blocks=edges
+                    units=len(units), stored_bytes=units.stored_bytes, blocks=edges
                 ),
             }
         )
@@ -122,7 +141,7 @@ class StreamingSource(Source):
         return block.facts if block else BlockFacts()
 
     def window(
-        self, series: Series, start: CycleStart, offsets: range, end: CycleStart
+        self, series: Series, start: CycleStart, offsets: range, end: CycleStart | None
     ) -> Streamed:
         """Return the examples at `offsets`, whose cycles a plan says to be `start` up to `end`."""
         blocks: dict[Slot, StreamedBlock] = {}
@@ -139,11 +158,13 @@ class StreamingSource(Source):
             self._open.popitem()[1].reader.close()
 
     def take_sample(self) -> None:
+        self._sample = self._sample_of(len(self.units))
+
+    def _sample_of(self, units: int) -> WindowIndex:
         """Read the job's first few blocks, and more until an example is kept."""
         job, name, blocks = self.config.job, self.config.name, dict[Slot, StreamedBlock]()
-        series = Series(
-            job, name, len(self.units), draw_of(job, order_of(job), name), _SAMPLE_SLOTS
-        )
+        draw = draw_of(job, order_of(job), name)
+        series = Series(job, name, units, draw, slots_max=_SAMPLE_SLOTS)
 
         def look_up(_: Series, cycle: CycleStart) -> list[BlockFacts]:
             names = {slot: self._name(slot) for slot in cycle.slots}
@@ -166,7 +187,7 @@ class StreamingSource(Source):
                     f"({reasons}); check its filters, or leave out streaming"
                 )
             cycle = series.cycle(cycle.following, look_up)
-        self._sample = WindowIndex(list(blocks.values()))
+        return WindowIndex(list(blocks.values()))
 
     def _load_all(self, slots: Sequence[Slot], held: dict[Slot, StreamedBlock]) -> list[BlockFacts]:
         """A slot may be past its unit's end, if a resume has let a file be replaced."""

@@ -8,8 +8,9 @@ that the shuffle reaches further, more workers can read, and a resume has less t
 import codecs
 import os.path
 from bisect import bisect_right
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import accumulate, islice, pairwise
 
 from seqfeed_service.files.compression import compression_of
 from seqfeed_service.files.remote import without_query
@@ -24,6 +25,12 @@ SECTION_BYTES_MIN, _SECTION_BYTES_MAX = 8 << 20, 64 << 20
 _UNITS_WANTED = 256
 # A line of a manifest stands for a whole recording, so its pieces and sections are smaller.
 _MANIFEST_FACTOR = 8
+
+
+def _common_folder(paths: Sequence[str]) -> str:
+    """Return the folder that holds them all, with its slash. `commonpath` would mangle a URL."""
+    common = os.path.commonprefix(paths)  # noqa: RUF071
+    return common[: common.rfind("/") + 1]
 
 
 class Units:
@@ -51,8 +58,7 @@ class Units:
         self._firsts.append(len(shards))
         self._first_units = list(accumulate(sections, initial=0))
         paths = [without_query(file.path) for shard in shards for file in shard.files]
-        # Its last slash ends the folder that holds them all. `commonpath` would mangle a URL.
-        self._prefix_length = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071
+        self._prefix_length = len(_common_folder(paths))
 
     def __len__(self) -> int:
         return self._first_units[-1]
@@ -79,10 +85,24 @@ class Units:
 
         A file's size is not part of that, unless the file is cut into sections by it.
         """
-        names = [name for name, _ in self.listing()]
-        runs = zip(self._firsts, pairwise(self._first_units), strict=False)
-        cut = [self._shards[shard].size for shard, (first, stop) in runs if stop - first > 1]
-        return [names, self._firsts, self._first_units, cut]
+        return next(self._outlines())[1]
+
+    def earlier_outlines(self) -> Iterator[tuple[int, list[object]]]:
+        """Yield ever fewer first shards, as their count and the outline of just their units."""
+        return islice(self._outlines(), 1, None)
+
+    def _outlines(self) -> Iterator[tuple[int, list[object]]]:
+        paths = [without_query(file.path) for shard in self._shards for file in shard.files]
+        by_run = list(zip(self._firsts, pairwise(self._first_units), strict=False))
+        cut = [(at, self._shards[at].size) for at, (first, stop) in by_run if stop - first > 1]
+        folders = list(accumulate(paths, lambda folder, path: _common_folder([folder, path])))
+        names_below = cache(lambda length: [path[length:] for path in paths])
+        for runs in range(len(by_run), 0, -1):
+            count = self._firsts[runs]
+            files = count * len(self._shards[0].files)
+            names = names_below(len(_common_folder([folders[files - 1]])))[:files]
+            sizes = [size for at, size in cut if at < count]
+            yield count, [names, self._firsts[: runs + 1], self._first_units[: runs + 1], sizes]
 
     def _has_sections(self, shard: Shard) -> bool:
         return (

@@ -10,7 +10,7 @@ from seqfeed_service.job.shards import Shard
 from seqfeed_service.prepare.blocks import Block, merge_types
 from seqfeed_service.prepare.gather import Index
 from seqfeed_service.streaming.blocks import StreamedBlock
-from seqfeed_service.streaming.series import Cycle, Series, Slot
+from seqfeed_service.streaming.series import Cycle, CycleStart, Series, Slot
 from seqfeed_service.util.arrays import Array, Ints, offsets_of, ranges
 
 
@@ -55,6 +55,24 @@ class Streamed(NamedTuple):
     passes: Ints
     # The blocks whose last example it takes. Each block is among those of one window a pass.
     finished: list[StreamedBlock]
+    cycles: Sequence[Cycle]
+    pass_size: int  # How many examples a pass has. It is an estimate, unless the window ends one.
+
+    @property
+    def ends_pass(self) -> bool:
+        return any(cycle.ends_pass for cycle in self.cycles)
+
+    def cycle_at(self, offset: int) -> CycleStart:
+        """Return the cycle that holds an offset, or the one from which it is reached."""
+        holding = (each.start for each in self.cycles if offset in each.offsets)
+        return next(holding, self.cycles[-1].following)
+
+    def picked(self, which: Ints, drawn_before: int) -> "Streamed":
+        """Keep only these examples. The offsets below `drawn_before` have been in a window."""
+        new = [cycle for cycle in self.cycles if cycle.offsets.stop > drawn_before]
+        slots = {slot for cycle in new for slot in cycle.slots}
+        finished = [block for block in self.finished if block.slot in slots]
+        return self._replace(kept=self.kept[which], passes=self.passes[which], finished=finished)
 
 
 def streamed(
@@ -74,4 +92,15 @@ def streamed(
             passes.append(np.full(len(taken), cycle.start.pass_number))
         if cycle.offsets.stop <= offsets.stop:
             finished += [blocks[slot] for slot in slots]
-    return Streamed(index, np.concatenate(kept), np.concatenate(passes), finished)
+    drawn = np.concatenate(kept), np.concatenate(passes)
+    return Streamed(index, *drawn, finished, cycles, _pass_size(series, cycles))
+
+
+def _pass_size(series: Series, cycles: Sequence[Cycle]) -> int:
+    cycle = next((each for each in reversed(cycles) if each.ends_pass), cycles[-1])
+    units_read = series.filled(cycle.start).units_begun - len(cycle.slots)
+    share_read = (units_read + sum(each.share_read for each in cycle.blocks)) / series.units
+    so_far = cycle.offsets.stop - cycle.start.pass_offset
+    # A file that is small enough to have been read whole, and closed, shows no share.
+    share_read = share_read or len(cycle.slots) / series.units
+    return so_far if cycle.ends_pass else max(round(so_far / share_read), so_far + 1)

@@ -64,6 +64,14 @@ def shuffled(size: int, seed: int) -> Ints:
     return np.argsort(scramble(seed, np.arange(size)), kind="stable")
 
 
+def even_order(size: int, seed: int) -> Ints:
+    """Return a permutation of `range(size)` in which any run of items is spread evenly over it.
+
+    It goes by the multiples of the golden ratio, from a random start.
+    """
+    return np.argsort(np.arange(size, dtype=np.uint64) * _GOLDEN + np.uint64(seed), kind="stable")
+
+
 def permute(indices: Ints, size: int, seed: int) -> Ints:
     """Return the items at `indices` of a permutation of `range(size)`.
 

@@ -77,10 +77,12 @@ class Runner:
                 return BlockRead(*identity, facts._asdict(), *times)
             case BuildTask() if executor and executor.prepared:
                 spec = ReaderSpec(task.stream, 0, task.world_size, task.per_step, task.order)
-                built = executor.build(spec, task.plan, task.part, task.parts, task.ranks)
+                wanted = (task.plan, task.part, task.parts, task.ranks)
+                built = executor.build(spec, *wanted, task.counts_only)
                 return Built.of(task, built)
             case QuestionTask() if executor and executor.prepared:
                 spec = ReaderSpec(task.stream, 0, 1, task.per_step, task.order)
-                answer = executor.answer(spec, task.question, Position.unpack(task.position))
+                position = Position.unpack(task.position)
+                answer = executor.answer(spec, task.question, position, task.argument)
                 return Answered(*identity, answer._asdict())
         return JobUnknown(*identity)

@@ -9,6 +9,7 @@ import pytest
 import seqfeed
 from support.interrupts import interrupt_at
 from support.jobs import ids, pairs_job, read_epoch, reference, snapshot, snapshots, write_job
+from support.steering import documents_job, take_steps
 
 pytestmark = pytest.mark.slow
 
@@ -200,3 +201,22 @@ def test_fit_table_hides_no_other_failure(torch):
         seqfeed.torch.fit_table(within(torch, 200), [300], ["src", "trg"])
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         seqfeed.torch.fit_table(lambda batch: batch["src"] @ batch["src"], [3], ["src"])
+
+
+@pytest.mark.parametrize(("call", "argument"), [("set_weights", {"a": 0}), ("skip", 2)])
+def test_steering_acts_where_the_trainer_is_and_not_where_it_has_read_to(tmp_path, call, argument):
+    phases = [{"name": "one", "until": {"steps": 4}}, {"name": "two", "until": {"steps": 3}}]
+    job = documents_job(tmp_path, phase=[phases[0], phases[1] | {"batch": {"per_step": 2}}])
+
+    def standing(loader):
+        return loader.progress(), loader.fingerprint(), loader.per_step, loader.finished
+
+    for steps in range(8):
+        with reference(job) as plain, ahead(job) as loader:
+            outcomes = []
+            for each in (plain, loader):
+                take_steps(each, steps)
+                before = standing(each)
+                getattr(each, call)(argument)
+                outcomes.append((before, ids(take_steps(each, 9)), standing(each)))
+            assert outcomes[0] == outcomes[1]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import seqfeed
-from seqfeed_service.batching import builder
+from seqfeed_service.batching import cut_window
 from seqfeed_service.cache import cache
 from seqfeed_service.cli.cache import cache as cache_command
 from support.jobs import ids, pairs_job, read_epoch, reference, snapshot, snapshots
@@ -72,7 +72,7 @@ def test_damage_in_the_middle_of_a_build_changes_nothing(job, wanted, monkeypatc
 
         return damaged
 
-    monkeypatch.setattr(builder, "lay_out", damaging(builder.lay_out))
+    monkeypatch.setattr(cut_window, "lay_out", damaging(cut_window.lay_out))
     with reference(job) as loader:
         assert snapshots(loader, 1) == wanted
 

@@ -8,7 +8,7 @@ import pytest
 
 from seqfeed.net.protocol import Ask, Delivery, Failed, SessionStatus
 from seqfeed.net.wire import size_bytes
-from seqfeed.state import Position
+from seqfeed.state import Position, from_state
 from seqfeed_service.coordinator.work import RETRY_AFTER_S
 from seqfeed_service.coordinator.workers import SILENCE_MAX_S, STALL_MAX_S
 from seqfeed_service.plan import route
@@ -254,7 +254,7 @@ def test_empty_parts_do_not_move_a_resumed_reader_back(tmp_path, monkeypatch):
     job = pairs_job(tmp_path, batch={"max_rows": 50, "window": 200, "per_step": 4})
     with reference(job) as loader:
         next(iter(loader))
-        position = loader._position()
+        position = from_state(loader.state_dict())[0]
     monkeypatch.setattr(route, "_PART_BYTES", 4000)
     with Rig(job) as rig:
         rig.join("a")
@@ -315,3 +315,13 @@ def test_many_readers_make_few_log_lines(rig, caplog):
         "ranks 0-63 of 64 of stream 'train' joined",
         "ranks 3-4, 9 of 64 of stream 'train' fell silent for 10 s",
     ]
+
+
+def test_nothing_is_built_ahead_for_a_reader_that_has_just_changed_the_mix(rig):
+    rig.join("a")
+    rig.open("reader", room_bytes=None, holds_back=True)
+    one_at_a_time = replace(rig.credits["reader"], empty=True, builds_ahead=False)
+    rig.send("reader", one_at_a_time)
+    assert (rig.drain("a"), len(rig.got("reader", Delivery))) == (1, 1)
+    rig.send("reader", replace(one_at_a_time, builds_ahead=True))
+    assert rig.drain("a") > 1

@@ -51,6 +51,7 @@ def test_a_seed_replays(library):
         (ResultBuffer, "_take_back", "session.give_up_pending()", "pass", "over budget"),
         (Division, "enter", "left.first > left.last", "True", "blocks left out"),
         (ReadScheduler, "on_read", "job.ledger.enter(key, facts)", "pass", "stuck"),
+        (Session, "_extend", "last and last.awaits_carry and", "False and", "differs"),
     ],
 )
 def test_a_planted_bug_is_caught(library, monkeypatch, owner, method, right, wrong, symptom):

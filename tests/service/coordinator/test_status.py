@@ -11,7 +11,7 @@ import seqfeed
 from seqfeed.errors import Error
 from seqfeed_service.coordinator.metrics import serve_metrics, split_address
 from seqfeed_service.launch.ask import ask_status
-from support.jobs import ROOT, pairs_job, write_job, write_pairs
+from support.jobs import ROOT, pairs_job, read_epoch, write_job, write_pairs
 from support.processes import SEQFEED, run_seqfeed, running, serving, wait_until
 
 
@@ -49,8 +49,12 @@ def test_metrics_follow_the_report(tmp_path):
         sources={source: {"files": write_pairs(tmp_path, "a", 50)}},
         batch={"max_rows": 10},
     )
-    with serving(job, workers=1) as service, seqfeed.connect(service.address):
+    with serving(job, workers=1) as service, seqfeed.connect(service.address) as loader:
         address = service.address
+        list(loader)
+        wait_until(
+            lambda: ask_status(address, 30)["streams"][0]["run"].get(source, {}).get("passes") == 1
+        )
         wait_until(lambda: ask_status(address, 30)["streams"][0]["batches"] == 15)
         report = ask_status(address, 30)
     with serve_metrics("127.0.0.1:0", lambda: report) as url:
@@ -62,6 +66,10 @@ def test_metrics_follow_the_report(tmp_path):
     assert samples["seqfeed_sent_batches_total"].value == 15
     assert samples["seqfeed_sent_examples_total"].value == 150
     assert samples["seqfeed_sent_examples_total"].labels == {"stream": "train", "source": source}
+    assert samples["seqfeed_run_passes"].value == 1
+    tokens = samples["seqfeed_run_tokens"]
+    assert tokens.labels == {"stream": "train", "source": source, "field": "trg"}
+    assert tokens.value == sum(batch.step_tokens["trg"] for batch in read_epoch(job))
 
 
 @pytest.mark.parametrize("address", ["9555", "localhost", ":9555", "host:port", "[::1", ""])

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqfeed.net.protocol import Answer, Ask, Credit, Delivery, Failed
+from seqfeed.net.protocol import Answer, Ask, Change, Credit, Delivery, Failed
 from seqfeed.net.wire import size_bytes
-from seqfeed.state import Position
+from seqfeed.state import Position, from_state
 from support.jobs import pairs_job, reference
 from support.rig import Rig
+from support.steering import documents_job
 
 EDGES = [-1, 0, 1, 2, 3, 59, 65_536, 10**7, 2**31, 2**48 - 1, 2**62 - 1, 2**64 - 1, -(2**63), True]
 numbers = st.sampled_from(EDGES)
@@ -41,7 +42,7 @@ def positions(job, tmp_path_factory):
             with pytest.warns(UserWarning, match="per_step"):
                 second.load_state_dict(first.state_dict())
             next(iter(second))
-            found[order] = second._position()
+            found[order] = from_state(second.state_dict())[0]
     return found
 
 
@@ -50,6 +51,17 @@ def entries(tree):
         yield tree, key
         if isinstance(tree[key], dict | list):
             yield from entries(tree[key])
+
+
+def with_any_values(position, data):
+    fields = list(position)
+    fields[1] = plan = msgpack.unpackb(fields[1])
+    for _ in range(data.draw(st.integers(1, 2))):
+        holder, key = data.draw(st.sampled_from(list(entries(fields))))
+        holder[key] = msgpack.unpackb(msgpack.packb(data.draw(numbers | values)))
+    if fields[1] is plan:
+        fields[1] = msgpack.packb(plan)
+    return msgpack.packb(fields)
 
 
 def forged(position, change):
@@ -71,17 +83,47 @@ def check_unharmed(rig):
 @settings(max_examples=150)
 @given(data=st.data(), order=st.sampled_from([None, "sorted"]), allow_changes=st.booleans())
 def test_any_value_anywhere_in_a_position(job, positions, data, order, allow_changes):
-    fields = list(positions[order])
-    fields[1] = plan = msgpack.unpackb(fields[1])
-    for _ in range(data.draw(st.integers(1, 2))):
-        holder, key = data.draw(st.sampled_from(list(entries(fields))))
-        holder[key] = msgpack.unpackb(msgpack.packb(data.draw(numbers | values)))
-    if fields[1] is plan:
-        fields[1] = msgpack.packb(plan)
+    position = with_any_values(positions[order], data)
     with Rig(job) as rig:
         rig.join("worker")
-        rig.open("reader", msgpack.packb(fields), 0, order=order, allow_changes=allow_changes)
-        rig.send("reader", Ask(1, 1, "estimate", msgpack.packb(fields)))
+        rig.open("reader", position, 0, order=order, allow_changes=allow_changes)
+        rig.send("reader", Ask(1, 1, "estimate", position))
+        check_unharmed(rig)
+
+
+@pytest.fixture(scope="module")
+def steered(tmp_path_factory):
+    """A job, and a true position in it that has a phase, weights, and slices that were put back."""
+    phases = [{"name": "train", "until": {"steps": 99}, "weights": {"a": 3}, "ramp": True}]
+    keys = {"pack": {"field": "ids", "length": 8, "full_steps": True}, "mix": {"by": "ids"}}
+    batch = {"max_rows": 2, "window": 40}
+    job = documents_job(tmp_path_factory.mktemp("steered"), batch=batch, phase=phases, **keys)
+    with reference(job, cache=tmp_path_factory.mktemp("cache")) as loader:
+        loader.skip(5), loader.set_weights({"b": 2}), loader.skip(1)
+        return job, from_state(loader.state_dict())[0]
+
+
+@settings(max_examples=200)
+@given(
+    data=st.data(),
+    change=st.builds(
+        Change,
+        weights=st.dictionaries(st.just("a") | texts, numbers | st.floats(), max_size=1),
+        ends_phase=st.booleans(),
+        reached=numbers,
+        adopts_job=st.booleans(),
+    ),
+)
+def test_any_change_of_any_steered_position(steered, data, change):
+    job, true = steered
+    position = with_any_values(true, data) if data.draw(st.booleans()) else true.pack()
+    with Rig(job) as rig:
+        rig.join("worker")
+        rig.open("reader", position, 0)
+        if rig.got("reader", Failed):
+            rig.open("reader", true, 0, session=2)
+        for session in (1, 2):
+            rig.send("reader", Ask(session, 1, "change", position, change.pack()))
         check_unharmed(rig)
 
 

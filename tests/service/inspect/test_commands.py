@@ -37,8 +37,10 @@ def test_peek_decodes_and_shows_the_padding(tmp_path):
         "epoch 0, step 0: 2 rows",
         "  text  int32 [2, 13], 23.1% padding",
         "  row 0: data #0",
+        f"    from {tmp_path}/a.jsonl, line 1",
         "    text  ████████████ 13/13  <bos>grüß dich<eos>",
         "  row 1: data #1",
+        f"    from {tmp_path}/a.jsonl, line 2",
         "    text  ██████░░░░░░  7/13  <bos>\\x1b[2J\\n<eos> <pad>*6",
         "",
     ]

@@ -36,6 +36,7 @@ def run(job, state=None, *, epochs=0, batches=0, **options):
     """The batches of so many epochs and then some more, the state after them, and the warnings."""
     with reference(job, **options) as loader, warnings.catch_warnings(record=True) as told:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", "the old mix goes on")
         if state:
             loader.load_state_dict(state, allow_changes=True)
         taken = [batch for _ in range(epochs) for batch in loader]

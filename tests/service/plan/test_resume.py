@@ -28,7 +28,7 @@ def run_ranks(job, world_size, state=None, rounds=None, allow_changes=False, **o
         ]
         for loader in loaders if state else ():
             with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "per_step was")
+                warnings.filterwarnings("ignore", "per_step was|the old mix goes on")
                 loader.load_state_dict(state, allow_changes=allow_changes)
         taken = [list(islice(loader, rounds)) for loader in loaders]
         states = [loader.state_dict() for loader in loaders]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections import Counter
 from itertools import chain, islice, repeat
 
@@ -84,7 +85,9 @@ def changed(tmp_path, before, after, batches=9):
     loader = reference(after(tmp_path))
     with pytest.raises(seqfeed.StateError, match="allow_changes"):
         loader.load_state_dict(state)
-    loader.load_state_dict(state, allow_changes=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the old mix goes on")
+        loader.load_state_dict(state, allow_changes=True)
     return seen, loader
 
 
