@@ -67,6 +67,15 @@ def test_translation_learns_real_pairs(run_python, examples, tmp_path):
     falls(run_python(*TORCHRUN, "--nproc-per-node=2", *script), to=0.85)
 
 
+def test_reweighting_turns_to_the_source_that_is_harder(run_python, examples):
+    output = run_python(*TORCHRUN, "--nproc-per-node=2", examples / "reweight.py", "--steps=80")
+    lines = re.findall(r"^step (?:60|80) (\w+): .* weight (\S+), (\d+) ex", output, re.MULTILINE)
+    (_, _, easy), (name, weight, hard), (_, _, easy_later), (_, _, hard_later) = lines
+    drawn = int(easy_later) - int(easy), int(hard_later) - int(hard)
+    assert (name, float(weight) > 0.6) == ("manual", True)
+    assert drawn[1] / sum(drawn) == pytest.approx(float(weight), abs=0.04)
+
+
 @on_both
 def test_jax_learns_and_compiles_once_a_shape(run_python, examples, tmp_path, data):
     job = []
