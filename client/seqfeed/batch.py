@@ -183,9 +183,13 @@ class Batch(Mapping[str, Any]):
         """Return a copy of `field` with `ignore` wherever there is nothing to learn.
 
         That is in padding, in fillers, where a later segment starts, where the field holds -100,
-        and under `evaluate` in what `pack.overlap` repeats. The labels are not shifted.
+        where a chat field is not trained, and under `evaluate` in what `pack.overlap` repeats. The
+        labels are not shifted.
         """
-        counted = self.mask(field) & (not self.filler)
+        counted = self.mask(field)
+        if field in self._bundle.loss_masks:
+            counted[counted.copy()] = self._bundle.loss_mask(field, self._rows)
+        counted &= not self.filler
         if (repeated := self._bundle.repeated.get(field)) is not None:
             counted &= np.arange(counted.shape[1]) >= repeated[self._rows, None]
         counted[:, 1:] &= self.positions(field)[:, 1:] > 0

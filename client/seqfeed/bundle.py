@@ -118,6 +118,8 @@ class Bundle:
     serials: Array | None = None  # They order the rows that start with the same example.
 
     sequences: dict[str, PaddedField] = field(default_factory=dict)
+    # For a chat field, whether each real item is trained. The rows lie end to end.
+    loss_masks: dict[str, Array] = field(default_factory=dict)
     segments: Segments | None = None  # None means that each row is one whole example.
     fields: Sequence[str] = ()  # All names, in the job file's order.
     source_names: Sequence[str] = ()
@@ -165,8 +167,14 @@ class Bundle:
             **{name: _cut(getattr(self, name), batches) for name in _BY_BATCH},
             **{name: _cut(getattr(self, name), rows) for name in _BY_ROW},
             sequences=sequences,
+            loss_masks={name: self.loss_mask(name, rows) for name in self.loss_masks},
             segments=self.segments and self.segments.of_rows(rows),
         )
+
+    def loss_mask(self, name: str, rows: slice) -> Array:
+        """Return whether each real item of these rows of a chat field is trained."""
+        edges = self._row_edges[name]
+        return self.loss_masks[name][edges[rows.start] : edges[rows.stop]]
 
     def fields_of(self, batch: int) -> dict[str, Any]:
         """Return the fields of one batch, as the trainer gets them. This is the hot path."""
@@ -188,6 +196,10 @@ class Bundle:
         """For each sequence field, where each batch starts among its items, then their number."""
         rows = self.rows.astype(np.int64)
         return {n: np.append(0, (rows * own.widths).cumsum()) for n, own in self.sequences.items()}
+
+    @cached_property
+    def _row_edges(self) -> dict[str, Array]:
+        return {n: np.append(0, self.lengths[n].cumsum(dtype=np.int64)) for n in self.loss_masks}
 
     @cached_property
     def _layouts(self) -> list[tuple[str, Array, list[int], list[tuple[int, ...]], np.dtype[Any]]]:

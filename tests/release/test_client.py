@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support import release
+from support.chat import chat_job, dialogue
 from support.processes import serving
 from support.steering import documents_job
 
@@ -55,9 +56,18 @@ def test_the_released_client_reads_and_resumes(data, tmp_path):
     ids=["phases", "full steps"],
 )
 def test_the_released_client_is_refused_what_it_cannot_follow(tmp_path, keys):
-    environment = release.unpack_release(tmp_path)
+    job = documents_job(tmp_path, batch={"max_rows": 2}, **keys)
+    assert "too old to follow; upgrade it" in refusal(tmp_path, job)
+
+
+def test_the_released_client_is_refused_a_loss_mask_that_it_would_ignore(tmp_path):
+    job = chat_job(tmp_path, [dialogue("Q", "A")])
+    assert "too old to apply; upgrade it" in refusal(tmp_path, job)
+
+
+def refusal(folder, job):
+    environment = release.unpack_release(folder)
     code = "import seqfeed, sys; next(iter(seqfeed.connect(sys.argv[1])))"
-    with serving(documents_job(tmp_path, batch={"max_rows": 2}, **keys), workers=1) as daemon:
+    with serving(job, workers=1) as daemon:
         command = [sys.executable, "-c", code, daemon.address]
-        trainer = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert "too old to follow; upgrade it" in trainer.stderr
+        return subprocess.run(command, env=environment, capture_output=True, text=True).stderr

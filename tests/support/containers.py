@@ -16,9 +16,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seqfeed_service.formats.records import Reading, read_shard
+from seqfeed_service.job.built_ins import FORMATS
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import find_shards
 from support.jobs import read_epoch, rows, write_job
+from support.token_files import mds_bytes
 
 RECORDIO_MAGIC = struct.pack("<I", 0xCED7230A)
 
@@ -176,12 +178,20 @@ TEXT_WRITERS = {
         "value",
         lambda p, texts: write_lmdb(p, ((b"%08d" % n, t.encode()) for n, t in enumerate(texts))),
     ),
+    "mds": (
+        ".mds",
+        "text",
+        _saving(lambda texts: mds_bytes({"text": ("str", None)}, [[each] for each in texts])),
+    ),
     "recordio": (
         ".rec",
         "payload",
         _saving(lambda ts: recordio_bytes(recordio_record(0, *each) for each in enumerate(ts))),
     ),
 }
+
+
+TEXT_FORMATS = [name for name, each in FORMATS.items() if not each.holds_ids]
 
 
 def write_texts(folder, format_name, texts):

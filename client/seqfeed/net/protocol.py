@@ -47,6 +47,7 @@ class Open(Message):
     holds_back: bool = False  # If true, no build starts for this reader until it grants credit.
     counts_only: bool = False  # The reader skips, so its bundles need hold no rows.
     steers: bool = False  # The reader follows phases, and `Delivery.carrying`.
+    masks_labels: bool = False  # The reader applies `Bundle.loss_masks`.
 
     @property
     def spec(self) -> ReaderSpec:

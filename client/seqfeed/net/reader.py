@@ -193,7 +193,9 @@ class Reader:
             return
         start, holds_back = self._position.pack(), self._holds_back_until_s is not None
         request = (*self.spec, start, self._allow_changes, holds_back, self._counts_only)
-        self.outbox.append(Open(PROTOCOL_VERSION, self._session, *request, steers=True))
+        self.outbox.append(
+            Open(PROTOCOL_VERSION, self._session, *request, steers=True, masks_labels=True)
+        )
         self._grant(is_heartbeat=False)
         self._repeat_ask()
 

@@ -149,7 +149,8 @@ class Builder:
             prepared, cut.rows, cut.layout.batches(batches), cut.settings.pad_multiple, made_labels
         )
         if cut.labels and not made_labels:
-            label_counts = count_stored_labels(cut.rows, cut.layout.batches(everyones), cut.labels)
+            layout = cut.layout.batches(everyones)
+            label_counts = count_stored_labels(prepared, cut.rows, layout, cut.labels)
         step_labels = {
             name: np.bincount(everyones // per_step, counts).astype(np.int64)[batches // per_step]
             for name, counts in label_counts.items()

@@ -69,8 +69,9 @@ def cut_together(
     for name in rows.lengths:
         if name not in strides and name not in whole and config.field(name).output:
             way = "name it in chunk.copy" if table == "chunk" else "set output = false"
+            follows = f"set fields.{name}.follows, or " * (not config.field(name).tokenizer)
             raise JobError(
-                f"[{table}] cuts {leader!r}, and cannot tell how to cut {name!r} with it; set "
-                f"fields.{name}.follows, or {way}"
+                f"[{table}] cuts {leader!r}, and cannot tell how to cut {name!r} with it; "
+                f"{follows}{way}, or leave out [{table}]"
             )
     return strides

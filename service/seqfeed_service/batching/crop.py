@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from seqfeed_service.batching.drops import Drops
+from seqfeed_service.batching.loss_masks import with_answers
 from seqfeed_service.batching.prepared_job import PreparedJob
 from seqfeed_service.batching.rows import DrawnSegments, Rows
 from seqfeed_service.columns.column import Columns
@@ -14,6 +15,7 @@ from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.fields.alignment import linked_fields, sequence
 from seqfeed_service.fields.limits import cropped_lengths, out_of_limits
 from seqfeed_service.fields.source_fields import SourceFields
+from seqfeed_service.job.chat import LOSS_MASK
 from seqfeed_service.util.arrays import Ints, offsets_of
 
 
@@ -27,6 +29,7 @@ def limited(prepared: PreparedJob, fields: SourceFields, rows: Rows, drops: Drop
         drops.drop(config.name, f"{reason} after transforms", int(dropped.sum()))
     if reasons:
         rows = rows.take(np.flatnonzero(~np.any(list(reasons.values()), axis=0)))
+    rows = with_answers(prepared, fields, rows, drops)
     result = cropped(fields, rows)
     # The index has counted the crops of groups, which come here uncut.
     for name in cropped_lengths(config, rows.lengths) if config.per_example else ():
@@ -51,6 +54,8 @@ def cropped(fields: SourceFields, rows: Rows) -> Rows:
             if name in lengths:
                 keeps_last = field.stride == 1 and fields.encoder(field.follows or name).back
                 content[name] = _crop(column, lengths[name][wanted], bool(keeps_last))
+                if keeps_last and field.follows and name == field.follows + LOSS_MASK:
+                    content[name] = _with_cut_ends_untrained(column, lengths[name][wanted])
             elif field.type == "word_alignment":
                 sides = linked_fields(fields.encoders)
                 before = np.column_stack([rows.lengths[side][wanted] for side in sides])
@@ -68,6 +73,13 @@ def _crop(column: Ragged, lengths: Ints, keeps_last: bool) -> Ragged:
         return column.slices(0, lengths)
     has_items = lengths > 0
     return Ragged.side_by_side([column.slices(0, lengths - has_items), column.lasts(has_items)])
+
+
+def _with_cut_ends_untrained(mask: Ragged, lengths: Ints) -> Ragged:
+    """The eos that a crop keeps ends no answer, and a model should not learn to stop there."""
+    is_cut = lengths < mask.lengths
+    ends = Ragged.tiled(np.zeros(1, mask.dtype), is_cut)
+    return Ragged.side_by_side([mask.slices(0, lengths - is_cut), ends])
 
 
 def _crop_pairs(pairs: Ragged, before: Ints, after: Ints, has_eos: np.ndarray) -> Ragged:

@@ -32,7 +32,7 @@ class CutWindow:
             warnings=[f"skipped {each}" for each in drops.bad.named] + self.layout.warnings,
             counted_warnings=drops.evaluation_warnings() if prepared.job.evaluate else [],
             drops=drops.listed(),
-            keyed_warnings=list(warnings_of(prepared, streamed)),
+            keyed_warnings=[*warnings_of(prepared, streamed), *drops.warnings],
         )
         self.steps = len(self.layout) // self.settings.per_step
         self.step_tokens = {

@@ -27,7 +27,7 @@ class Dataset:
         self.guard = Guard()
         self._mapped = MappedBlocks(cache, self.guard)
         self.sources: list[Source] = [
-            StreamingSource(cache, resolved, config)
+            StreamingSource(cache, resolved, config, self.guard)
             if config.source.streaming
             else PreparedSource(cache, resolved, config, self._mapped, self.guard)
             for config in source_configs(resolved.job)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqfeed_service.batching.lazy import decoded
+from seqfeed_service.batching.loss_masks import with_full_masks
 from seqfeed_service.batching.prepared_job import PreparedJob
 from seqfeed_service.batching.rows import Rows
 from seqfeed_service.columns.column import Columns
@@ -109,6 +110,7 @@ def cached(prepared: PreparedJob, visits: Visits) -> Rows:
         tuple(index.types),
         fetch,
     )
+    rows = with_full_masks(prepared, rows)
     return decoded(prepared, rows, index, kept) if source.fields.lazy and len(rows) else rows
 
 

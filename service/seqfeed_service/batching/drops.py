@@ -3,16 +3,24 @@
 from collections import Counter
 
 from seqfeed_service.fields.bad_records import BadRecords
+from seqfeed_service.fields.loss_masks import reason_for, untrained_finding
 from seqfeed_service.job.schema import Job
 
 
 class Drops:
     def __init__(self, job: Job) -> None:
         self.bad = BadRecords(job)
+        self.warnings: list[tuple[str, str]] = []  # Each has a key, under which it is given once.
         self._counts = Counter[tuple[str, str, str]]()
 
     def drop(self, source: str, reason: str, count: int) -> None:
         self._counts[source, "dropped", reason] += count
+
+    def drop_untrained(self, source: str, field: str, count: int, among: int) -> None:
+        self.drop(source, f"{reason_for(field)} after transforms", count)
+        if warning := untrained_finding(field, count, among).warning:
+            text = f"source {source!r}, in one window: {warning}"
+            self.warnings.append((f"{source}: {reason_for(field)}", text))
 
     def crop(self, source: str, field: str, count: int) -> None:
         self._counts[source, "cropped", field] += count

@@ -14,6 +14,7 @@ from seqfeed.errors import DataError, JobError
 from seqfeed_service.batching.collate import collate
 from seqfeed_service.batching.labels import count_by_batch, holds_ignored
 from seqfeed_service.batching.layout import Layout
+from seqfeed_service.batching.loss_masks import take_out_masks
 from seqfeed_service.batching.prepared_job import PreparedJob
 from seqfeed_service.batching.rows import Rows
 from seqfeed_service.batching.transform import row_transformed
@@ -45,12 +46,14 @@ def pad_batches(
     rows, edges = window_rows.take(layout.rows()), offsets_of(layout.sizes)
     content, keys = _fetch(prepared, rows)
     collated = collate(prepared, rows, content, edges)
+    masks = take_out_masks(prepared, content)
     ids = rows.ids
     if layout.filler.any():
         ids = np.where(layout.filler.repeat(layout.sizes), -1, ids)
     rows = _with_made_fields(prepared, rows, content)
     segments = _segments(rows, content, ids)
-    label_counts = count_by_batch(layout, {n: content[n] for n in labels}, segments, rows.repeated)
+    counted = {name: content[name] for name in labels}
+    label_counts = count_by_batch(layout, counted, masks, segments, rows.repeated)
     made = content.items() if prepared.has_own_row_stage else ()
     bundle = Bundle(
         rows=layout.sizes,
@@ -62,6 +65,7 @@ def pad_batches(
         repeated=rows.repeated,
         serials=rows.serials,
         segments=segments,
+        loss_masks=masks,
         fields=list(filter(prepared.is_output, prepared.catalog.fields)),
         source_names=list(prepared.job.sources),
         uncounted=[name for name, own in made if name not in label_counts and holds_ignored(own)],
@@ -95,7 +99,7 @@ def pad_batches(
 def _fetch(prepared: PreparedJob, rows: Rows) -> tuple[Columns, Array | None]:
     """Return the output fields, and the example keys if there are any."""
     has_row_stage = prepared.has_row_stage
-    names = [n for n in rows.names if has_row_stage or n == EXAMPLE_KEY or prepared.is_output(n)]
+    names = [n for n in rows.names if has_row_stage or n == EXAMPLE_KEY or prepared.is_sent(n)]
     content = rows.fetch(np.arange(len(rows)), names)
     keys = content.pop(EXAMPLE_KEY, None)
     assert not isinstance(keys, Ragged)

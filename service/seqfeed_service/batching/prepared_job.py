@@ -39,12 +39,13 @@ class PreparedJob:
         self.job = resolved.job
         self.phase: str | None = None
         self.pack = self.job.pack
+        self.loss_masks = self.job.loss_masks
         self.dataset = dataset
         self.sources = dataset.sources
         self.functions = functions.by_call
         self._transforms = functions.transforms
         every = [*functions.transforms, *functions.by_call.values()]
-        every += [f for s in self.sources for f in s.preprocessor.functions.by_number.values()]
+        every += [f for s in self.sources for f in s.preprocessor.user_functions]
         self.catalog = Catalog(
             sources={source.config.name: source.facts() for source in self.sources},
             fields=infer_fields(self.job, self.sources),
@@ -72,6 +73,11 @@ class PreparedJob:
     def is_output(self, name: str) -> bool:
         field = self.job.fields.get(name)
         return field.output if field else name in self.catalog.fields
+
+    def is_sent(self, name: str) -> bool:
+        """Return whether a bundle holds the field, if only to work out labels from it."""
+        leader = self.loss_masks.get(name)
+        return self.is_output(name if leader is None else leader)
 
     def output_lengths(self, name: str, planned: Ints) -> Ints:
         """Return what the built-in row transforms make of a field's planned lengths, at most."""

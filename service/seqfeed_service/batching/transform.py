@@ -112,7 +112,7 @@ def row_transformed(prepared: PreparedJob, rows: Rows, content: Columns) -> Colu
             results[row] = result
 
     output: Columns = {}
-    for name in filter(prepared.is_output, prepared.catalog.fields):
+    for name in filter(prepared.is_sent, prepared.catalog.fields):
         values = [result.get(name) for result in results]
         if lacking := [row for row, value in enumerate(values) if value is None]:
             raise _unsupplied(name, prepared.sources[rows.sources[lacking[0]]].fields, rows.names)
@@ -204,6 +204,8 @@ def _sampled(
 
 
 def _unsupplied(name: str, fields: SourceFields, has: Sequence[str]) -> JobError:
+    if name in has:
+        return JobError(f"source {fields.config.name!r}: a row transform must return {name!r} too")
     others = quoted(set(has) - {EXAMPLE_KEY})
     return JobError(
         f"source {fields.config.name!r} has no column {fields.encoder(name).column!r}, and no "

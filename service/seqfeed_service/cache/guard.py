@@ -5,19 +5,25 @@ the work ends. If either check fails, the result is thrown away and the work sta
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-from seqfeed_service.cache.entry import Damaged, Entry
+from seqfeed_service.cache.entry import Damaged
 
 ResultT = TypeVar("ResultT")
 _TRIES = 5
 
 
+class Checked(Protocol):
+    """An entry, or another file that is mapped."""
+
+    def check(self) -> None: ...
+
+
 class Guard:
     def __init__(self) -> None:
-        self._used: set[Entry] = set()
+        self._used: set[Checked] = set()
 
-    def use(self, entry: Entry) -> None:
+    def use(self, entry: Checked) -> None:
         """Check an entry, and remember it. Call this before reading from the entry's arrays."""
         if entry not in self._used:
             entry.check()

@@ -21,6 +21,7 @@ from seqfeed_service.cli.options import (
     parse_cache_size,
 )
 from seqfeed_service.coordinator.division import Portion
+from seqfeed_service.job.chat import LOSS_MASK
 from seqfeed_service.job.resolve import resolve
 from seqfeed_service.launch.fill import fill_caches
 from seqfeed_service.launch.pool import default_workers
@@ -87,6 +88,7 @@ def _summary(facts: SourceFacts, *, is_read: bool) -> str:
         done = "all in the shared cache" if is_read else "of which only a sample was read"
         return f"streams {decimal(facts.streaming.stored_bytes)}, {done}"
     told = [f"{facts.kept:,} examples"]
-    told += [f"{tokens:,} tokens of {name}" for name, tokens in facts.tokens.items()]
+    counts = {name: own for name, own in facts.tokens.items() if not name.endswith(LOSS_MASK)}
+    told += [f"{tokens:,} tokens of {name}" for name, tokens in counts.items()]
     told += [f"{count:,} dropped ({reason})" for reason, count in facts.dropped.items()]
     return ", ".join(told)

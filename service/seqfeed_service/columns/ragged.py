@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqfeed_service.util.arrays import Array, Ints, offsets_of, stable_order, sums
+from seqfeed_service.util.arrays import Array, Ints, narrowed, offsets_of, stable_order, sums
 
 # Rows of this size or more are copied one by one. Shorter ones of one length are copied together.
 _LONG_ROW_BYTES = 4096
@@ -89,6 +89,17 @@ class Ragged:
             raise IndexError("a slice reaches outside its row")
         addresses = self.addresses + starts * self._item_bytes
         return replace(self, addresses=addresses, lengths=counts.astype(np.int64), is_flat=False)
+
+    def framed(self, front: Sequence[int], back: Sequence[int]) -> "Ragged":
+        """Return each row with these ids before it, and after it."""
+        if not (front or back):
+            return self
+        once = np.ones(len(self), np.int64)
+        before, after = (
+            [Ragged.tiled(narrowed(np.array(ids, np.int64)), once)] if ids else []
+            for ids in (front, back)
+        )
+        return Ragged.side_by_side([*before, self, *after])
 
     def lasts(self, wanted: Array) -> "Ragged":
         """Return the last item of each row where `wanted` is true, and leave other rows empty."""

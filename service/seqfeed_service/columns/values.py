@@ -214,6 +214,8 @@ def _numbers(array: pa.Array, whole_type: pa.DataType) -> Array:
         return np.zeros(0, np.uint16)
     checks = (types.is_integer, types.is_floating, types.is_boolean)
     if not any(check(array.type) for check in checks):
+        if types.is_struct(array.type) and {"role", "from"} & {each.name for each in array.type}:
+            raise Unfit("it holds a conversation; give the field a tokenizer, and name it in chat")
         raise Unfit(
             f"it holds {whole_type}, which cannot be batched; declare only the fields that you "
             "need, or convert it with a [[prepare]] function"

@@ -175,6 +175,11 @@ class ReaderRegistry:
                 f"stream {name!r} has phases or pack.full_steps, which this trainer's seqfeed is "
                 "too old to follow; upgrade it"
             )
+        if job.loss_masks and not request.masks_labels:
+            raise JobError(
+                f"stream {name!r} has a chat field, whose loss mask this trainer's seqfeed is too "
+                "old to apply; upgrade it"
+            )
         per_step = stream_settings(job, request.spec).batch.per_step
         group = ConsumerGroup(
             name, request.order, per_step, request.world_size, request.counts_only

@@ -13,6 +13,7 @@ from seqfeed_service.columns.column import Columns
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.fields.encoder import FieldEncoder
 from seqfeed_service.fields.lazy import reference_lengths, with_lengths
+from seqfeed_service.job.chat import LOSS_MASK
 from seqfeed_service.util.arrays import Ints, narrowed
 
 
@@ -34,10 +35,12 @@ def align_followers(columns: Columns, encoders: Mapping[str, FieldEncoder]) -> d
         if leading.lazy:
             wrong |= (wanted == 0) & (lengths > 0)
         for row in np.flatnonzero(wrong).tolist():
+            is_mask = name == field.follows + LOSS_MASK
+            advice = "cut the two alike" if is_mask else "check stride, or raise max_mismatch"
             bad[row] = (
                 f"field {name!r} has {wanted[row] // field.stride} items, so at stride "
                 f"{field.stride} {field.follows!r} should have {wanted[row]}, but it has "
-                f"{lengths[row]}; check stride, or raise max_mismatch"
+                f"{lengths[row]}; {advice}"
             )
         wanted = np.where(wrong, lengths, wanted)
         if (wanted != lengths).any():

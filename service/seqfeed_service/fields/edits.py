@@ -56,6 +56,9 @@ def plan_edits(
             edit = edits[name]
             body = np.maximum(total // stride - inner * len(edit.separator), 0)
             edits[name] = Edit(np.minimum(edit.keep, body), body, total // stride, edit.separator)
+    for mask, leader in fields.config.job.loss_masks.items():
+        if mask in edits:  # No model is trained on a separator.
+            edits[mask] = edits[leader]._replace(separator=[0] * len(edits[leader].separator))
     return edits
 
 

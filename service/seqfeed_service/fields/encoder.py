@@ -1,7 +1,7 @@
 """Makes one field of one source: tokenizes or parses, and adds the special tokens."""
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,14 +25,19 @@ from seqfeed_service.columns.values import (
 from seqfeed_service.fields.lazy import LazyField
 from seqfeed_service.formats.records import Values
 from seqfeed_service.job.built_ins import lazy_type
+from seqfeed_service.job.chat import LOSS_MASK, PLAIN
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.tokenizers import load_tokenizer
 from seqfeed_service.tokenizers.base import Tokenizer
 from seqfeed_service.util.arrays import narrowed
 
+if TYPE_CHECKING:
+    from seqfeed_service.chat.renderer import Renderer
+
 
 class FieldEncoder:
-    def __init__(self, config: SourceConfig, name: str) -> None:
+    def __init__(self, config: SourceConfig, name: str, *, has_documents: bool = True) -> None:
+        """Without `has_documents`, examples are runs of ids that end anywhere, and get no eos."""
         self.name = name
         self.field = field = config.fields.get(name) or config.field(name)
         self.lazy: LazyField | None = None
@@ -44,9 +49,23 @@ class FieldEncoder:
             self.tokenizer = load_tokenizer(field.tokenizer)
         if self.tokenizer and field.sampling:
             self.tokenizer.sample("a", field.sampling, 0.0)  # Refuse now, not in the first window.
-        eos = bool(field.tokenizer) if field.eos is None else field.eos
+        self.renderer: Renderer | None = None
+        if self.tokenizer and field.chat:
+            from seqfeed_service.chat import renderer  # Other jobs need not import Jinja.
+
+            self.renderer = renderer.Renderer(name, field, self.tokenizer)
+        is_templated = field.chat and field.template != PLAIN  # A template writes its own eos.
+        usual_eos = bool(field.tokenizer and has_documents and not is_templated)
+        eos = usual_eos if field.eos is None else field.eos
         self.front = self._special("bos", field.bos) + self.ids("prefix", field.prefix)
         self.back = self._special("eos", eos)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the field is made from."""
+        if self.name.endswith(LOSS_MASK):
+            return []
+        return self.renderer.columns if self.renderer else [self.column]
 
     @cached_property
     def pad(self) -> float:
@@ -68,6 +87,7 @@ class FieldEncoder:
         alignment = [field.follows, field.stride, field.max_mismatch, fill]
         tokens = [tokenizer, self.front, self.back, field.online]
         kind, more = self.lazy.recipe() if self.lazy else (field.type, [])
+        more = self.renderer.recipe if self.renderer else more
         # Saved states hold a fingerprint of this list, so for a given job it may never change.
         return [self.name, self.column, kind, parsed_as, tokens, alignment, *more]
 
@@ -102,12 +122,7 @@ class FieldEncoder:
             return column
         if not isinstance(column, Ragged) or column.item_shape:
             raise Unfit("it is no list of tokens, so bos, eos and prefix cannot be added")
-        once = np.ones(len(column), np.int64)
-        front, back = (
-            [Ragged.tiled(narrowed(np.array(ids, np.int64)), once)] if ids else []
-            for ids in (self.front, self.back)
-        )
-        return Ragged.side_by_side([*front, column, *back])
+        return column.framed(self.front, self.back)
 
     def convert(self, values: Values) -> Column:
         """Make the field from a column of the data, without its special tokens."""

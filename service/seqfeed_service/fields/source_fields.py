@@ -26,9 +26,11 @@ class Made(NamedTuple):
 
 
 class SourceFields:
-    def __init__(self, config: SourceConfig) -> None:
+    def __init__(self, config: SourceConfig, *, has_documents: bool = True) -> None:
         self.config = config
-        self.encoders = {name: FieldEncoder(config, name) for name in config.fields}
+        self.encoders = {
+            name: FieldEncoder(config, name, has_documents=has_documents) for name in config.fields
+        }
         self.lazy = {name: each.lazy for name, each in self.encoders.items() if each.lazy}
 
     def encoder(self, name: str) -> FieldEncoder:

@@ -12,6 +12,7 @@ _COMPANIONS = {
     r".*\.l?mdb": r"lock\.mdb|.*\.l?mdb-lock",
     r".*\.rec": r".*\.(idx|lst)",
     r".*\.tar": r".*\.idx",
+    r".*\.ds": r".*\.ds\.(index|metadata)",
     r".*[._]tfrecords?([-.].*)?": r".*\.(idx|index|labels\.txt)|(dataset_info|features)\.json",
 }
 _NOTES = re.compile(r"(readme|licen[cs]e)(\.(md|rst|txt))?", re.IGNORECASE)

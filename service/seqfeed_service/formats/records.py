@@ -18,7 +18,7 @@ record cannot be found, the reader raises a DataError. A reader never sees a sha
 all empty.
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ from seqfeed.errors import DataError
 from seqfeed_service.files.remote import without_query
 from seqfeed_service.files.streams import is_empty
 from seqfeed_service.formats.common.header import other_delimiter
-from seqfeed_service.job.built_ins import FORMATS, format_module
+from seqfeed_service.job.built_ins import format_module, format_named
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.util.activity import activity
@@ -53,7 +53,7 @@ class Reading(NamedTuple):
     """What the caller asks of a reader.
 
     A job may spell a column in another case than the file does, so match names with `select` or
-    `is_among`. A wanted column that the file lacks is no error here, since the caller reports it.
+    `is_wanted`. A wanted column that the file lacks is no error here, since the caller reports it.
     """
 
     spec: Files  # The job's keys for these files, such as `delimiter` and `skip_rows`.
@@ -64,6 +64,8 @@ class Reading(NamedTuple):
     by_range: Sequence[str] = ()
     # A streaming source asks for smaller pieces, so that it can start at once. 0 means PIECE_BYTES.
     piece_bytes: int = 0
+    # The user's own formats, by "module:function". Each takes a file, its name and its path.
+    functions: Mapping[str, Callable[..., Generator[Any]]] = {}
 
 
 class Records(NamedTuple):
@@ -81,6 +83,14 @@ class Records(NamedTuple):
     findings: Sequence[Finding] = ()  # What is allowed but looks like a mistake, for a warning.
 
 
+class Stored(NamedTuple):
+    """The bytes of a shard's first file that hold some records' ids, end to end."""
+
+    start: int
+    stop: int
+    dtype: str
+
+
 class Piece(NamedTuple):
     """Consecutive records of a shard, which are counted but perhaps not yet parsed.
 
@@ -94,6 +104,7 @@ class Piece(NamedTuple):
     # It parses the records. It may be called never, or more than once, and must still work after
     # the reader has moved on or closed the file.
     load: Callable[[], Records]
+    stored: Stored | None = None  # Only a format with `holds_ids` gives this.
 
 
 def read_shard(shard: Shard, reading: Reading) -> Generator[Piece]:
@@ -104,7 +115,7 @@ def read_shard(shard: Shard, reading: Reading) -> Generator[Piece]:
     if all(map(is_empty, shard.files)):
         return
     pieces = format_module(shard.format).read(shard, reading)
-    if library := FORMATS[shard.format].library:
+    if library := format_named(shard.format).library:
         pieces = _noting(f"the {library} reader on {without_query(shard.files[0].path)}", pieces)
     yield from (piece for piece in pieces if piece.records)
 
@@ -129,8 +140,9 @@ def name_record(shard: Shard, number: int | str) -> str:
     is_array = shard.format == "json" and shard.files[0].path in json_arrays
     unit = "line" if shard.has_lines and not is_array else "record"
     files = " and ".join(without_query(file.path) for file in shard.files)
-    if shard.has_lines and shard.span and shard.span.start:  # The lines before it were not counted.
-        files += f", counting lines from byte {shard.span.start:,}"
+    # Without an index, those before a section were not counted.
+    if shard.span and shard.span.start and (shard.has_lines or shard.format == "tokens"):
+        files += f", counting {unit}s from byte {shard.span.start:,}"
     return f"{files}, {unit} {number}"
 
 
@@ -150,6 +162,11 @@ def is_among(name: str, wanted: Sequence[str]) -> bool:
     return any(name.strip().casefold() == each.strip().casefold() for each in wanted)
 
 
+def is_wanted(name: str, wanted: Sequence[str] | None) -> bool:
+    """Do as `is_among`, but also for a column that a wanted path leads into. None wants all."""
+    return wanted is None or any(find_root(each, [name])[0] is not None for each in wanted)
+
+
 def find_column(name: str, names: Sequence[str]) -> str | None:
     """Return the column called `name`, or else the only one that differs in case and spacing."""
     if name in names:
@@ -158,17 +175,24 @@ def find_column(name: str, names: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def find_root(path: str, names: Sequence[str]) -> tuple[str | None, str | None]:
+    """Return the column with the longest name that `path` starts with, and the rest of the path."""
+    start = path
+    while (found := find_column(start, names)) is None and "." in start:
+        start = start.rpartition(".")[0]
+    return found, None if start == path else path[len(start) + 1 :]
+
+
 def select(names: Sequence[str], reading: Reading) -> list[str]:
     """Return the file's own names for the wanted columns that it has, in the file's order."""
     if reading.wanted is None:
         return list(names)
-    found = {find_column(name, names) for name in reading.wanted}
+    found = {find_root(name, names)[0] for name in reading.wanted}
     return [name for name in names if name in found]
 
 
-def no_column(name: str, shard: Shard, records: Records, spec: Files) -> str:
-    """Return the message for a column that is not there, with the likely cause."""
-    names = records.names
+def no_column(name: str, shard: Shard, names: Sequence[str], spec: Files) -> str:
+    """Return the message for a column that is not among `names`, with the likely cause."""
     advice = f"{hint(name, names)}; " if get_close_matches(name, names) else ""
     if shard.format in ("tsv", "csv") and not spec.columns:
         other = other_delimiter(names[0], spec.delimiter or "", 2) if len(names) == 1 else None

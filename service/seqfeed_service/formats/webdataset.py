@@ -29,6 +29,7 @@ from seqfeed_service.formats.records import (
     Piece,
     Reading,
     is_among,
+    is_wanted,
     too_large,
 )
 from seqfeed_service.job.shards import Shard
@@ -78,7 +79,7 @@ def _samples(scanner: Scanner, reading: Reading) -> Iterator[tuple[int, _Sample]
 def _content(
     scanner: Scanner, member: tarfile.TarInfo, column: str, reading: Reading
 ) -> bytes | Payload | BadRecord | None:
-    if reading.wanted is not None and not is_among(column, reading.wanted):
+    if not is_wanted(column, reading.wanted):
         return None
     if not member.isreg() or member.issparse():
         return BadRecord(

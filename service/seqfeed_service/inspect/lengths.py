@@ -19,7 +19,8 @@ def source_lengths(source: Source, kept: int) -> dict[str, dict[str, Any]]:
         for field, lengths in zip(counts, _lengths(source, examples).T, strict=True):
             found, times = np.unique(lengths, return_counts=True)
             counts[field].update(dict(zip(found.tolist(), times.tolist(), strict=True)))
-    return {field: _describe(each) for field, each in counts.items() if each}
+    masks = source.config.job.loss_masks
+    return {field: _describe(own) for field, own in counts.items() if own and field not in masks}
 
 
 def _lengths(source: Source, examples: Ints) -> Array:

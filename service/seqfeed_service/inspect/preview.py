@@ -1,6 +1,7 @@
 """`seqfeed peek`: a batch as a person would like to read it."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from seqfeed_service.fields.encoder import FieldEncoder
 from seqfeed_service.inspect.cells import decoded, is_tokens, numbers
 from seqfeed_service.inspect.output import one_line
 from seqfeed_service.inspect.view import View
+from seqfeed_service.util.arrays import Array, Mask, run_offsets
 
 _BAR_WIDTH = 12
 _CHARACTERS_SHOWN = 120
 _ITEMS_SHOWN = 16
 _SEGMENTS_SHOWN = 4
+_RUNS_SHOWN, _RUN_END_SHOWN = 5, 36
 
 
 class Preview:
@@ -30,8 +33,13 @@ class Preview:
         yield f"epoch {batch.epoch}, step {batch.step}{phase}: {batch.size} rows{filler}"
         cells = {field: self._view.cells(batch, field) for field in batch}
         labels = {field: one_line(field).ljust(max(map(len, batch))) for field in batch}
+        trained = {field: self._view.trained(batch, field) for field in batch}
         for field, label in labels.items():
-            yield f"  {label}  {self._outline(batch, field, cells[field] is not None)}"
+            outline = self._outline(batch, field, cells[field] is not None)
+            if (mask := trained[field]) is not None:
+                share = mask.sum() / max(batch.lengths[field].sum(), 1)
+                outline += f", {share:.1%} of the tokens ⟦trained⟧"
+            yield f"  {label}  {outline}"
         # The rows shown are spread over the batch, since its last ones have the most padding.
         shown = np.linspace(0, batch.size - 1, min(self._rows, batch.size)).round().astype(int)
         for row in shown.tolist():
@@ -39,7 +47,12 @@ class Preview:
             yield from self._records(batch, row)
             for field, values in cells.items():
                 if values is not None and (source := batch.sources[row]):
-                    text = self._text(values[row], self._view.encoder(source, field))
+                    encoder, mask = self._view.encoder(source, field), trained[field]
+                    text = (
+                        self._text(values[row], encoder)
+                        if mask is None
+                        else self._marked(values[row], mask[row], encoder)
+                    )
                     if self._view.is_padded(batch, field):
                         text = _with_padding(text, len(values[row]), batch[field].shape[1])
                     yield f"    {labels[field]}  {text}"
@@ -76,6 +89,18 @@ class Preview:
         with np.errstate(all="ignore"):
             mean = value.mean(dtype=np.float64)
         return f"from {value.min():.4g} to {value.max():.4g}, mean {mean:.4g}"
+
+    def _marked(self, tokens: Array, is_trained: Mask, encoder: FieldEncoder) -> str:
+        """Show each run of tokens by its ends, since mistakes in a mask lie where runs meet."""
+        assert encoder.tokenizer
+        edges, shown = run_offsets(is_trained[: len(tokens)]).tolist(), []
+        for start, stop in pairwise(edges if self._full else edges[: _RUNS_SHOWN + 1]):
+            own = tokens[start:stop]
+            text = numbers(own, encoder) if self._ids else encoder.tokenizer.decode(own.tolist())
+            if not self._full and len(text) > 2 * _RUN_END_SHOWN + 1:
+                text = f"{text[:_RUN_END_SHOWN]}…{text[-_RUN_END_SHOWN:]}"
+            shown.append(f"⟦{text}⟧" if is_trained[start] else text)
+        return one_line((" " * self._ids).join(shown)) + "…" * (len(shown) < len(edges) - 1)
 
     def _cropped(self, text: str) -> str:
         if self._full or len(text) <= _CHARACTERS_SHOWN:

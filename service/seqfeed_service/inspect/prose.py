@@ -50,6 +50,8 @@ def _source_lines(source: dict[str, Any]) -> Iterator[str]:
         yield f"cropped  {count:,} in the measured windows: {field} is too long after transforms"
     if source["unknown"]:
         yield f"unknown  {_shares(source['unknown'])} of tokens"
+    if source["trained"]:
+        yield f"trained  {_shares(source['trained'])} of tokens, in the measured steps"
     for warning in source["warnings"]:
         yield f"warning  {warning}"
     for bad in source["bad_records"][:_BAD_RECORDS_SHOWN]:

@@ -85,7 +85,12 @@ def _source(view: View, sample: Sample, number: int, drawn: list[int]) -> dict[s
         "in_windows": _window_drops(view, name),
         "unknown": {each.subject: each.share for each in facts.findings if each.wording == UNKNOWN},
         "warnings": [each.warning for each in facts.findings if each.warning],
-        "tokens": facts.tokens,
+        "tokens": {n: own for n, own in facts.tokens.items() if n not in view.prepared.loss_masks},
+        "trained": {
+            field: counts[name] / sample.tokens[field][name]
+            for field, counts in sample.trained.items()
+            if sample.tokens[field][name]
+        },
         "passes_per_epoch": None if view.stream.is_endless else drawn[number] / max(size, 1),
         "lengths": source_lengths(source, facts.kept),
         "mix": {

@@ -8,7 +8,7 @@ import numpy as np
 from seqfeed.batch import Batch
 from seqfeed_service.inspect.view import View
 from seqfeed_service.streaming.blocks import ID_BITS
-from seqfeed_service.util.arrays import Ints
+from seqfeed_service.util.arrays import Ints, Mask
 
 # A sample stops at these limits if the user gives no number of steps.
 EXAMPLES_MAX = 100_000
@@ -21,6 +21,7 @@ class Sample:
         self.counts = Counter[str]()
         self.ids: dict[str, list[int]] = defaultdict(list)  # By source, in the order seen.
         self.tokens: dict[str, Counter[str]] = defaultdict(Counter)  # By field, then source.
+        self.trained: dict[str, Counter[str]] = defaultdict(Counter)  # Likewise, of chat fields.
         # For each streaming source, how many of its units each batch has examples of.
         self.units: dict[str, list[int]] = defaultdict(list)
         self._real, self._padded = Counter[str](), Counter[str]()
@@ -61,6 +62,8 @@ class Sample:
             if view.is_padded(batch, field):
                 self._real[field] += int(lengths.sum())
                 self._padded[field] += batch.size * batch[field].shape[1]
+        for field in batch:
+            self._count_trained(batch, field, view.trained(batch, field))
         segments = [segment for row in batch.segments for segment in row]
         units = Counter(source for source, _ in {(s.source, s.id >> ID_BITS) for s in segments})
         for name in filter(units.get, view.prepared.dataset.streaming):
@@ -72,6 +75,11 @@ class Sample:
             if segment.begin == 0 or _picks_one_chunk(view, source):
                 self.ids[source].append(segment.id)
                 self._examples += 1
+
+    def _count_trained(self, batch: Batch, field: str, mask: Mask | None) -> None:
+        for row, segments in zip(mask, batch.segments, strict=True) if mask is not None else ():
+            for source, _, extents, _ in segments:
+                self.trained[field][source or ""] += int(row[slice(*extents[field])].sum())
 
 
 def shuffle_figures(seen: list[int], kept: Ints) -> dict[str, float | None]:

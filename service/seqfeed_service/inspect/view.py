@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from seqfeed.batch import Batch
+from seqfeed.batch import IGNORED, Batch
 from seqfeed.bundle import Bundle
 from seqfeed.errors import Error
 from seqfeed.loader import Loader
@@ -20,6 +20,7 @@ from seqfeed_service.fields.encoder import FieldEncoder
 from seqfeed_service.inspect.output import one_line
 from seqfeed_service.launch.in_process import InProcessFeed
 from seqfeed_service.plan.window_plan import WindowPlan
+from seqfeed_service.util.arrays import Mask
 
 
 class _WatchedFeed(InProcessFeed):
@@ -76,6 +77,11 @@ class View:
         """
         source = next(each for each in batch.sources if each)
         return field in batch.lengths and field in batch and not self._fields[source].config.collate
+
+    def trained(self, batch: Batch, field: str) -> Mask | None:
+        """Return which of a chat field's items are trained, or None for any other field."""
+        is_chat = field in self.prepared.loss_masks.values() and self.is_padded(batch, field)
+        return batch.labels(field) != IGNORED if is_chat else None
 
     def cells(self, batch: Batch, field: str) -> list[Any] | None:
         """Return each row's value without padding, or None if the field has not one a row."""

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from seqfeed_service.job.schema import Job
 
 Stage = Literal["example", "row"]
-READING_KEYS = ("columns", "delimiter", "skip_rows", "encoding")
+TEXT_KEYS = ("columns", "delimiter", "skip_rows", "encoding")
+TOKEN_KEYS = ("token_dtype", "token_offset", "document_end")
+READING_KEYS = TEXT_KEYS + TOKEN_KEYS
 
 
 class Format(NamedTuple):
@@ -24,14 +26,15 @@ class Format(NamedTuple):
     has_lines: bool = False  # It is text, so a message names a record by its line.
     library: str = ""  # The C library that reads it, if a damaged file can crash that.
     has_sections: bool = False  # Its reader honours `Shard.section`, so it can start anywhere.
+    holds_ids: bool = False  # Its pieces say where their ids lie, so those need not be copied.
 
 
 FORMATS = {
     "text": Format(
         (".txt", ".text"), ("columns", "skip_rows", "encoding"), has_lines=True, has_sections=True
     ),
-    "tsv": Format((".tsv", ".tab"), READING_KEYS, has_lines=True, has_sections=True),
-    "csv": Format((".csv",), READING_KEYS, has_lines=True),
+    "tsv": Format((".tsv", ".tab"), TEXT_KEYS, has_lines=True, has_sections=True),
+    "csv": Format((".csv",), TEXT_KEYS, has_lines=True),
     "jsonl": Format(
         (".jsonl", ".ndjson"), ("skip_rows", "encoding"), has_lines=True, has_sections=True
     ),
@@ -44,6 +47,9 @@ FORMATS = {
     "oggzip": Format((".zip",)),
     "lmdb": Format((".mdb", ".lmdb"), library="LMDB"),
     "recordio": Format((".rec", ".recordio")),
+    "megatron": Format((".idx",), has_sections=True, holds_ids=True),
+    "tokens": Format((".npy",), TOKEN_KEYS, has_sections=True, holds_ids=True),
+    "mds": Format((".mds",), ("token_dtype",)),
 }
 
 # Each of these modules has a `BuiltInTransform` that is called TRANSFORM.
@@ -70,8 +76,17 @@ class BuiltInTransform(NamedTuple):
     output_lengths: Callable[[Any, int | None, dict[str, Any]], Any] | None = None
 
 
+def is_function(format_name: str) -> bool:
+    """Return whether a `format` is the user's "module:function"."""
+    return ":" in format_name
+
+
+def format_named(name: str) -> Format:
+    return Format(()) if is_function(name) else FORMATS[name]
+
+
 def format_module(name: str) -> ModuleType:
-    return _module(f"formats.{name}")
+    return _module("formats.function" if is_function(name) else f"formats.{name}")
 
 
 def built_in_transform(call: str) -> BuiltInTransform | None:

@@ -6,8 +6,17 @@ import pydantic
 
 from seqfeed.errors import JobError
 from seqfeed_service.job.built_ins import TRANSFORMS, built_in_transform, lazy_type
+from seqfeed_service.job.chat import LOSS_MASK, PLAIN
 from seqfeed_service.job.phases import check_phases, jobs_by_phase
-from seqfeed_service.job.schema import KEYS_OF_TYPES, Field, ForSources, Job, Table, means
+from seqfeed_service.job.schema import (
+    CHAT_KEYS,
+    KEYS_OF_TYPES,
+    Field,
+    ForSources,
+    Job,
+    Table,
+    means,
+)
 from seqfeed_service.job.settings import check_order, order_of
 from seqfeed_service.job.source_config import SourceConfig, source_configs, stage_of
 from seqfeed_service.util.messages import hint, quoted
@@ -103,6 +112,7 @@ def _check_field(config: SourceConfig, name: str, field: Field) -> None:
         _refuse(where, field, ["type", "follows"], "does not go with a tokenizer")
     else:
         _refuse(where, field, ["online"] * field.online + ["sampling"], "needs a tokenizer")
+    _check_chat(where, name, field)
     if field.sampling and not field.online:
         raise JobError(f"{where}sampling draws anew at each visit, so it needs online = true")
     if field.pad is False:
@@ -131,6 +141,21 @@ def _check_field(config: SourceConfig, name: str, field: Field) -> None:
     if lazy := lazy_type(field.type):
         _refuse(where, field, ["bos", "eos", "prefix"], f"does not go with {field.type}")
         lazy.check(where, field)
+
+
+def _check_chat(where: str, name: str, field: Field) -> None:
+    if name.endswith(LOSS_MASK):
+        raise JobError(f"fields.{name}: a name that ends in {LOSS_MASK} is kept for a chat's mask")
+    if not field.chat:
+        _refuse(where, field, CHAT_KEYS, "needs chat, the conversation")
+        return
+    if not field.tokenizer:
+        raise JobError(f"{where}chat needs a tokenizer")
+    _refuse(where, field, ["column"], "does not go with chat, which names the columns")
+    if field.online:
+        raise JobError(f"{where}online does not go with chat; change turns in a [[prepare]]")
+    if field.template == PLAIN:
+        _refuse(where, field, ["tools"], 'needs a template that writes them, and not "plain"')
 
 
 def _check_source(config: SourceConfig) -> None:

@@ -15,10 +15,12 @@ from pydantic import ValidationError
 
 from seqfeed.errors import JobError
 from seqfeed_service.files.remote import is_url
+from seqfeed_service.job.chat import LOSS_MASK, PLAIN
 from seqfeed_service.job.checks import check_job
 from seqfeed_service.job.explain import explain
-from seqfeed_service.job.schema import Job, is_tokenizer_file, means
+from seqfeed_service.job.schema import Field, Job, is_tokenizer_file, means
 from seqfeed_service.job.settings import BY_LENGTH
+from seqfeed_service.job.source_config import source_configs
 from seqfeed_service.util.messages import hint
 
 Raw = dict[str, Any]
@@ -29,6 +31,8 @@ _PROBLEMS_SHOWN = 5
 _PATHS = [
     "fields.*.tokenizer",
     "sources.*.fields.*.tokenizer",
+    "fields.*.template",
+    "sources.*.fields.*.template",
     "sources.*.files",
     "sources.*.keep_keys",
     "sources.*.join.*.files",
@@ -76,7 +80,15 @@ def load_job(path: Path) -> tuple[Job, list[str]]:
         raise JobError(text) from None
     except JobError as refusal:
         raise JobError(f"{path}: {refusal}") from None
-    return job, folders
+    return _with_loss_masks(job), folders
+
+
+def _with_loss_masks(job: Job) -> Job:
+    """Give each chat field a follower, so that crop, concat, chunk and pack keep its mask too."""
+    configs = source_configs(job)
+    chats = [name for name in job.fields if any(each.field(name).chat for each in configs)]
+    masks = {name + LOSS_MASK: Field(follows=name, output=False) for name in chats}
+    return job.model_copy(update={"fields": job.fields | masks}) if masks else job
 
 
 def _read_chain(path: Path, children: tuple[Path, ...]) -> tuple[Raw, list[str]]:
@@ -84,7 +96,8 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> tuple[Raw, list[str]]
         raise JobError(f"{path} extends itself, by way of {children[-1]}")
     raw = _read(path)
     for table, key in _find_keys(raw, _PATHS):
-        table[key] = _absolute(table[key], path.parent, is_tokenizer=key == "tokenizer")
+        if (key, table[key]) != ("template", PLAIN):
+            table[key] = _absolute(table[key], path.parent, is_tokenizer=key == "tokenizer")
     parent = raw.pop("extends", None)
     fields = raw.get("fields")
     removed = [n for n, f in fields.items() if f is False] if isinstance(fields, dict) else []

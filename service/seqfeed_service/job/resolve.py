@@ -27,7 +27,7 @@ class ResolvedJob:
     folders: list[str]  # Where the job's own modules may lie.
     shards: dict[str, list[Shard]]
     joins: dict[str, list[list[Shard]]]
-    side_files: dict[str, File]  # Tokenizers, and lists of keys.
+    side_files: dict[str, File]  # Tokenizers, templates, and lists of keys.
     dependencies: list[list[File]]  # For each `[[prepare]]`, what its `depends_on` names.
     run: str  # It differs at each start. What is known of a weakly stamped file holds for one run.
     host: str  # The stamps of local files were taken on this machine, and may differ on others.
@@ -78,6 +78,7 @@ def find_files(path: str | os.PathLike[str], job: Job, folders: list[str]) -> Re
         with _blaming(path, f"{where}.join"):
             resolved.joins[config.name] = [find_shards(join) for join in source.join]
         side_files = {f"fields.{name}.tokenizer": f.tokenizer for name, f in config.fields.items()}
+        side_files |= {f"fields.{n}.template": f.template_file for n, f in config.fields.items()}
         side_files[f"{where}.keep_keys"] = source.keep_keys
         side_files["concat.groups"] = config.concat.groups if config.concat else None
         for key, file in side_files.items():

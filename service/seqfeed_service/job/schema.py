@@ -11,6 +11,8 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, ValidationError, WrapValidator
 
 from seqfeed_service.job.built_ins import LAZY_TYPES, Stage
+from seqfeed_service.job.chat import LOSS_MASK, PLAIN, chat_items
+from seqfeed_service.job.where import conditions
 
 WINDOW_MAX = 20_000_000
 PACK_LENGTH_MAX = 100_000_000
@@ -48,6 +50,12 @@ def _known_type(name: str) -> str:
     if name not in known:
         raise ValueError(f"should be {', '.join(map(repr, others))} or {last!r}")
     return name
+
+
+def _chat(value: Any) -> Any:
+    if value is not False:
+        chat_items(value)
+    return value
 
 
 def int_if_whole(value: Any) -> Any:
@@ -113,6 +121,9 @@ AUGMENTING_KEYS = ("sampling", "speeds")
 KEYS_OF_TYPES = {"audio": ("sample_rate", "speeds", *TIME_KEYS)}
 
 
+CHAT_KEYS = ("template", "tools", "train_on")
+
+
 class FieldOverride(Table):
     """The keys of a field that a source may set for itself."""
 
@@ -131,13 +142,26 @@ class FieldOverride(Table):
     offset: TimeColumn | None = None
     duration: TimeColumn | None = None
     end: TimeColumn | None = None
+    chat: Annotated[Any, pydantic.AfterValidator(_chat)] = False
+    template: Text | None = None
+    tools: Text | None = None
+    train_on: Literal["assistant", "last", "all"] = "assistant"
 
     def applied_to(self, keys: dict[str, Any]) -> dict[str, Any]:
         """Return the keys of the job's field, overridden by this source's own."""
         # The source's own way to end a clip, or its not cutting at all, replaces the job's.
         if self.duration or self.end or self.offset is False:
             keys = {key: each for key, each in keys.items() if key not in ("duration", "end")}
+        # It has either a column or a chat, whichever the job's field has.
+        if self.chat:
+            keys = {key: each for key, each in keys.items() if key != "column"}
+        elif self.given("column", "chat"):
+            keys = {key: each for key, each in keys.items() if key not in ("chat", *CHAT_KEYS)}
         return keys | self.model_dump(exclude_unset=True)
+
+    @property
+    def template_file(self) -> str | None:
+        return None if self.template == PLAIN else self.template
 
 
 class Field(FieldOverride):
@@ -162,6 +186,9 @@ class Files(Table):
     delimiter: Text | None = None
     skip_rows: Count = 0
     encoding: Text = "utf-8"
+    token_dtype: Literal["uint8", "uint16", "uint32", "int16", "int32", "int64"] | None = None
+    token_offset: Annotated[int, pydantic.Field(ge=0, le=1 << 24)] = 0
+    document_end: Count | None = None
 
 
 class Join(Files):
@@ -171,6 +198,7 @@ class Join(Files):
 
 class Source(Files):
     key: Text | None = None
+    where: Annotated[dict[str, Any], pydantic.AfterValidator(conditions)] = {}
     keep_keys: Text | None = None
     unique_keys: bool = False
     split: Annotated[list[Fraction], pydantic.Field(min_length=2, max_length=2)] | None = None
@@ -371,6 +399,12 @@ class Job(Table):
     def streaming(self) -> list[str]:
         """The names of the sources that stream."""
         return [name for name, source in self.sources.items() if source.streaming]
+
+    @property
+    def loss_masks(self) -> dict[str, str]:
+        """For each field that is a chat field's loss mask, the name of that chat field."""
+        followers = {name: f.follows for name, f in self.fields.items() if f.follows}
+        return {name: leader for name, leader in followers.items() if name == leader + LOSS_MASK}
 
     def plain(self) -> dict[str, Any]:
         """Return the job as plain values, with just the keys that its file sets."""

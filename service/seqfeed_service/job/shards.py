@@ -1,6 +1,7 @@
 """Turns a `files` key into shards, each with its format."""
 
 import codecs
+import os.path
 import posixpath
 import re
 from collections import Counter
@@ -8,12 +9,13 @@ from typing import NamedTuple
 
 from seqfeed.errors import JobError
 from seqfeed_service.files.companions import is_marker, without_companions
-from seqfeed_service.files.compression import COMPRESSIONS
+from seqfeed_service.files.compression import COMPRESSIONS, compression_of
 from seqfeed_service.files.globs import expand
 from seqfeed_service.files.listing import File
 from seqfeed_service.files.parallel import matched_sets
-from seqfeed_service.files.remote import without_query
-from seqfeed_service.job.built_ins import FORMATS, READING_KEYS
+from seqfeed_service.files.remote import is_url, without_query
+from seqfeed_service.files.token_sets import is_mds, mds_shards, megatron_pairs
+from seqfeed_service.job.built_ins import FORMATS, READING_KEYS, format_named, is_function
 from seqfeed_service.job.schema import Files
 from seqfeed_service.util.messages import hint
 
@@ -32,7 +34,7 @@ class Section(NamedTuple):
 
 class Shard(NamedTuple):
     format: str
-    files: list[File]  # One, or one for each column of line-parallel text.
+    files: list[File]  # One, or one for each column of line-parallel text, or data and its index.
     section: Section | None = None  # Only a streaming source cuts its shards into sections.
 
     @property
@@ -46,18 +48,24 @@ class Shard(NamedTuple):
 
     @property
     def has_lines(self) -> bool:
-        return FORMATS[self.format].has_lines
+        return format_named(self.format).has_lines
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether its first file holds ids that can be mapped from there."""
+        path = self.files[0].path
+        return format_named(self.format).holds_ids and not (is_url(path) or compression_of(path))
 
 
 def find_shards(spec: Files) -> list[Shard]:
     if isinstance(spec.files, dict):
         shards = _parallel_shards(spec, spec.files)
     else:
-        files = _expand_all(spec.files)
+        files = _expand_all(list(map(_with_index_suffix, spec.files)))
         files = files if spec.format else [each for each in files if not is_marker(each)] or files
-        shards = [Shard(_format_of(spec, file.path), [file]) for file in files]
+        shards = _shards(spec, files)
     for name in {shard.format for shard in shards}:
-        if unused := [key for key in spec.given(*READING_KEYS) if key not in FORMATS[name].keys]:
+        if unused := [k for k in spec.given(*READING_KEYS) if k not in format_named(name).keys]:
             raise JobError(f"{unused[0]} does not apply to {name} files")
         if name == "text" and len(spec.columns or ()) > 1:
             raise JobError('a text file has one column; for more, set format = "tsv"')
@@ -71,6 +79,21 @@ def find_shards(spec: Files) -> list[Shard]:
     except (LookupError, UnicodeError):
         raise JobError(f"encoding {spec.encoding!r} is unknown; try utf-16 or cp1252") from None
     return shards
+
+
+def _with_index_suffix(pattern: str) -> str:
+    """Megatron's users name a dataset by what comes before `.idx` and `.bin`."""
+    is_stem = not os.path.exists(pattern) and os.path.isfile(f"{pattern}.idx")
+    return f"{pattern}.idx" if is_stem and os.path.isfile(f"{pattern}.bin") else pattern
+
+
+def _shards(spec: Files, files: list[File]) -> list[Shard]:
+    stated, paths = (spec.format or "").lower(), {file.path for file in files}
+    if stated == "mds" or (not stated and any(map(is_mds, files))):
+        return [Shard("mds", [file]) for file in mds_shards(files)]
+    if stated == "megatron" or (not stated and any(path.endswith(".idx") for path in paths)):
+        return [Shard("megatron", pair) for pair in megatron_pairs(files)]
+    return [Shard(_format_of(spec, file.path), [file]) for file in files]
 
 
 def _parallel_shards(spec: Files, patterns: dict[str, list[str]]) -> list[Shard]:
@@ -90,6 +113,10 @@ def _expand_all(patterns: list[str]) -> list[File]:
 
 
 def _format_of(spec: Files, path: str) -> str:
+    if spec.format and is_function(spec.format):
+        if not re.fullmatch(r"[\w.]+:[\w.]+", spec.format):
+            raise JobError(f'format {spec.format!r} should be written as "module:function"')
+        return spec.format
     if spec.format:
         if spec.format.lower() not in FORMATS:
             raise JobError(f"format {spec.format!r} is unknown; {hint(spec.format, FORMATS)}")
@@ -102,6 +129,9 @@ def _format_of(spec: Files, path: str) -> str:
     for format_name, known in FORMATS.items():
         if name.endswith(known.suffixes):
             return format_name
+    if name.endswith(".bin"):
+        advice = 'set format = "megatron" if it has an .idx, and "tokens" if it is just ids'
+        raise JobError(f"the name {path} does not tell its format; {advice}")
     raise JobError(
         f"the name {path} does not tell its format; set format to one of {', '.join(FORMATS)}"
     )

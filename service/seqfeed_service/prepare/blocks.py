@@ -16,7 +16,10 @@ from seqfeed_service.columns.ragged import Ragged, address_of
 from seqfeed_service.columns.types import ColumnType, Unfit
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.lazy import reference_lengths
+from seqfeed_service.fields.loss_masks import first_trained
+from seqfeed_service.formats.records import Stored
 from seqfeed_service.job.schema import Job
+from seqfeed_service.prepare.in_place import Contents, InPlace, TokenFile
 from seqfeed_service.prepare.pieces import Located
 from seqfeed_service.prepare.preprocessor import Preprocessor
 from seqfeed_service.tokenizers.base import string_buffers
@@ -26,7 +29,7 @@ from seqfeed_service.util.findings import Finding, added_up
 from seqfeed_service.util.hashing import seed_of
 from seqfeed_service.util.messages import quoted
 
-Contents = tuple[dict[str, Any], dict[str, Array]]
+_FIRST_TRAINED = "first_trained/"
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Summary:
     numbers: Array  # These say which of its records became examples.
     lengths: dict[str, Array]
     split_hashes: Array  # This is empty without `split_by`.
+    first_trained: dict[str, Array]  # It is by loss mask, and shows what a crop would leave.
     types: dict[str, ColumnType]
     other_bytes: int  # The size of all the fields that are no sequences.
     dropped: dict[str, int]
@@ -51,6 +55,8 @@ class Summary:
         numbers = arrays.get("numbers", np.arange(meta["records"]))
         restored: dict[str, Any] = {"numbers": numbers, "lengths": lengths, "types": types}
         restored["findings"] = [Finding(*each) for each in meta["findings"]]
+        firsts = (key for key in arrays if key.startswith(_FIRST_TRAINED))
+        restored["first_trained"] = {key.partition("/")[2]: arrays[key] for key in firsts}
         split_hashes = arrays.get("split_hashes", np.zeros(0, np.uint32))
         return Summary(**meta | restored, split_hashes=split_hashes)
 
@@ -102,6 +108,8 @@ def make_block(
         column = concat([result.columns[name] for result in results])
         if isinstance(column, Ragged):
             summary_arrays[f"/{name}"] = narrowed(column.lengths)
+            if name in job.loss_masks:
+                summary_arrays[_FIRST_TRAINED + name] = narrowed(first_trained(column))
         if name in results[0].online:
             column = concat([result.online[name] for result in results])
         kinds[name] = "text" if name in results[0].online else types[name].kind
@@ -145,13 +153,21 @@ def _stored(column: Column) -> tuple[Array | None, Array]:
 
 
 class Block:
-    """A block's entry, mapped into memory."""
+    """A block's entry, mapped into memory, with the ids that it has left in its unit's file."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, file: TokenFile | None) -> None:
         self.entry = entry
         self.rows: int = entry.meta["rows"]
         self.kinds: dict[str, str] = entry.meta["kinds"]
-        self.items = {name: entry.arrays[f"items/{name}"] for name in self.kinds}
+        in_place = {name: InPlace(*own) for name, own in entry.meta.get("in_place", {}).items()}
+        self.file = file if in_place else None
+        self.items = {n: entry.arrays[f"items/{n}"] for n in self.kinds if n not in in_place}
+        # For each field, the special tokens that its offsets count, but its items lack.
+        self.lacking: dict[str, tuple[tuple[int, ...], ...]] = dict.fromkeys(self.kinds, ((), ()))
+        for name, own in in_place.items():
+            assert file
+            self.items[name] = file.ids(Stored(own.start, own.stop, own.dtype))
+            self.lacking[name] = tuple(own.front), tuple(own.back)
         self.addresses = {name: address_of(items) for name, items in self.items.items()}
         self.fingerprint: int = entry.meta["fingerprint"]
         self._offsets = {name: entry.arrays.get(f"offsets/{name}") for name in self.kinds}
@@ -160,11 +176,11 @@ class Block:
         kind, items, offsets = self.kinds[name], self.items[name], self._offsets[name]
         if offsets is None:
             return np.asarray(items.take(rows))
-        starts = offsets[rows].astype(np.int64)
+        starts, lacking = offsets[rows].astype(np.int64), sum(map(len, self.lacking[name]))
         whole = Ragged.of(items, np.array([len(items)])).take(np.zeros(len(rows), np.int64))
-        done = whole.slices(starts, offsets[rows + 1] - starts)
+        done = whole.slices(starts - lacking * rows, offsets[rows + 1] - starts - lacking)
         if kind == "sequence":
-            return done
+            return done.framed(*self.lacking[name])
         buffers = [None, pa.py_buffer(offsets_of(done.lengths)), pa.py_buffer(done.flat())]
         string_type = pa.large_string() if kind == "text" else pa.large_binary()
         strings = pa.Array.from_buffers(string_type, len(rows), buffers)

@@ -63,18 +63,25 @@ class Index(ABC):
         owners = self._blocks_of(rows)
         touched = np.flatnonzero(np.bincount(owners))
         blocks = self._blocks(touched.tolist())
+        for file in filter(None, (block.file for block in blocks)):
+            file.guard.use(file)
         gathered: Columns = {}
         for name in names:
             memory = tuple(block.items[name] for block in blocks)
-            forms = {(items.dtype, items.shape[1:]) for items in memory}
+            forms = {
+                (b.items[name].dtype, b.items[name].shape[1:], b.lacking[name]) for b in blocks
+            }
             if blocks[0].kinds[name] == "sequence" and len(forms) == 1:
                 # The usual case, with no work for each block: the index says where each row lies.
-                (dtype, item_shape), bases = forms.pop(), np.zeros(touched[-1] + 1, np.int64)
+                (dtype, shape, specials), bases = forms.pop(), np.zeros(touched[-1] + 1, np.int64)
                 bases[touched] = [block.addresses[name] for block in blocks]
                 addresses, lengths = extents[:, self.sequences.index(name)].T.astype(np.int64, "C")
-                addresses *= dtype.itemsize * math.prod(item_shape)
+                if lacking := sum(map(len, specials)):
+                    addresses -= lacking * (rows - self._first_rows[owners])
+                    lengths -= lacking
+                addresses *= dtype.itemsize * math.prod(shape)
                 addresses += bases.take(owners)
-                gathered[name] = Ragged(memory, addresses, lengths, dtype, item_shape)
+                gathered[name] = Ragged(memory, addresses, lengths, dtype, shape).framed(*specials)
                 continue
             shares = list(groups(owners))
             columns = [

@@ -26,6 +26,7 @@ from seqfeed_service.columns.types import ColumnType
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.edits import inner_segments, plan_edits
 from seqfeed_service.fields.limits import cropped_lengths, out_of_limits
+from seqfeed_service.fields.loss_masks import reason_for, untrained, untrained_finding
 from seqfeed_service.fields.source_fields import SourceFields
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.prepare.blocks import Block, Summary, merge_types
@@ -130,7 +131,8 @@ class IndexBuilder:
 
             reasons = self._other_side(ids, summary.split_hashes)
             reasons |= {reason: mask[rows] for reason, mask in by_key.items()}
-            keep = self._filter(ids, summary.lengths, reasons, name_row)
+            lacking = untrained(self._fields, summary.lengths, summary.first_trained)
+            keep = self._filter(ids, summary.lengths, reasons, name_row, lacking)
             masks.append(slice(None) if keep.all() else keep)
 
         def by_block(what: str) -> Iterator[Array]:
@@ -184,6 +186,7 @@ class IndexBuilder:
         lengths: dict[str, Array],
         reasons: dict[str, Mask],
         name_row: Callable[[int], str],
+        lacking_answers: dict[str, Mask],
     ) -> Mask:
         """Return which of these examples are kept.
 
@@ -195,6 +198,11 @@ class IndexBuilder:
             keep &= ~rows
         for reason, rows in out_of_limits(self._config, lengths, keep, name_row).items():
             self._dropped[reason] += int(rows.sum())
+            keep &= ~rows
+        for name, rows in lacking_answers.items():
+            self._dropped[reason_for(name)] += (count := int((keep & rows).sum()))
+            finding = untrained_finding(name, count, int(keep.sum()))
+            self._findings = added_up([*self._findings, finding])
             keep &= ~rows
         for name, own in (lengths | cropped_lengths(self._config, lengths)).items():
             self._tokens[name] += int(own[keep].sum(dtype=np.int64))
@@ -238,7 +246,7 @@ class IndexBuilder:
         edits = plan_edits(lengths, inner_segments(offsets), concat, self._fields)
         joined = {name: sums(edit.total, offsets) for name, edit in edits.items()}
         reasons = self._groups_on_other_side(lines, members, offsets)
-        keep = self._filter(lines, joined, reasons, partial(_name_line, concat.groups, lines))
+        keep = self._filter(lines, joined, reasons, partial(_name_line, concat.groups, lines), {})
         members = members[ranges(offsets[:-1][keep], counts[keep])]
         self._selection.update(members.astype("<i8").data)
         groups = {"rows": members, "groups": offsets_of(counts[keep]), "lines": lines[keep]}

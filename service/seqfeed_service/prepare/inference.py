@@ -91,7 +91,8 @@ def _check_sequence_keys(job: Job, fields: dict[str, FieldFacts], sequences: lis
 def _check_source(source: Source, fields: dict[str, FieldFacts], sequences: list[str]) -> None:
     config = source.config
     has_functions = config.may_add_fields
-    if (lacking := [name for name in fields if name not in source.types]) and not has_functions:
+    has = source.types.keys() | config.job.loss_masks  # A source of plain text stores no mask.
+    if (lacking := [name for name in fields if name not in has]) and not has_functions:
         raise JobError(
             f"source {config.name!r} has no column {lacking[0]!r}, only "
             f"{quoted(source.types.keys() - {EXAMPLE_KEY})}; declare the fields that all sources "

@@ -12,6 +12,7 @@ import pyarrow as pa
 from seqfeed.errors import DataError, JobError
 from seqfeed_service.columns.types import Unfit
 from seqfeed_service.columns.values import find_unfit, pick_values
+from seqfeed_service.formats.paths import names_near, values_at
 from seqfeed_service.formats.records import (
     Reading,
     Records,
@@ -74,10 +75,11 @@ class JoinTable:
         # Skipping one here would show only later, as a missing key in another file.
         for row in sorted(records.bad):
             raise fail(row, records.bad[row])
-        column = find_column(self.join.key, records.names)
-        if column is None:
-            raise JobError(no_column(self.join.key, shard, records, self.join))
-        values = records.columns.pop(column)
+        key_path = self.join.key
+        if (values := values_at(key_path, records)) is None:
+            raise JobError(no_column(key_path, shard, names_near(key_path, records), self.join))
+        column = find_column(key_path, records.names) or ""
+        records.columns.pop(column, None)
         try:
             keys = as_keys(values).tolist()
         except Unfit as fault:

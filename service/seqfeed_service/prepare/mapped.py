@@ -99,7 +99,7 @@ class MappedBlocks:
                 del self._mapped[unit, number]
 
     def _warn_if_thrashing(self, blocks: list[Block]) -> None:
-        size_bytes = sum(items.nbytes for block in blocks for items in block.items.values())
+        size_bytes = sum(block.entry.size_bytes for block in blocks)
         limit = self._cache.limit_bytes()
         if limit is not None and size_bytes > limit and not self._has_warned:
             self._has_warned = True

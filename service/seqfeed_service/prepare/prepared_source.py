@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 import xxhash
@@ -53,7 +54,8 @@ class PreparedSource(Source):
         self.units: list[Unit] = []
         for run in runs:
             before = self.units[-1] if self.units else None
-            self.units.append(Unit(cache, resolved, self.preprocessor, run, self._recipe, before))
+            unit = Unit(cache, resolved, self.preprocessor, run, self._recipe, before, guard)
+            self.units.append(unit)
 
     @property
     def file_sets(self) -> list[FileSet]:
@@ -136,10 +138,9 @@ class PreparedSource(Source):
             self.index.entry.meta["uses_folders"],
         )
         folders = list(map(self.preprocessor.folder_columns, shards if uses_folders else ()))
+        edges = list(accumulate((len(shard.files) for shard in shards), initial=0))
         for count in range(len(shards), 0, -1):
-            yield fingerprint_of(
-                [*files[: count * len(shards[0].files)], *joined, *folders[:count]]
-            )
+            yield fingerprint_of([*files[: edges[count]], *joined, *folders[:count]])
             activity.tick()
 
     def _read_index(self) -> Entry:

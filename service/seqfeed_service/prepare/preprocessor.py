@@ -1,8 +1,8 @@
 """Turns a piece of raw records into a source's fields.
 
-In turn, it joins other tables to them, adds the columns that folder names give, runs the
-`[[prepare]]` functions, and encodes each field. The result depends on the piece and on the source's
-recipe alone. A bad record is left out and named, and still takes an id.
+In turn, it joins other tables to them, adds the columns that folder names give, applies `where`,
+runs the `[[prepare]]` functions, and encodes each field. The result depends on the piece and on the
+source's recipe alone. A bad record is left out and named, and still takes an id.
 """
 
 from collections.abc import Sequence
@@ -13,29 +13,36 @@ import numpy as np
 from seqfeed.errors import JobError
 from seqfeed_service.columns.column import EXAMPLE_KEY, objects
 from seqfeed_service.columns.types import Unfit
-from seqfeed_service.columns.values import as_arrow, as_text, pick_values
+from seqfeed_service.columns.values import as_arrow, as_column, as_text, pick_values
 from seqfeed_service.fields.bad_records import BadRecords
+from seqfeed_service.fields.encoder import FieldEncoder
 from seqfeed_service.fields.lazy import Cell, LazyField, Reference
 from seqfeed_service.fields.source_fields import Convert, SourceFields
 from seqfeed_service.fields.token_checks import token_findings
 from seqfeed_service.formats.partitions import partition_values, with_partitions
+from seqfeed_service.formats.paths import names_near, values_at
 from seqfeed_service.formats.records import (
     Reading,
     Records,
     Values,
     as_list,
     find_column,
-    is_among,
+    find_root,
+    is_wanted,
     name_record,
     no_column,
 )
+from seqfeed_service.job.chat import LOSS_MASK
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.shards import Shard
+from seqfeed_service.prepare.format_functions import format_functions
 from seqfeed_service.prepare.functions import PrepareFunctions
 from seqfeed_service.prepare.joins import JoinTable
 from seqfeed_service.prepare.keys import as_keys
 from seqfeed_service.prepare.pieces import Located, Preprocessed
 from seqfeed_service.prepare.split import column_hashes, example_hashes
+from seqfeed_service.prepare.where import apply_where
+from seqfeed_service.transforms.functions import UserFunction
 
 
 class Preprocessor:
@@ -48,11 +55,17 @@ class Preprocessor:
         self._join_shards = resolved.joins[config.name]
         self._wanted = self._wanted_from(None)
         # A lazy field's values can stay in the file, unless something else takes that column too.
-        eager = [each.column for each in fields.encoders.values() if not each.lazy]
-        eager += config.source.split_columns
+        eager = [c for each in fields.encoders.values() if not each.lazy for c in each.columns]
+        eager += [*config.source.split_columns, *config.source.where]
         by_range = [f.column for f in fields.lazy.values() if not find_column(f.column, eager)]
         wants_all = self.functions or not config.fields
-        self.reading = Reading(config.source, None if wants_all else self._wanted, by_range)
+        self._formats = format_functions(resolved, config)
+        wanted = None if wants_all else self._wanted
+        self.reading = Reading(config.source, wanted, by_range, functions=self._formats)
+
+    @property
+    def user_functions(self) -> list[UserFunction]:
+        return [*self.functions.by_number.values(), *(f.function for f in self._formats.values())]
 
     def run(self, located: Located, errors: BadRecords) -> Preprocessed:
         records = located.piece.load()
@@ -62,6 +75,10 @@ class Preprocessor:
         if self.config.source.join and len(done.rows):
             records = self._join(records, done)
         records = self._add_folder_columns(records, done, self._wanted)
+        for column in self.config.source.where:
+            if len(done.rows):
+                values = self._values(column, located, records, after_functions=False)
+                apply_where(self.config.source, column, values, done, errors.room)
         if self.functions:
             records = self.functions.run(records, done, errors.room)
         if len(done.rows):
@@ -86,10 +103,11 @@ class Preprocessor:
     def _wanted_from(self, names: Sequence[str] | None) -> list[str]:
         """Return the columns to take from a file that has `names`, or that may have any."""
         source = self.config.source
-        wanted = [encoder.column for encoder in self.fields.encoders.values()]
+        wanted = [column for each in self.fields.encoders.values() for column in each.columns]
         for lazy in self.fields.lazy.values():
             wanted += lazy.other_columns(names).values()
-        return wanted + source.split_columns + ([source.key] if source.key else [])
+        wanted += source.split_columns + ([source.key] if source.key else [])
+        return wanted + list(source.where)
 
     def _add_folder_columns(
         self, records: Records, done: Preprocessed, wanted: Sequence[str]
@@ -128,10 +146,10 @@ class Preprocessor:
             joined = table.columns(found)
             # A lazy field may have columns read in case it needs them, and those may be in both.
             needed = self._wanted_from(names + table.names) if self.reading.wanted else list(joined)
-            if both := [name for name in joined if name in columns and is_among(name, needed)]:
+            if both := [name for name in joined if name in columns and is_wanted(name, needed)]:
                 raise JobError(f"the column {both[0]!r} is in {table.path} and in what it joins")
             for lazy in self.fields.lazy.values():
-                if column := find_column(lazy.column, list(joined)):
+                if column := find_root(lazy.column, list(joined))[0]:
                     done.joined[column] = table.shards(found)
             columns, names = columns | joined, names + table.names
         return records._replace(columns=columns, names=names)
@@ -141,9 +159,12 @@ class Preprocessor:
         values: dict[str, tuple[Values, Convert]] = {}
         for name in config.fields or records.names:
             encoder = self.fields.encoder(name)
-            if not find_column(encoder.column, records.names) and config.may_add_fields:
+            may_lack = config.may_add_fields and values_at(encoder.column, records) is None
+            if encoder.renderer:
+                values |= self._conversations(encoder, records, done, limit)
+            elif may_lack or name in config.job.loss_masks:
                 continue
-            if encoder.lazy:
+            elif encoder.lazy:
                 values[name] = self._references(encoder.lazy, records, done, limit), objects
             else:
                 values[name] = self._values(encoder.column, located, records), encoder.encode
@@ -180,6 +201,26 @@ class Preprocessor:
                 raise JobError(f"field {name!r} has online = true, but {fault}") from None
             done.online[name] = text.to_numpy(zero_copy_only=False)
 
+    def _conversations(
+        self, encoder: FieldEncoder, records: Records, done: Preprocessed, limit: int
+    ) -> dict[str, tuple[Values, Convert]]:
+        """Return a chat field and its loss mask, which are made together."""
+        # Jobs without a chat need not import Jinja.
+        from seqfeed_service.fields.conversations import column_findings, tokenized
+
+        assert encoder.renderer
+        located, columns = done.located, {}
+        for column in encoder.columns:
+            # Many records have no tools, and a file's first ones need not show the column.
+            is_lacking = column == encoder.field.tools and values_at(column, records) is None
+            none = [None] * located.piece.records
+            columns[column] = none if is_lacking else self._values(column, located, records)
+        subject = name_record(located.shard, ""), records.numbers
+        ids, mask, bad = tokenized(encoder, columns, done.rows, subject, limit)
+        done.leave_out(bad)
+        done.findings += [*encoder.renderer.take_findings(), *column_findings(encoder, records)]
+        return {encoder.name: (ids, encoder.encode), encoder.name + LOSS_MASK: (mask, as_column)}
+
     def _references(
         self, lazy: LazyField, records: Records, done: Preprocessed, limit: int
     ) -> list[bytes | None]:
@@ -189,7 +230,7 @@ class Preprocessor:
             key: as_list(self._values(column, located, records))
             for key, column in lazy.other_columns(records.names).items()
         }
-        column = find_column(lazy.column, records.names) or lazy.column
+        column = find_root(lazy.column, records.names)[0] or lazy.column
         cells = {
             row: Cell(
                 values[row],
@@ -209,13 +250,18 @@ class Preprocessor:
             references[row] = Reference(length, holder, content).pack()
         return references
 
-    def _values(self, column: str, located: Located, records: Records) -> Values:
-        if found := find_column(column, records.names):
-            return records.columns[found]
+    def _values(
+        self, column: str, located: Located, records: Records, *, after_functions: bool = True
+    ) -> Values:
+        if (found := values_at(column, records)) is not None:
+            return found
         if located.first_in_shard == 0:
-            raise self._no_column(column, located, records)
+            raise self._no_column(column, located, records, after_functions)
         return [None] * located.piece.records  # Earlier records had it, so these are bad ones.
 
-    def _no_column(self, column: str, located: Located, records: Records) -> JobError:
-        text = no_column(column, located.shard, records, self.config.source)
-        return JobError(text + ". Those are what [[prepare]] returns" * bool(self.functions))
+    def _no_column(
+        self, column: str, located: Located, records: Records, after_functions: bool = True
+    ) -> JobError:
+        text = no_column(column, located.shard, names_near(column, records), self.config.source)
+        order = "Those are what [[prepare]] returns" if after_functions else "[[prepare]] is later"
+        return JobError(text + f". {order}" * bool(self.functions))

@@ -11,7 +11,8 @@ from typing import Any
 from seqfeed_service.cache.cache import Cache
 from seqfeed_service.cache.file_sets import FileSet, fingerprint_as_found
 from seqfeed_service.files.remote import is_url, without_query
-from seqfeed_service.job.built_ins import READING_KEYS
+from seqfeed_service.formats.function import name_of
+from seqfeed_service.job.built_ins import TEXT_KEYS, TOKEN_KEYS, is_function
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.schema import TIME_KEYS, Files
 from seqfeed_service.job.shards import Shard
@@ -36,6 +37,7 @@ class Recipe:
                 [source.key, [(join.key, join.missing) for join in source.join]],
                 [encoder.recipe() for encoder in encoders],
                 [(number, each.call, each.args) for number, each in config.prepare],
+                *[sorted(source.where.items())] * bool(source.where),
             ]
         )
         # A function may go by a file's name too, as when a folder has one for each language.
@@ -43,7 +45,7 @@ class Recipe:
         self.dependencies = fingerprint_of(self.file_sets[1].fingerprints(), names)
         self._whole = fingerprint_of(
             self.stated,
-            [(config.name, function.code_fingerprint) for function in functions.by_number.values()],
+            [(config.name, function.code_fingerprint) for function in preprocessor.user_functions],
             self.joined_fingerprints(),
             self.dependencies,
             [fingerprint_as_found(cache, file) for file in functions.files_in_args],
@@ -66,6 +68,10 @@ class Recipe:
         inputs: list[object] = [self._whole, list(map(self._preprocessor.folder_columns, shards))]
         # The findings of joined tables are kept with the source's first records.
         inputs.append(bool(self._join_shards) and any(map(self._preprocessor.is_first, shards)))
+        inputs += [
+            name_of(each) for each in (*self._join_shards, *shards) if is_function(each.format)
+        ]
+        inputs += ["in place"] * any(each.is_in_place for each in shards)
         if (config := self._preprocessor.config).lazy_fields:
             # A manifest's content does not vouch for the files that it names, so its path and time
             # count too.
@@ -77,4 +83,7 @@ class Recipe:
 
 def reading_recipe(spec: Files) -> list[Any]:
     parallel = list(spec.files) if isinstance(spec.files, dict) else None
-    return [parallel, *(getattr(spec, key) for key in READING_KEYS)]
+    recipe = [parallel, *(getattr(spec, key) for key in TEXT_KEYS)]
+    # Saved states hold a fingerprint of this, so later keys count only where they are used.
+    recipe += [[getattr(spec, key) for key in TOKEN_KEYS]] * bool(spec.given(*TOKEN_KEYS))
+    return recipe + [spec.format] * is_function(spec.format or "")

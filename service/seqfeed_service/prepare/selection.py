@@ -5,6 +5,7 @@ from typing import Any
 
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.prepare.split import OTHER_SIDE
+from seqfeed_service.prepare.where import NO_MATCH
 from seqfeed_service.util.findings import Finding
 
 _BY_POSITION = (
@@ -21,7 +22,7 @@ _CROPPED = (
     "all of their tokens; raise its max_length in this job"
 )
 # These say which set is evaluated. Bad records have a warning of their own.
-MEANT = {OTHER_SIDE, "not in keep_keys", "bad record"}
+MEANT = {OTHER_SIDE, NO_MATCH, "not in keep_keys", "bad record"}
 
 
 def selection_findings(config: SourceConfig, index: dict[str, Any]) -> Iterator[Finding]:

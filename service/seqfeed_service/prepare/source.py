@@ -22,7 +22,9 @@ _FILTER_KEYS = {"split", "unique_keys", "max_length_ratio"}
 class Source(ABC):
     def __init__(self, cache: Cache, resolved: ResolvedJob, config: SourceConfig) -> None:
         self.config = config
-        self.fields = SourceFields(config)
+        is_flat = any(shard.format == "tokens" for shard in resolved.shards[config.name])
+        has_documents = not is_flat or config.source.document_end is not None
+        self.fields = SourceFields(config, has_documents=has_documents)
         self.preprocessor = Preprocessor(resolved, self.fields)
         self._cache = cache
         self._recipe = Recipe(cache, resolved, self.preprocessor)

@@ -19,15 +19,18 @@ from seqfeed.errors import DataError, readable
 from seqfeed_service.cache.cache import Cache, Kind
 from seqfeed_service.cache.entry import Entry
 from seqfeed_service.cache.file_sets import FileSet
+from seqfeed_service.cache.guard import Guard
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.files.compression import compression_of
 from seqfeed_service.files.remote import without_query
 from seqfeed_service.formats.records import read_shard
+from seqfeed_service.job.built_ins import format_named
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.prepare.block_reader import BlockReader
 from seqfeed_service.prepare.blocks import Block, Summary, make_block
 from seqfeed_service.prepare.functions import IdNeeded
+from seqfeed_service.prepare.in_place import TokenFile, without_copies
 from seqfeed_service.prepare.pieces import Located
 from seqfeed_service.prepare.preprocessor import Preprocessor
 from seqfeed_service.prepare.recipe import Recipe
@@ -41,15 +44,19 @@ UNIT_BYTES = 16 << 20  # This counts files as they are stored.
 
 
 def group_shards(shards: Sequence[Shard]) -> list[list[Shard]]:
-    """Divide shards into units. Small ones are merged, since a gather pays for each block."""
+    """Divide shards into units. Small ones are merged, since a gather pays for each block.
+
+    A block can leave its ids in just one file, so token files stay apart, local or not.
+    """
     runs: list[list[Shard]] = []
     size = UNIT_BYTES
     for shard in shards:
-        if size >= UNIT_BYTES:
+        is_apart = format_named(shard.format).holds_ids
+        if size >= UNIT_BYTES or is_apart:
             runs.append([])
             size = 0
         runs[-1].append(shard)
-        size += shard.size
+        size += UNIT_BYTES if is_apart else shard.size
     return runs
 
 
@@ -75,11 +82,13 @@ class Unit:
         shards: list[Shard],
         recipe: Recipe,
         before: "Unit | None",
+        guard: Guard,
     ) -> None:
         self.shards = shards
         self.size_bytes = sum(shard.size for shard in shards)
         files = [file for shard in shards for file in shard.files]
         self.files = FileSet(cache, files, resolved.run)
+        self._token_file = TokenFile.of(shards, guard, self.files.check_unchanged)
         self._cache = cache
         self._job = resolved.job
         self._preprocessor = preprocessor
@@ -192,6 +201,7 @@ class Unit:
             pieces = [replace(each, first_id_of_unit=self.first_id()) for each in pieces]
             block, summary = make_block(pieces, self._preprocessor, self._job)
             name = self._name(number, with_ids=True)
+        block = without_copies(block, pieces, self._token_file, self._preprocessor.fields)
         for path in {file.path for piece in pieces for file in piece.shard.files}:
             self.files.check_unchanged(path)
         self._recipe.check_unchanged()
@@ -199,7 +209,7 @@ class Unit:
         self._cache.write("summaries", name, *summary)
 
     def block(self, number: int) -> Block:
-        return Block(self._entry("blocks", number))
+        return Block(self._entry("blocks", number), self._token_file)
 
     def summary(self, number: int) -> Summary:
         entry = self._entry("summaries", number)

@@ -15,6 +15,7 @@ import xxhash
 
 from seqfeed.errors import DataError
 from seqfeed_service.cache.entry import Entry
+from seqfeed_service.cache.guard import Guard
 from seqfeed_service.fields.source_fields import SourceFields
 from seqfeed_service.files.listing import changed, stamps_of
 from seqfeed_service.files.read_ahead import look_up_again
@@ -23,7 +24,8 @@ from seqfeed_service.files.streams import reading_ahead
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.prepare.block_reader import BlockReader
-from seqfeed_service.prepare.blocks import Block, Contents, Summary, make_block
+from seqfeed_service.prepare.blocks import Block, Summary, make_block
+from seqfeed_service.prepare.in_place import Contents, TokenFile, without_copies
 from seqfeed_service.prepare.index import IndexBuilder
 from seqfeed_service.prepare.preprocessor import Preprocessor
 from seqfeed_service.prepare.recipe import Recipe
@@ -47,9 +49,11 @@ class StreamedUnit:
         recipe: Recipe,
         units: Units,
         number: int,
+        guard: Guard,
     ) -> None:
         self.number = number
         self.shards = shards = units.shards(number)
+        self.token_file = TokenFile.of(shards, guard, self._check_file)
         config = preprocessor.config
         self.holders = [shard for each in resolved.joins[config.name] for shard in each] + shards
         self._resolved = resolved
@@ -99,7 +103,8 @@ class StreamedUnit:
             "share_read": 1.0 if is_last else self.reader.read_bytes / stored_bytes,
             "label": label_of(self._resolved, preprocessor.config.name),
         }
-        return meta, arrays | summary_arrays
+        block = meta, arrays | summary_arrays
+        return without_copies(block, pieces, self.token_file, preprocessor.fields)
 
     def locate(self, number: int, record: int) -> str:
         with reading_ahead(self._files):
@@ -111,13 +116,15 @@ class StreamedUnit:
 
     def _check_files(self) -> None:
         """Check the local files. A remote one is checked with each request for it."""
-        for path, file in self._files.items():
-            if is_url(path):
-                continue
-            now = look_up_again(file)
-            time = _time_of(now.stamp)
-            if now.size != file.size or self._times.setdefault(path, time) != time:
-                raise changed(path)
+        for path in self._files:
+            if not is_url(path):
+                self._check_file(path)
+
+    def _check_file(self, path: str) -> None:
+        now = look_up_again(file := self._files[path])
+        time = _time_of(now.stamp)
+        if now.size != file.size or self._times.setdefault(path, time) != time:
+            raise changed(path)
 
 
 class StreamedBlock:
@@ -131,7 +138,7 @@ class StreamedBlock:
         fields: SourceFields,
         keep_keys: Set[str] | None,
     ) -> None:
-        self.block = Block(entry)
+        self.block = Block(entry, unit.token_file)
         self.slot = Slot(unit.number, number)
         self.holders = unit.holders
         self.path = unit.shards[0].files[0].path

@@ -18,6 +18,7 @@ from seqfeed.errors import DataError, JobError
 from seqfeed_service.cache.cache import Cache
 from seqfeed_service.cache.claims import SharedWork, WorkItem
 from seqfeed_service.cache.entry import Entry
+from seqfeed_service.cache.guard import Guard
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.settings import draw_of, order_of
 from seqfeed_service.job.source_config import SourceConfig
@@ -47,8 +48,11 @@ _MAKES_MAX = 5
 
 
 class StreamingSource(Source):
-    def __init__(self, cache: Cache, resolved: ResolvedJob, config: SourceConfig) -> None:
+    def __init__(
+        self, cache: Cache, resolved: ResolvedJob, config: SourceConfig, guard: Guard
+    ) -> None:
         super().__init__(cache, resolved, config)
+        self._guard = guard
         self._resolved = resolved
         self.units = Units(config, resolved.shards[config.name])
         self._open: OrderedDict[int, StreamedUnit] = OrderedDict()
@@ -260,7 +264,7 @@ class StreamingSource(Source):
 
     def _unit(self, number: int) -> StreamedUnit:
         return self._open.get(number) or StreamedUnit(
-            self._resolved, self.preprocessor, self._recipe, self.units, number
+            self._resolved, self.preprocessor, self._recipe, self.units, number, self._guard
         )
 
     def _opened(self, number: int) -> StreamedUnit:

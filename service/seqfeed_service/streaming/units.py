@@ -14,7 +14,7 @@ from itertools import accumulate, islice, pairwise
 
 from seqfeed_service.files.compression import compression_of
 from seqfeed_service.files.remote import without_query
-from seqfeed_service.job.built_ins import FORMATS
+from seqfeed_service.job.built_ins import format_named
 from seqfeed_service.job.shards import Section, Shard
 from seqfeed_service.job.source_config import SourceConfig
 
@@ -96,18 +96,19 @@ class Units:
         by_run = list(zip(self._firsts, pairwise(self._first_units), strict=False))
         cut = [(at, self._shards[at].size) for at, (first, stop) in by_run if stop - first > 1]
         folders = list(accumulate(paths, lambda folder, path: _common_folder([folder, path])))
+        file_edges = list(accumulate((len(shard.files) for shard in self._shards), initial=0))
         names_below = cache(lambda length: [path[length:] for path in paths])
         for runs in range(len(by_run), 0, -1):
             count = self._firsts[runs]
-            files = count * len(self._shards[0].files)
+            files = file_edges[count]
             names = names_below(len(_common_folder([folders[files - 1]])))[:files]
             sizes = [size for at, size in cut if at < count]
             yield count, [names, self._firsts[: runs + 1], self._first_units[: runs + 1], sizes]
 
     def _has_sections(self, shard: Shard) -> bool:
         return (
-            FORMATS[shard.format].has_sections
-            and len(shard.files) == 1
+            format_named(shard.format).has_sections
+            and not isinstance(self._spec.files, dict)
             and not compression_of(shard.files[0].path)
             and not self._spec.skip_rows
             and codecs.lookup(self._spec.encoding).name in ("utf-8", "utf-8-sig")

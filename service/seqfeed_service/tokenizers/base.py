@@ -1,14 +1,15 @@
 """What every tokenizer offers, and the one that needs no model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from seqfeed.errors import JobError
 from seqfeed_service.columns.ragged import Ragged
-from seqfeed_service.util.arrays import Array
+from seqfeed_service.tokenizers.offsets import Widths
+from seqfeed_service.util.arrays import Array, Ints
 
 
 class Tokenizer(ABC):
@@ -24,6 +25,9 @@ class Tokenizer(ABC):
     specials: dict[str, int]  # Those of "bos", "eos" and "pad" that it has.
     size: int  # One more than its highest id.
     unknown_id: int | None = None
+    has_offsets = False  # Whether it has `encode_with_offsets`, which a chat field needs.
+    takes_markup = False  # Whether a chat template's special tokens can be given to it as text.
+    named_tokens: Mapping[str, str] = {}  # The texts that a template knows as `eos_token` and such.
 
     @abstractmethod
     def encode_all(self, texts: pa.Array) -> Ragged:
@@ -41,6 +45,18 @@ class Tokenizer(ABC):
         """Return the ids of `text`, without bos, eos or prefix."""
         return list(self.encode_all(pa.array([text], pa.large_string())).flat().tolist())
 
+    def encode_with_offsets(self, texts: pa.Array) -> tuple[Ragged, Ints, Ints]:
+        """Do as `encode_all`. Also return the character at which each token starts, and stops."""
+        raise NotImplementedError
+
+    def added_tokens(self) -> list[str]:
+        """Return the texts that are one token wherever they stand."""
+        return []
+
+    def chat_templates(self) -> dict[str, str]:
+        """Return the model's own templates by name. Raise a ValueError if they are damaged."""
+        return {}
+
     def sample(self, text: str, strength: float, draw: float) -> Array:
         """Return the ids of one way to split `text`, chosen by `draw`, which lies in [0, 1).
 
@@ -51,6 +67,8 @@ class Tokenizer(ABC):
 
 
 class Bytes(Tokenizer):
+    has_offsets = takes_markup = True
+
     def __init__(self) -> None:
         self.fingerprint = b"bytes"
         self.specials = {"pad": 256, "bos": 257, "eos": 258}
@@ -59,6 +77,10 @@ class Bytes(Tokenizer):
     def encode_all(self, texts: pa.Array) -> Ragged:
         offsets, items = string_buffers(texts)
         return Ragged.of(items.astype(np.uint16), np.diff(offsets))
+
+    def encode_with_offsets(self, texts: pa.Array) -> tuple[Ragged, Ints, Ints]:
+        ids = self.encode_all(texts)
+        return ids, *Widths.of_bytes(self.size).offsets(ids)[:2]
 
     def decode(self, ids: Iterable[int]) -> str:
         return bytes(int(each) for each in ids if 0 <= each < 256).decode(errors="replace")

@@ -18,8 +18,11 @@ TOKEN_KEYS = ("content", "single_word", "lstrip", "rstrip", "normalized", "speci
 _EXTRA, _ADDITIONAL = "extra_special_tokens", "additional_special_tokens"
 
 
-def apply_folder(model: Any, read_beside: ReadBeside) -> dict[str, int]:
-    """Give `model` the folder's tokens. Return the ids of bos, eos and pad, where it has them."""
+def apply_folder(model: Any, read_beside: ReadBeside) -> tuple[dict[str, int], dict[str, str]]:
+    """Give `model` the folder's tokens.
+
+    It returns the ids of bos, eos and pad, where it has them, and the text of each named token.
+    """
     try:
         return _apply(model, read_beside)
     except (TypeError, AttributeError, KeyError) as fault:
@@ -29,7 +32,7 @@ def apply_folder(model: Any, read_beside: ReadBeside) -> dict[str, int]:
         ) from None
 
 
-def _apply(model: Any, read_beside: ReadBeside) -> dict[str, int]:
+def _apply(model: Any, read_beside: ReadBeside) -> tuple[dict[str, int], dict[str, str]]:
     config = _read(read_beside, "tokenizer_config.json")
     if _ADDITIONAL in config and not config.get(_EXTRA):
         config[_EXTRA] = config.pop(_ADDITIONAL)
@@ -56,7 +59,7 @@ def _apply(model: Any, read_beside: ReadBeside) -> dict[str, int]:
     in_order = [named.get(key) for key in dict.fromkeys([*_NAMED, *named])]
     _add(model, [added[id_] for id_ in sorted(added)], [t for t in in_order if t], extra)
     model.encode_special_tokens = bool(config.get("split_special_tokens"))
-    return _ids(model, named, read_beside)
+    return _ids(model, named, read_beside), {key: str(own) for key, own in named.items() if own}
 
 
 def _special_tokens(

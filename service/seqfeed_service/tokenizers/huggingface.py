@@ -3,22 +3,28 @@
 import json
 import posixpath
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.files.remote import without_query
 from seqfeed_service.files.streams import open_raw
 from seqfeed_service.tokenizers.base import Tokenizer
+from seqfeed_service.tokenizers.chat_templates import chat_templates
+from seqfeed_service.tokenizers.offsets import Widths
 from seqfeed_service.tokenizers.words import encode_by_words
-from seqfeed_service.util.arrays import narrowed
+from seqfeed_service.util.arrays import Ints, narrowed, offsets_of, ranges
 from seqfeed_service.util.hashing import fingerprint_of
 
 
 class HuggingFace(Tokenizer):
+    has_offsets = takes_markup = True
+
     def __init__(self, content: bytes, read_beside: Callable[[str], bytes | None]) -> None:
         import tokenizers
 
@@ -29,7 +35,8 @@ class HuggingFace(Tokenizer):
         except Exception as fault:  # The library raises nothing narrower.
             raise ValueError(fault) from None
         own_tokens = model.get_vocab_size()
-        self.specials = apply_folder(model, read_beside)
+        self._read_beside = read_beside
+        self.specials, self.named_tokens = apply_folder(model, read_beside)
         # A saved tokenizer may truncate and pad; both are the job's to decide.
         model.no_truncation()
         model.no_padding()
@@ -51,6 +58,23 @@ class HuggingFace(Tokenizer):
             return encode_by_words(texts, self._encode)
         return self._encode(texts)
 
+    def encode_with_offsets(self, texts: pa.Array) -> tuple[Ragged, Ints, Ints]:
+        if not self._keeps_words_apart:
+            return self._with_own_offsets(texts)
+        ids = self.encode_all(texts)
+        starts, stops, lengths = self._widths.offsets(ids)
+        # A vocabulary may lack some bytes, and an added token may take in the blanks before it.
+        if len(odd := np.flatnonzero(lengths != pc.utf8_length(texts).to_numpy())):
+            own = ranges(offsets_of(ids.lengths)[odd], ids.lengths[odd])
+            _, starts[own], stops[own] = self._with_own_offsets(texts.take(odd))
+        return ids, starts, stops
+
+    def added_tokens(self) -> list[str]:
+        return [token.content for token in self._model.get_added_tokens_decoder().values()]
+
+    def chat_templates(self) -> dict[str, str]:
+        return chat_templates(self._read_beside)
+
     def decode(self, ids: Iterable[int]) -> str:
         known = [int(each) for each in ids if each >= 0]
         return str(self._model.decode(known, skip_special_tokens=False))
@@ -62,10 +86,25 @@ class HuggingFace(Tokenizer):
     def _encode(self, texts: pa.Array) -> Ragged:
         strings = texts.to_numpy(zero_copy_only=False).tolist()
         encode = self._model.encode_batch_fast
-        rows = [each.ids for each in encode(strings, add_special_tokens=False)]
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        items = np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum()))
-        return Ragged.of(narrowed(items), lengths)
+        return _ids_of(encode(strings, add_special_tokens=False))
+
+    def _with_own_offsets(self, texts: pa.Array) -> tuple[Ragged, Ints, Ints]:
+        encodings = self._model.encode_batch(texts.to_pylist(), add_special_tokens=False)
+        pairs = chain.from_iterable(each.offsets for each in encodings)
+        starts, stops = np.fromiter(chain.from_iterable(pairs), np.int64).reshape(-1, 2).T
+        return _ids_of(encodings), starts, stops
+
+    @cached_property
+    def _widths(self) -> Widths:
+        added = {id_: own.content for id_, own in self._model.get_added_tokens_decoder().items()}
+        return Widths.of_vocabulary(self.size, self._model.get_vocab(False), added)
+
+
+def _ids_of(encodings: list[Any]) -> Ragged:
+    rows = [each.ids for each in encodings]
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    items = np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum()))
+    return Ragged.of(narrowed(items), lengths)
 
 
 def _unknown_id(model: Any) -> int | None:
@@ -79,11 +118,15 @@ def _keeps_words_apart(model: Any) -> bool:
     """Return whether the model is sure to give a word the same ids wherever it stands.
 
     GPT-2's pattern ends a match where white space follows anything else, never looks behind, and
-    looks ahead only from white space. The model then sees each match by itself.
+    looks ahead only from white space. The model then sees each match by itself. Splitting off
+    digits first, as SmolLM2 does, only adds ends that depend on the word alone.
     """
-    from tokenizers.pre_tokenizers import ByteLevel
+    from tokenizers.pre_tokenizers import ByteLevel, Sequence
 
     splitter, added = model.pre_tokenizer, model.get_added_tokens_decoder().values()
+    if isinstance(splitter, Sequence):
+        kinds = [each["type"] for each in json.loads(splitter.__getstate__())["pretokenizers"]]
+        splitter = splitter[1] if kinds == ["Digits", "ByteLevel"] else None
     return (
         model.normalizer is None
         and isinstance(splitter, ByteLevel)

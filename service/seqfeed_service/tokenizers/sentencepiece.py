@@ -10,7 +10,7 @@ import pyarrow as pa
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.tokenizers.base import Tokenizer
 from seqfeed_service.tokenizers.piece_types import user_defined
-from seqfeed_service.util.arrays import Array, narrowed
+from seqfeed_service.util.arrays import Array, Ints, narrowed
 from seqfeed_service.util.hashing import fingerprint_of
 
 # Each worker uses a few threads, so that the cores stay busy while the last blocks are prepared.
@@ -20,6 +20,8 @@ _CANDIDATES = 64
 
 
 class SentencePiece(Tokenizer):
+    has_offsets = True
+
     def __init__(self, content: bytes) -> None:
         import sentencepiece
 
@@ -40,6 +42,13 @@ class SentencePiece(Tokenizer):
         rows = self._model.encode(strings, return_type="numpy", num_threads=threads)
         items = np.frombuffer(b"".join(rows), np.int32)
         return Ragged.of(narrowed(items), np.fromiter(map(len, rows), np.int64, len(rows)))
+
+    def encode_with_offsets(self, texts: pa.Array) -> tuple[Ragged, Ints, Ints]:
+        found = self._model.encode(texts.to_pylist(), return_type="offset_mapping")
+        pairs = np.array([pair for each in found for pair in each["offsets"]], np.int64)
+        starts, stops = pairs.reshape(-1, 2).T
+        ids = narrowed(np.array([id_ for each in found for id_ in each["ids"]], np.int64))
+        return Ragged.of(ids, np.array([len(each["ids"]) for each in found])), starts, stops
 
     def encode(self, text: str) -> list[int]:
         return list(self._model.encode(text))

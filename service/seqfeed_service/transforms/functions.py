@@ -94,6 +94,10 @@ def contexts(
 class Raised(Exception):
     """The user's function failed. The message has its name and traceback."""
 
+    def __init__(self, message: str, cause: BaseException | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
+
 
 class Subjects(NamedTuple):
     """The names of some examples in messages. Each is `start`, and then one of `numbers`."""
@@ -137,10 +141,17 @@ class UserFunction:
 
     def __call__(self, subject: str, *arguments: object) -> Any:
         """Call the function once. `subject` names the example if the call kills or hangs us."""
+        return self._running(subject, partial(self._function, *arguments, **self._args))
+
+    def next(self, subject: str, items: Iterator[Any], end: object) -> Any:
+        """Run a generator that the function has returned up to its next item, or return `end`."""
+        return self._running(subject, partial(next, items, end))
+
+    def _running(self, subject: str, code: Callable[[], Any]) -> Any:
         activity.doing(f"{self.call} on {subject}")
         try:
             with self._home:
-                return self._function(*arguments, **self._args)
+                return code()
         except (Exception, SystemExit) as fault:
             raise self._explained(subject, fault) from None
         finally:
@@ -186,7 +197,7 @@ class UserFunction:
             raise fault
         if isinstance(fault, OSError) and fault.errno:
             raise OSError(fault.errno, f"{self.call} on {subject}:\n{_traceback(fault)}") from None
-        return Raised(f"{self.call} raised an error:\n{_traceback(fault)}")
+        return Raised(f"{self.call} raised an error:\n{_traceback(fault)}", fault)
 
 
 def _traceback(fault: BaseException) -> str:

@@ -7,6 +7,8 @@ in the index, so a warm cache gives the same warnings as a cold one.
 from collections.abc import Iterable
 from typing import NamedTuple
 
+SHARE_BELOW_ALL = 1 - 1e-15  # With this `share_max`, there is a warning only if all are found.
+
 
 class Finding(NamedTuple):
     # A template that we wrote. It may hold {subject}, {found}, {among}, {share} and {largest}.

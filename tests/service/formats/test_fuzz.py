@@ -5,13 +5,14 @@ import io
 import json
 import os
 import random
+import tracemalloc
 import zipfile
 
 import msgpack
 import numpy as np
 import pytest
 
-from seqfeed import DataError
+from seqfeed import DataError, JobError
 from seqfeed_service.formats.common import lines
 from support.containers import (
     RECORDIO_MAGIC,
@@ -26,6 +27,7 @@ from support.containers import (
     tfrecord_bytes,
     write_texts,
 )
+from support.token_files import END, documents, flat, mds_bytes, write_megatron
 
 ROUNDS = int(os.environ.get("SEQFEED_FUZZ_ROUNDS", "150"))
 TEXTS = ["one", 'a "b", c', "grüß dich", "{[x]}"]
@@ -55,14 +57,14 @@ def damage(content, rng):
     return bytes(content)
 
 
-def outcomes(folder, name, make, **keys):
+def outcomes(folder, name, make, refusals=DataError, **keys):
     """For each seed, what `make` gave and the records of that, unless it was refused."""
     read = 0
     for seed in range(ROUNDS):
         content = make(random.Random(seed))
         try:
             records = read_raw(saved(folder, name, content), **keys)
-        except DataError as fault:
+        except refusals as fault:
             assert name in str(fault), seed  # noqa: PT017
             continue
         except Exception as fault:
@@ -215,3 +217,47 @@ def test_oggzip(tmp_path, method):
 
     for _, records in outcomes(tmp_path, "a.zip", with_damaged_index):
         assert {record.get("data") for record in good(records)} <= {b"audio", None}
+
+
+@pytest.fixture
+def in_little_memory():
+    """A length that a damaged file states must not be allocated."""
+    tracemalloc.start()
+    yield
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 20 << 20
+
+
+def test_megatrons_index(tmp_path, in_little_memory):
+    clean = write_megatron(tmp_path, written := documents(6), firsts=[0, 2, 3, 6]).read_bytes()
+
+    def damaged(rng):
+        content, at = bytearray(clean), rng.randrange(len(clean))
+        content[at] = rng.choice([0, 1, 4, 127, 255])
+        return damage(clean, rng) if rng.random() < 0.4 else bytes(content)
+
+    for _, records in outcomes(tmp_path, "data.idx", damaged):
+        assert [id_ for each in records for id_ in each["tokens"]] == flat(written).tolist()
+
+
+def test_npy(tmp_path, in_little_memory):
+    np.save(clean := io.BytesIO(), flat(documents(3, longest=9)))
+    found = outcomes(
+        tmp_path,
+        "a.npy",
+        lambda rng: damage(clean.getvalue(), rng),
+        (DataError, JobError),
+        document_end=END,
+    )
+    for content, records in found:
+        ids = [id_ for each in records for id_ in each["tokens"]]
+        assert ids == (np.load(io.BytesIO(content)).tolist() if content else [])
+
+
+def test_mds(tmp_path, in_little_memory):
+    columns = {"a": ("ndarray", None), "n": ("int", 8), "t": ("str", None), "j": ("json", None)}
+    clean = mds_bytes(columns, [[b"\x10\x04\x02abcd", bytes(8), b"text", b'{"k": [1]}']] * 12)
+    assert read_raw(saved(tmp_path, "a.mds", clean))[0]["a"] == [0x6261, 0x6463]
+    found = outcomes(tmp_path, "a.mds", lambda rng: damage(clean, rng), (DataError, JobError))
+    assert all(len(records) == 12 for content, records in found if content)

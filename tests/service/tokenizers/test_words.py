@@ -54,8 +54,13 @@ def whole(model, texts):
 
 
 @pytest.mark.parametrize("options", [{}, {"lstrip": True}, {"single_word": True}])
-def test_words_give_the_ids_of_whole_texts(trained, always, options):
+@pytest.mark.parametrize(
+    "digits", [None, pre_tokenizers.Digits(True), pre_tokenizers.Digits(False)]
+)
+def test_words_give_the_ids_of_whole_texts(trained, always, options, digits):
     model, texts = Tokenizer.from_str(trained), ["", *drawn(1, 3000), "", " ", ""]
+    if digits:
+        model.pre_tokenizer = pre_tokenizers.Sequence([digits, model.pre_tokenizer])
     model.add_special_tokens([AddedToken("<e>", **options)])
     ids, asked = encoded(model, texts)
     assert ids == whole(model, texts)
