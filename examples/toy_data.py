@@ -13,18 +13,21 @@ HERE = Path(__file__).parent
 ENGLISH = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 GERMAN = ["null", "eins", "zwei", "drei", "vier", "fünf", "sechs", "sieben", "acht", "neun"]
 SAMPLE_RATE = 8000
+BYTES_EOS = 258
 
 
 def toy_job(name: str) -> Path:
     data = HERE / "data"
     data.mkdir(exist_ok=True)
     with FileLock(data / ".lock"):  # Every rank comes here.
-        if not (data / ".done").exists():
+        if not (data / "python-reference.bin").exists():  # It is written last.
             write_numbers(data)
             write_tones(data)
             documents = [json.dumps({"text": text}) for text in topics.values()]
             write_lines(data / "python-reference.jsonl", documents)
-            (data / ".done").touch()
+            write_conversations(data)
+            ids = [id_ for text in topics.values() for id_ in (*text.encode(), BYTES_EOS)]
+            np.array(ids, np.uint16).tofile(data / "python-reference.bin")
     return HERE / f"{name}.toml"
 
 
@@ -40,6 +43,19 @@ def write_numbers(data: Path) -> None:
     write_lines(data / "short.en", [english for english, _ in short])
     write_lines(data / "short.de", [german for _, german in short])
     write_lines(data / "long.tsv", ["\t".join(pair(16)) for _ in range(5000)])
+
+
+def write_conversations(data: Path) -> None:
+    """A user asks for digits in German. The rejected answer stays in English."""
+    rng, conversations, preferences = random.Random(0), [], []
+    for _ in range(500):
+        digits = rng.choices(range(10), k=rng.randint(1, 4))
+        english, german = (" ".join(words[n] for n in digits) for words in (ENGLISH, GERMAN))
+        prompt = [{"role": "user", "content": f"In German: {english}"}]
+        conversations.append({"messages": [*prompt, {"role": "assistant", "content": german}]})
+        preferences.append({"prompt": prompt, "chosen": german, "rejected": english})
+    write_lines(data / "conversations.jsonl", list(map(json.dumps, conversations)))
+    write_lines(data / "preferences.jsonl", list(map(json.dumps, preferences)))
 
 
 def write_tones(data: Path) -> None:

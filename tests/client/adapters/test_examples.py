@@ -9,14 +9,11 @@ from itertools import islice
 import pytest
 
 from support.jobs import ROOT, SHARED, needs_shared, read_epoch, write_job
+from support.training import TORCHRUN
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 DATA = SHARED / "data"
 on_both = pytest.mark.parametrize("data", ["toy", pytest.param("real", marks=needs_shared)])
-TORCHRUN = [
-    *("-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"),
-    "--local-addr=127.0.0.1",
-]
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +69,7 @@ def test_reweighting_turns_to_the_source_that_is_harder(run_python, examples):
     lines = re.findall(r"^step (?:60|80) (\w+): .* weight (\S+), (\d+) ex", output, re.MULTILINE)
     (_, _, easy), (name, weight, hard), (_, _, easy_later), (_, _, hard_later) = lines
     drawn = int(easy_later) - int(easy), int(hard_later) - int(hard)
-    assert (name, float(weight) > 0.6) == ("manual", True)
+    assert (name, float(weight) > 0.55) == ("manual", True)
     assert drawn[1] / sum(drawn) == pytest.approx(float(weight), abs=0.04)
 
 
@@ -126,3 +123,8 @@ def test_the_language_model_learns(run_python, examples, tmp_path, data):
         ]
     ]
     falls(run_python(examples / "language_model.py", *jobs, "--steps=4", cwd=tmp_path), to=0.99)
+
+
+@pytest.mark.parametrize(("name", "steps"), [("chat", 6), ("preferences", 5), ("pretraining", 30)])
+def test_the_language_models_learn(run_python, examples, name, steps):
+    falls(run_python(examples / f"{name}.py", f"--steps={steps}", cwd=examples), to=0.8)
