@@ -40,12 +40,8 @@ class AnswerFinder:
         return Answers(rendered.generations, unended, hides_reasoning=False)
 
     def answers_in(self, rendered: Rendered, turns: Sequence[Turn]) -> Answers:
-        text, spans, unended, hides_reasoning = (
-            rendered.text,
-            list[Span](),
-            set[int | None](),
-            False,
-        )
+        text, hides_reasoning = rendered.text, False
+        spans, unended = list[Span](), set[int | None]()
         if self.conventions.mixes_in_results and any(turn["role"] == "tool" for turn in turns):
             raise Unfit(f"the template writes tool results within an answer; {HOW_TO_MARK}")
         for start, stop, number in rendered.iterations:

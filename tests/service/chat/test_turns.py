@@ -9,7 +9,7 @@ import pytest
 from seqfeed import DataError, JobError, StateError
 from support.chat import CHATML, chat_job, dialogue, shown
 from support.containers import saved
-from support.jobs import read_epoch, reference
+from support.jobs import read_epoch, reference, snapshots
 
 TEMPLATE = (
     "{{ tools | tojson if tools }}{% for m in messages %}{{ m.role[0] }}:{{ m.content }}"
@@ -220,3 +220,19 @@ def test_another_template_prepares_again_and_refuses_the_old_state(tmp_path):
     assert "assistant ⟦A" in shown(job)[0]
     with reference(job) as loader, pytest.raises(StateError):
         loader.load_state_dict(state)
+
+
+def test_a_job_with_a_template_file_may_move(tmp_path):
+    (here := tmp_path / "here").mkdir()
+    saved(here, "own.jinja", CHATML)
+    job = chat_job(
+        here,
+        [dialogue("Q", "A")] * 9,
+        field={"tokenizer": "tokenizer.json", "template": "own.jinja"},
+    )
+    with reference(job) as loader:
+        next(iter(loader))
+        state, rest = loader.state_dict(), snapshots(loader)
+    with reference(here.rename(tmp_path / "there") / job.name) as loader:
+        loader.load_state_dict(state)
+        assert snapshots(loader) == rest
