@@ -23,7 +23,7 @@ def limited(prepared: PreparedJob, fields: SourceFields, rows: Rows, drops: Drop
     """Apply the length limits to rows whose lengths have changed since the index filtered them."""
     config = fields.config
     reasons = out_of_limits(
-        config, rows.lengths, np.ones(len(rows), bool), partial(prepared.subject, rows)
+        fields, rows.lengths, np.ones(len(rows), bool), partial(prepared.subject, rows)
     )
     for reason, dropped in reasons.items():
         drops.drop(config.name, f"{reason} after transforms", int(dropped.sum()))
@@ -32,7 +32,7 @@ def limited(prepared: PreparedJob, fields: SourceFields, rows: Rows, drops: Drop
     rows = with_answers(prepared, fields, rows, drops)
     result = cropped(fields, rows)
     # The index has counted the crops of groups, which come here uncut.
-    for name in cropped_lengths(config, rows.lengths) if config.per_example else ():
+    for name in cropped_lengths(fields, rows.lengths) if config.per_example else ():
         if config.field(name).too_long == "crop":
             drops.crop(config.name, name, int((result.lengths[name] < rows.lengths[name]).sum()))
     return result
@@ -40,7 +40,7 @@ def limited(prepared: PreparedJob, fields: SourceFields, rows: Rows, drops: Drop
 
 def cropped(fields: SourceFields, rows: Rows) -> Rows:
     """Cut what `too_long = "crop"` covers. The eos stays, and what refers to it stays valid."""
-    lengths = cropped_lengths(fields.config, rows.lengths)
+    lengths = cropped_lengths(fields, rows.lengths)
     lengths = {name: own for name, own in lengths.items() if (own < rows.lengths[name]).any()}
     if not lengths:
         return rows

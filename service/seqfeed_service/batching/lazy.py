@@ -46,7 +46,7 @@ class _Decoding(SlicingFetch):
                 self._rescale(name, *scales)
         self.lengths = dict(self._uncropped)
         if not config.grouped:  # They are cropped here, so that what goes is not decoded.
-            for name, lengths in cropped_lengths(config, self._uncropped).items():
+            for name, lengths in cropped_lengths(self._source.fields, self._uncropped).items():
                 if (config.fields[name].follows or name) in self._lazy:
                     self.lengths[name] = lengths
 

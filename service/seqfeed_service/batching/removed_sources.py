@@ -15,6 +15,7 @@ from seqfeed_service.cache.cache import Cache
 from seqfeed_service.files.remote import without_query
 from seqfeed_service.job.resolve import ResolvedJob, find_files
 from seqfeed_service.job.schema import MixTable, Source
+from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.plan.window_plan import Fingerprints, WindowPlan
 from seqfeed_service.util.hashing import fingerprint_of
 from seqfeed_service.util.messages import quoted
@@ -69,6 +70,7 @@ def with_sources_back(
         job=job.model_copy(update=changes),
         shards=resolved.shards | found.shards,
         joins=resolved.joins | found.joins,
+        exclusions=resolved.exclusions | found.exclusions,
         side_files=found.side_files | resolved.side_files,
     )
 
@@ -89,5 +91,6 @@ def _has_signed_url(resolved: ResolvedJob, source: str) -> bool:
     """Tell whether a source has a URL with a query, which may be a secret."""
     shards = resolved.shards[source] + [each for own in resolved.joins[source] for each in own]
     paths = [file.path for shard in shards for file in shard.files]
-    paths += filter(None, [resolved.job.sources[source].keep_keys])
+    paths += [file.path for files in resolved.exclusions[source].values() for file in files]
+    paths += SourceConfig(resolved.job, source).side_files.values()
     return any(without_query(path) != path for path in paths)

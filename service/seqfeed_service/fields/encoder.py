@@ -46,7 +46,7 @@ class FieldEncoder:
         self.column = field.column or name
         self.tokenizer: Tokenizer | None = None
         if field.tokenizer:
-            self.tokenizer = load_tokenizer(field.tokenizer)
+            self.tokenizer = load_tokenizer(field.tokenizer, field.vocabulary)
         if self.tokenizer and field.sampling:
             self.tokenizer.sample("a", field.sampling, 0.0)  # Refuse now, not in the first window.
         self.renderer: Renderer | None = None

@@ -9,6 +9,7 @@ from math import lcm
 import numpy as np
 
 from seqfeed.errors import DataError
+from seqfeed_service.fields.source_fields import SourceFields
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.util.arrays import Array, Mask
 
@@ -19,27 +20,30 @@ def measured(config: SourceConfig, sequences: Iterable[str]) -> list[str]:
     return [name for name, f in fields.items() if not f.follows and f.type != "word_alignment"]
 
 
-def cropped_lengths(config: SourceConfig, lengths: Mapping[str, Array]) -> dict[str, Array]:
+def cropped_lengths(fields: SourceFields, lengths: Mapping[str, Array]) -> dict[str, Array]:
     """Return new lengths for the fields that crop, and for their followers."""
-    cropped = {}
+    config, cropped = fields.config, {}
     for name, field in config.fields.items():
         if field.max_length and field.too_long == "crop" and name in lengths:
             strides = {n: s for n, s in config.followers(name).items() if n in lengths}
-            limit = field.max_length - field.max_length % lcm(*strides.values())
+            limit = field.max_length + _uncounted(fields, name)
+            limit -= limit % lcm(*strides.values())
             cropped[name] = np.minimum(lengths[name].astype(np.int64), limit)
             cropped |= {other: cropped[name] // stride for other, stride in strides.items()}
     return cropped
 
 
 def out_of_limits(
-    config: SourceConfig, lengths: Mapping[str, Array], among: Mask, name_row: Callable[[int], str]
+    fields: SourceFields, lengths: Mapping[str, Array], among: Mask, name_row: Callable[[int], str]
 ) -> dict[str, Mask]:
     """Return the rows to drop for each reason.
 
     A row counts only under its first reason. It raises a DataError for a long row whose field has
     `too_long = "fail"`.
     """
-    lengths = {**lengths, **cropped_lengths(config, lengths)}
+    config, lengths = fields.config, {**lengths, **cropped_lengths(fields, lengths)}
+    if not config.source.count_special:
+        lengths = {n: own.astype(np.int64) - _uncounted(fields, n) for n, own in lengths.items()}
     reasons: dict[str, Mask] = {}
     for name, field in config.fields.items():
         if name not in lengths:
@@ -66,3 +70,12 @@ def out_of_limits(
         reasons[reason] = rows & left
         left &= ~rows
     return reasons
+
+
+def _uncounted(fields: SourceFields, name: str) -> int:
+    """Return how many of a row's items the limits leave out. A follower has one for each."""
+    if fields.config.source.count_special:
+        return 0
+    field = fields.config.field(name)
+    encoder = fields.encoder(field.follows if field.follows and field.stride == 1 else name)
+    return len(encoder.front) + len(encoder.back)

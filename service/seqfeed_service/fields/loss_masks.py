@@ -33,7 +33,7 @@ def untrained(
 
     `firsts` has what `first_trained` gives, by the name of the mask.
     """
-    cropped, found = cropped_lengths(fields.config, lengths), {}
+    cropped, found = cropped_lengths(fields, lengths), {}
     for mask, first in firsts.items():
         name = fields.config.job.loss_masks[mask]
         kept = cropped.get(name, lengths[name]).astype(np.int64)

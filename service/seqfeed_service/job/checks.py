@@ -112,6 +112,7 @@ def _check_field(config: SourceConfig, name: str, field: Field) -> None:
         _refuse(where, field, ["type", "follows"], "does not go with a tokenizer")
     else:
         _refuse(where, field, ["online"] * field.online + ["sampling"], "needs a tokenizer")
+        _refuse(where, field, ["vocabulary"], "needs a SentencePiece model as the tokenizer")
     _check_chat(where, name, field)
     if field.sampling and not field.online:
         raise JobError(f"{where}sampling draws anew at each visit, so it needs online = true")
@@ -161,13 +162,15 @@ def _check_chat(where: str, name: str, field: Field) -> None:
 def _check_source(config: SourceConfig) -> None:
     source, where = config.source, f"sources.{config.name}."
     if source.key is None:
-        keys = ["keep_keys"] + ["unique_keys"] * source.unique_keys + ["join"]
+        keys = ["keep_keys", "drop_keys"] + ["unique_keys"] * source.unique_keys + ["join"]
         _refuse(where, source, keys, "needs key, the column that names an example")
         if config.grouped:
             raise JobError(f"concat.groups lists keys, so {where}key is needed")
     if config.grouped:
         reason = "does not go with concat.groups, which lists the keys"
-        _refuse(where, source, ["keep_keys"], reason)
+        _refuse(where, source, ["keep_keys", "drop_keys", "unique"], reason)
+        counted = ["count_special"] * (not source.count_special)
+        _refuse(where, source, counted, "does not go with concat.groups, whose rows have several")
     if config.grouped or source.draw == "stored":
         reason = 'does not go with concat.groups or draw = "stored"'
         _refuse(where, source, ["shuffle_span"], reason)
@@ -192,7 +195,7 @@ def _check_streaming(job: Job) -> None:
             _refuse(where, source, ["interleave"], "needs streaming = true")
             continue
         _refuse(where, source, ["shuffle_span"], "is for prepared sources; set interleave instead")
-        whole = ["unique_keys"] * source.unique_keys
+        whole = ["unique_keys"] * source.unique_keys + ["unique"]
         _refuse(where, source, whole, "needs the whole source, so it cannot go with streaming")
         if source.split and not source.split_columns:
             raise JobError(

@@ -15,7 +15,7 @@ from seqfeed.errors import JobError
 from seqfeed_service.files.globs import expand
 from seqfeed_service.files.listing import File, look_up
 from seqfeed_service.job.load import load_job
-from seqfeed_service.job.schema import Job, is_tokenizer_file
+from seqfeed_service.job.schema import Job
 from seqfeed_service.job.shards import Shard, find_shards
 from seqfeed_service.job.source_config import source_configs
 
@@ -27,13 +27,14 @@ class ResolvedJob:
     folders: list[str]  # Where the job's own modules may lie.
     shards: dict[str, list[Shard]]
     joins: dict[str, list[list[Shard]]]
-    side_files: dict[str, File]  # Tokenizers, templates, and lists of keys.
+    side_files: dict[str, File]  # These are all sources' `SourceConfig.side_files`.
     dependencies: list[list[File]]  # For each `[[prepare]]`, what its `depends_on` names.
+    exclusions: dict[str, dict[str, list[File]]]  # For each source and column, its `exclude`.
     run: str  # It differs at each start. What is known of a weakly stamped file holds for one run.
     host: str  # The stamps of local files were taken on this machine, and may differ on others.
 
     def pack(self) -> bytes:
-        files = [self.shards, self.joins, self.side_files, self.dependencies]
+        files = [self.shards, self.joins, self.side_files, self.dependencies, self.exclusions]
         values = [self.name, self.job.plain(), self.folders, *files, self.run, self.host]
         try:
             packed: bytes = msgpack.packb(values)
@@ -47,7 +48,11 @@ class ResolvedJob:
         def restore(shards: list[Any]) -> list[Shard]:
             return [Shard(kind, [File(*file) for file in files]) for kind, files, _ in shards]
 
-        name, job, folders, shards, joins, side_files, dependencies, *rest = msgpack.unpackb(packed)
+        def listed(files: list[Any]) -> list[File]:
+            return [File(*file) for file in files]
+
+        name, job, folders, *files, run, host = msgpack.unpackb(packed)
+        shards, joins, side_files, dependencies, exclusions = files
         return ResolvedJob(
             name,
             Job.model_validate(job),
@@ -55,8 +60,10 @@ class ResolvedJob:
             {source: restore(each) for source, each in shards.items()},
             {source: [restore(each) for each in tables] for source, tables in joins.items()},
             {path: File(*file) for path, file in side_files.items()},
-            [[File(*file) for file in files] for files in dependencies],
-            *rest,
+            list(map(listed, dependencies)),
+            {source: {c: listed(f) for c, f in own.items()} for source, own in exclusions.items()},
+            run,
+            host,
         )
 
 
@@ -67,7 +74,7 @@ def resolve(path: str | os.PathLike[str]) -> ResolvedJob:
 
 def find_files(path: str | os.PathLike[str], job: Job, folders: list[str]) -> ResolvedJob:
     run, host = uuid.uuid4().hex, socket.gethostname()
-    resolved = ResolvedJob(Path(path).stem, job, folders, {}, {}, {}, [], run, host)
+    resolved = ResolvedJob(Path(path).stem, job, folders, {}, {}, {}, [], {}, run, host)
     for number, function in enumerate(job.prepare):
         with _blaming(path, f"prepare[{number}].depends_on"):
             resolved.dependencies.append([f for p in function.depends_on or () for f in expand(p)])
@@ -77,14 +84,14 @@ def find_files(path: str | os.PathLike[str], job: Job, folders: list[str]) -> Re
             resolved.shards[config.name] = find_shards(source)
         with _blaming(path, f"{where}.join"):
             resolved.joins[config.name] = [find_shards(join) for join in source.join]
-        side_files = {f"fields.{name}.tokenizer": f.tokenizer for name, f in config.fields.items()}
-        side_files |= {f"fields.{n}.template": f.template_file for n, f in config.fields.items()}
-        side_files[f"{where}.keep_keys"] = source.keep_keys
-        side_files["concat.groups"] = config.concat.groups if config.concat else None
-        for key, file in side_files.items():
-            if file and is_tokenizer_file(file):
-                with _blaming(path, key):
-                    resolved.side_files[file] = resolved.side_files.get(file) or look_up(file)
+        with _blaming(path, f"{where}.exclude"):
+            resolved.exclusions[config.name] = {
+                column: [file for pattern in patterns for file in expand(pattern)]
+                for column, patterns in source.exclude.items()
+            }
+        for key, file in config.side_files.items():
+            with _blaming(path, key):
+                resolved.side_files[file] = resolved.side_files.get(file) or look_up(file)
     return resolved
 
 

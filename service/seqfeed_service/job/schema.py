@@ -129,6 +129,7 @@ class FieldOverride(Table):
 
     column: Text | None = None
     tokenizer: Text | None = None
+    vocabulary: Text | None = None
     bos: Special = False
     eos: Special | None = None
     pad: Annotated[bool | int | float | Text, _expects("true, a token or a number")] | None = None
@@ -196,11 +197,23 @@ class Join(Files):
     missing: Literal["fail", "drop"] = "fail"
 
 
+_Number = Annotated[int, pydantic.Field(ge=-(1 << 63), lt=1 << 63)] | float
+_Constant = Annotated[
+    str | bool | _Number | list[_Number],
+    _expects("text, true, false, a number or a list of numbers"),
+]
+
+
 class Source(Files):
     key: Text | None = None
     where: Annotated[dict[str, Any], pydantic.AfterValidator(conditions)] = {}
+    exclude: dict[str, Names] = {}
+    constants: dict[str, _Constant] = {}
     keep_keys: Text | None = None
+    drop_keys: Text | None = None
     unique_keys: bool = False
+    unique: Names | None = None
+    count_special: bool = True
     split: Annotated[list[Fraction], pydantic.Field(min_length=2, max_length=2)] | None = None
     split_by: Names | None = None
     max_length_ratio: Annotated[float, pydantic.Field(ge=1)] | None = None
@@ -213,6 +226,11 @@ class Source(Files):
     fields: dict[str, FieldOverride] = {}
     collate: Call | None = None
     join: list[Join] = []
+
+    @property
+    def filter_columns(self) -> list[str]:
+        """The columns that `where`, `exclude` and `unique` look at."""
+        return [*self.where, *self.exclude, *(self.unique or ())]
 
     @property
     def split_columns(self) -> list[str]:

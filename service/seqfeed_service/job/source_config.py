@@ -16,7 +16,10 @@ from seqfeed_service.job.schema import (
     Pack,
     Prepare,
     Transform,
+    is_tokenizer_file,
 )
+
+_KEY_LISTS = ("keep_keys", "drop_keys")
 
 
 def stage_of(transform: Transform) -> Stage:
@@ -55,6 +58,18 @@ class SourceConfig:
     def lazy_fields(self) -> list[str]:
         """The fields that are decoded only when a batch needs them."""
         return [name for name, field in self.fields.items() if field.type in LAZY_TYPES]
+
+    @property
+    def side_files(self) -> dict[str, str]:
+        """The single files that it needs besides its data, by the key that names each."""
+        named = {f"sources.{self.name}.{key}": getattr(self.source, key) for key in _KEY_LISTS}
+        named["concat.groups"] = self.concat and self.concat.groups
+        for name, field in self.fields.items():
+            is_file = field.tokenizer and is_tokenizer_file(field.tokenizer)
+            named[f"fields.{name}.tokenizer"] = field.tokenizer if is_file else None
+            named[f"fields.{name}.vocabulary"] = field.vocabulary
+            named[f"fields.{name}.template"] = field.template_file
+        return {key: path for key, path in named.items() if path}
 
     def too_long(self, field: Field) -> str:
         return field.too_long or ("fail" if self.job.evaluate else "drop")

@@ -39,6 +39,7 @@ class Summary:
     numbers: Array  # These say which of its records became examples.
     lengths: dict[str, Array]
     split_hashes: Array  # This is empty without `split_by`.
+    record_hashes: Array  # And this without `unique`.
     first_trained: dict[str, Array]  # It is by loss mask, and shows what a crop would leave.
     types: dict[str, ColumnType]
     other_bytes: int  # The size of all the fields that are no sequences.
@@ -57,6 +58,7 @@ class Summary:
         restored["findings"] = [Finding(*each) for each in meta["findings"]]
         firsts = (key for key in arrays if key.startswith(_FIRST_TRAINED))
         restored["first_trained"] = {key.partition("/")[2]: arrays[key] for key in firsts}
+        restored["record_hashes"] = arrays.get("record_hashes", np.zeros(0, np.uint64))
         split_hashes = arrays.get("split_hashes", np.zeros(0, np.uint32))
         return Summary(**meta | restored, split_hashes=split_hashes)
 
@@ -123,6 +125,8 @@ def make_block(
             other_bytes += arrays[f"items/{name}"].nbytes
     if results and preprocessor.config.source.split_columns:
         summary_arrays["split_hashes"] = np.concatenate([result.split_hashes for result in results])
+    if results and preprocessor.config.source.unique:
+        summary_arrays["record_hashes"] = np.concatenate([each.record_hashes for each in results])
     if len(kept := np.concatenate(numbers)) < records:
         summary_arrays["numbers"] = narrowed(kept)
     hashes = [xxhash.xxh3_64_digest(each.data) for each in summary_arrays.values()]

@@ -30,8 +30,9 @@ from seqfeed_service.fields.loss_masks import reason_for, untrained, untrained_f
 from seqfeed_service.fields.source_fields import SourceFields
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.prepare.blocks import Block, Summary, merge_types
-from seqfeed_service.prepare.keys import read_key_list
+from seqfeed_service.prepare.keys import DROPPED, NOT_KEPT, KeyLists, read_key_list
 from seqfeed_service.prepare.split import OTHER_SIDE, outside_by_hash, outside_by_position
+from seqfeed_service.prepare.unique import REPEATED, repeats
 from seqfeed_service.util.activity import activity
 from seqfeed_service.util.arrays import Array, Ints, Mask, offsets_of, ranges, sums
 from seqfeed_service.util.findings import Finding, added_up
@@ -57,10 +58,8 @@ class IndexBuilder:
     and for groups, it also holds the source's keys.
     """
 
-    def __init__(
-        self, fields: SourceFields, units: Sequence[Blocks], keep_keys: Set[str] | None
-    ) -> None:
-        self._keep_keys = keep_keys
+    def __init__(self, fields: SourceFields, units: Sequence[Blocks], key_lists: KeyLists) -> None:
+        self._key_lists = key_lists
         self._fields = fields
         self._config = fields.config
         self._units = units
@@ -120,6 +119,8 @@ class IndexBuilder:
 
     def _keep_examples(self) -> Arrays:
         by_key = self._filter_keys()
+        if self._config.source.unique:
+            by_key[REPEATED] = repeats(self._record_hashes, int(self._first_rows[-1]))
         masks: list[Mask | slice] = []
         for block, (unit, number) in enumerate(self._blocks()):
             summary = unit.summary(number)
@@ -196,7 +197,7 @@ class IndexBuilder:
         for reason, rows in reasons.items():
             self._dropped[reason] += int((keep & rows).sum())
             keep &= ~rows
-        for reason, rows in out_of_limits(self._config, lengths, keep, name_row).items():
+        for reason, rows in out_of_limits(self._fields, lengths, keep, name_row).items():
             self._dropped[reason] += int(rows.sum())
             keep &= ~rows
         for name, rows in lacking_answers.items():
@@ -204,13 +205,16 @@ class IndexBuilder:
             finding = untrained_finding(name, count, int(keep.sum()))
             self._findings = added_up([*self._findings, finding])
             keep &= ~rows
-        for name, own in (lengths | cropped_lengths(self._config, lengths)).items():
+        for name, own in (lengths | cropped_lengths(self._fields, lengths)).items():
             self._tokens[name] += int(own[keep].sum(dtype=np.int64))
             if self._config.field(name).too_long == "crop":
                 self._cropped[name] += int((keep & (own < lengths[name])).sum())
         self._selection.update(ids[keep].astype("<i8").data)
         self._kept += int(keep.sum())
         return keep
+
+    def _record_hashes(self) -> Iterator[Array]:
+        return (unit.summary(number).record_hashes for unit, number in self._blocks())
 
     def _keys(self) -> list[str]:
         keys: list[str] = []
@@ -223,10 +227,15 @@ class IndexBuilder:
 
     def _filter_keys(self) -> dict[str, Mask]:
         source, reasons = self._config.source, {}
-        keys = self._keys() if source.keep_keys or source.unique_keys else []
-        if (listed := self._keep_keys) is not None:
-            is_listed = np.fromiter(map(listed.__contains__, keys), bool, len(keys))
-            reasons["not in keep_keys"] = ~is_listed
+        keys = self._keys() if source.keep_keys or source.drop_keys or source.unique_keys else []
+
+        def is_among(listed: Set[str]) -> Mask:
+            return np.fromiter(map(listed.__contains__, keys), bool, len(keys))
+
+        if (listed := self._key_lists.keep) is not None:
+            reasons[NOT_KEPT] = ~is_among(listed)
+        if (listed := self._key_lists.drop) is not None:
+            reasons[DROPPED] = is_among(listed)
         if source.unique_keys:
             reasons["repeated key"] = np.ones(len(keys), bool)
             reasons["repeated key"][list(_first_rows(keys).values())] = False

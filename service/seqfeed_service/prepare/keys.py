@@ -1,6 +1,7 @@
 """Example keys, and files that list them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -10,6 +11,15 @@ from seqfeed_service.formats.common.lines import read_lines
 from seqfeed_service.formats.records import Reading, Values
 from seqfeed_service.job.schema import Files
 from seqfeed_service.util.arrays import Array
+
+NOT_KEPT, DROPPED = "not in keep_keys", "in drop_keys"
+
+
+class KeyLists(NamedTuple):
+    """The keys in a source's `keep_keys` and `drop_keys`, where it has those."""
+
+    keep: Set[str] | None
+    drop: Set[str] | None
 
 
 def as_keys(values: Values) -> Array:

@@ -85,7 +85,7 @@ class PreparedSource(Source):
         return self._cache.has("indexes", self.index_name)
 
     def build_index(self) -> None:
-        meta, arrays = IndexBuilder(self.fields, self.units, self._read_keep_keys()).build()
+        meta, arrays = IndexBuilder(self.fields, self.units, self._read_key_lists()).build()
         self._cache.write("indexes", self.index_name, meta, arrays)
 
     @property
@@ -115,7 +115,7 @@ class PreparedSource(Source):
             some = np.arange(first, min(first + _EXAMPLES_AT_ONCE, kept))
             selection.update(index.ids(some).astype("<i8").data)
             lengths = lengths_in(index.extents(some), index.sequences)
-            for name, own in (lengths | cropped_lengths(self.config, lengths)).items():
+            for name, own in (lengths | cropped_lengths(self.fields, lengths)).items():
                 tokens[name] += int(own.sum())
             activity.tick()
         before = {"data": whole, "kept": kept, "selection": selection.digest(), "tokens": tokens}

@@ -1,14 +1,16 @@
 """Turns a piece of raw records into a source's fields.
 
-In turn, it joins other tables to them, adds the columns that folder names give, applies `where`,
-runs the `[[prepare]]` functions, and encodes each field. The result depends on the piece and on the
-source's recipe alone. A bad record is left out and named, and still takes an id.
+In turn, it joins other tables to them, adds the constants and the columns that folder names give,
+applies `where` and `exclude`, runs the `[[prepare]]` functions, and encodes each field. The result
+depends on the piece and on the source's recipe alone. A bad record is left out and named, and still
+takes an id.
 """
 
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from seqfeed.errors import JobError
 from seqfeed_service.columns.column import EXAMPLE_KEY, objects
@@ -28,6 +30,7 @@ from seqfeed_service.formats.records import (
     as_list,
     find_column,
     find_root,
+    is_among,
     is_wanted,
     name_record,
     no_column,
@@ -35,12 +38,14 @@ from seqfeed_service.formats.records import (
 from seqfeed_service.job.chat import LOSS_MASK
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.shards import Shard
+from seqfeed_service.prepare.exclusions import Exclusions
 from seqfeed_service.prepare.format_functions import format_functions
 from seqfeed_service.prepare.functions import PrepareFunctions
 from seqfeed_service.prepare.joins import JoinTable
 from seqfeed_service.prepare.keys import as_keys
 from seqfeed_service.prepare.pieces import Located, Preprocessed
 from seqfeed_service.prepare.split import column_hashes, example_hashes
+from seqfeed_service.prepare.unique import record_hashes
 from seqfeed_service.prepare.where import apply_where
 from seqfeed_service.transforms.functions import UserFunction
 
@@ -53,10 +58,11 @@ class Preprocessor:
         self._first_shard = next((s for s in resolved.shards[config.name] if s.size), None)
         self.holder_numbers: dict[str, int] = {}  # What a Reference calls the file at each path.
         self._join_shards = resolved.joins[config.name]
+        self.exclusions = Exclusions(resolved.exclusions[config.name])
         self._wanted = self._wanted_from(None)
         # A lazy field's values can stay in the file, unless something else takes that column too.
         eager = [c for each in fields.encoders.values() if not each.lazy for c in each.columns]
-        eager += [*config.source.split_columns, *config.source.where]
+        eager += config.source.split_columns + config.source.filter_columns
         by_range = [f.column for f in fields.lazy.values() if not find_column(f.column, eager)]
         wants_all = self.functions or not config.fields
         self._formats = format_functions(resolved, config)
@@ -74,11 +80,8 @@ class Preprocessor:
         done.leave_out(records.bad)
         if self.config.source.join and len(done.rows):
             records = self._join(records, done)
-        records = self._add_folder_columns(records, done, self._wanted)
-        for column in self.config.source.where:
-            if len(done.rows):
-                values = self._values(column, located, records, after_functions=False)
-                apply_where(self.config.source, column, values, done, errors.room)
+        records = self._add_folder_columns(self._add_constants(records, done), done, self._wanted)
+        self._filter(records, done, errors.room)
         if self.functions:
             records = self.functions.run(records, done, errors.room)
         if len(done.rows):
@@ -99,6 +102,7 @@ class Preprocessor:
     def release(self) -> None:
         """Free the joined tables. They are read again if they are needed."""
         self.__dict__.pop("_joins", None)
+        self.exclusions.release()
 
     def _wanted_from(self, names: Sequence[str] | None) -> list[str]:
         """Return the columns to take from a file that has `names`, or that may have any."""
@@ -107,7 +111,28 @@ class Preprocessor:
         for lazy in self.fields.lazy.values():
             wanted += lazy.other_columns(names).values()
         wanted += source.split_columns + ([source.key] if source.key else [])
-        return wanted + list(source.where)
+        return wanted + source.filter_columns
+
+    def _add_constants(self, records: Records, done: Preprocessed) -> Records:
+        constants = self.config.source.constants
+        if both := [name for name in constants if is_among(name, records.names)]:
+            raise JobError(
+                f"{done.located.shard.files[0].path} has the column {both[0]!r}, which "
+                f"sources.{self.config.name}.constants sets too; give the constant another name"
+            )
+        added = {name: pa.repeat(own, len(records.numbers)) for name, own in constants.items()}
+        return records._replace(columns=records.columns | added, names=[*records.names, *added])
+
+    def _filter(self, records: Records, done: Preprocessed, limit: int) -> None:
+        source, located = self.config.source, done.located
+        for column in source.where:
+            if len(done.rows):
+                values = self._values(column, located, records, after_functions=False)
+                apply_where(source, column, values, done, limit)
+        for column in source.exclude:
+            if len(done.rows):
+                values = self._values(column, located, records, after_functions=False)
+                self.exclusions.apply(column, values, done, limit)
 
     def _add_folder_columns(
         self, records: Records, done: Preprocessed, wanted: Sequence[str]
@@ -175,12 +200,15 @@ class Preprocessor:
             values[EXAMPLE_KEY] = self._values(key, located, records), as_keys
         # Like the key, these get names that no field can have.
         split_by = {f"\0split_by column {c!r}": c for c in config.source.split_columns}
-        for name, column_name in split_by.items():
+        unique = {f"\0unique column {c!r}": c for c in config.source.unique or ()}
+        for name, column_name in (split_by | unique).items():
             values[name] = self._values(column_name, located, records), column_hashes
 
         made = self.fields.make(values, done.rows, limit, raw=True)
         if split_by and made.columns:
             done.split_hashes = example_hashes([np.asarray(made.columns.pop(n)) for n in split_by])
+        if unique and made.columns:
+            done.record_hashes = record_hashes([np.asarray(made.columns.pop(n)) for n in unique])
         done.bad |= made.bad
         done.rows, done.columns = made.rows, made.columns
         for name in made.columns:

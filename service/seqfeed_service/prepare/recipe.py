@@ -29,7 +29,12 @@ class Recipe:
         self._join_shards = [shard for each in resolved.joins[config.name] for shard in each]
         joined = [file for shard in self._join_shards for file in shard.files]
         depended_on = [file for n, _ in config.prepare for file in resolved.dependencies[n]]
-        self.file_sets = [FileSet(cache, each, resolved.run) for each in (joined, depended_on)]
+        excluded = resolved.exclusions[config.name]
+        sets = (joined, depended_on, *excluded.values())
+        self.file_sets = [FileSet(cache, each, resolved.run) for each in sets]
+        by_column = zip(excluded, self.file_sets[2:], strict=True)
+        # It has each column of `exclude` with its files' content, and is empty without that key.
+        self.exclusions: list[Any] = [(column, own.fingerprints()) for column, own in by_column]
         # A resume does not compare the functions' code or their files, whose results show anyway.
         self.stated = fingerprint_of(
             [
@@ -38,6 +43,7 @@ class Recipe:
                 [encoder.recipe() for encoder in encoders],
                 [(number, each.call, each.args) for number, each in config.prepare],
                 *[sorted(source.where.items())] * bool(source.where),
+                *[["constants", *source.constants.items()]] * bool(source.constants),
             ]
         )
         # A function may go by a file's name too, as when a folder has one for each language.
@@ -49,7 +55,7 @@ class Recipe:
             self.joined_fingerprints(),
             self.dependencies,
             [fingerprint_as_found(cache, file) for file in functions.files_in_args],
-            source.split_columns,
+            [source.split_columns, source.unique, self.exclusions],
             [encoder.cache_recipe() for encoder in encoders],
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seqfeed_service.job.source_config import SourceConfig
+from seqfeed_service.prepare.keys import DROPPED, NOT_KEPT
 from seqfeed_service.prepare.split import OTHER_SIDE
 from seqfeed_service.prepare.where import NO_MATCH
 from seqfeed_service.util.findings import Finding
@@ -22,7 +23,7 @@ _CROPPED = (
     "all of their tokens; raise its max_length in this job"
 )
 # These say which set is evaluated. Bad records have a warning of their own.
-MEANT = {OTHER_SIDE, NO_MATCH, "not in keep_keys", "bad record"}
+MEANT = {OTHER_SIDE, NO_MATCH, NOT_KEPT, DROPPED, "bad record"}
 
 
 def selection_findings(config: SourceConfig, index: dict[str, Any]) -> Iterator[Finding]:

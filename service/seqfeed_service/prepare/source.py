@@ -11,7 +11,7 @@ from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.prepare.catalog import SourceFacts
 from seqfeed_service.prepare.gather import Index
-from seqfeed_service.prepare.keys import read_key_list
+from seqfeed_service.prepare.keys import KeyLists, read_key_list
 from seqfeed_service.prepare.preprocessor import Preprocessor
 from seqfeed_service.prepare.recipe import Recipe
 from seqfeed_service.prepare.units import Shared
@@ -28,7 +28,8 @@ class Source(ABC):
         self.preprocessor = Preprocessor(resolved, self.fields)
         self._cache = cache
         self._recipe = Recipe(cache, resolved, self.preprocessor)
-        listings = [config.source.keep_keys, config.concat.groups if config.concat else None]
+        listings = [config.source.keep_keys, config.source.drop_keys]
+        listings.append(config.concat.groups if config.concat else None)
         listed = [resolved.side_files[path] for path in listings if path]
         self._listings = FileSet(cache, listed, resolved.run)
         self._join_shards = [shard for each in resolved.joins[config.name] for shard in each]
@@ -77,11 +78,14 @@ class Source(ABC):
     def _filters(self) -> list[object]:
         config = self.config
         limits = [(f.min_length, f.max_length, config.too_long(f)) for f in config.fields.values()]
-        return [config.source.model_dump(include=_FILTER_KEYS), limits]
+        # Saved states hold a fingerprint of this, so later keys count only where they are used.
+        later = ["drop_keys"] * bool(config.source.drop_keys)
+        later += ["count_special"] * (not config.source.count_special)
+        return [config.source.model_dump(include=_FILTER_KEYS), limits, *later]
 
-    def _read_keep_keys(self) -> set[str] | None:
-        path = self.config.source.keep_keys
-        return {key for _, key in read_key_list(path)} if path else None
+    def _read_key_lists(self) -> KeyLists:
+        paths = self.config.source.keep_keys, self.config.source.drop_keys
+        return KeyLists(*({key for _, key in read_key_list(p)} if p else None for p in paths))
 
     def _facts(self, found: dict[str, Any]) -> SourceFacts:
         return SourceFacts(

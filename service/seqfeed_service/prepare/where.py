@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from seqfeed_service.columns.types import Unfit
-from seqfeed_service.columns.values import as_text, find_unfit, is_bytes, is_text, pick_values
+from seqfeed_service.columns.values import as_text, is_bytes, is_text, pick_values
 from seqfeed_service.formats.records import Values
 from seqfeed_service.job.schema import Source
 from seqfeed_service.job.where import Condition, Value
@@ -34,24 +34,16 @@ def apply_where(
     source: Source, column: str, values: Values, done: Preprocessed, limit: int
 ) -> None:
     """Drop the records that do not match in this column. It stops looking at `limit` bad ones."""
-    condition = source.where[column]
+    condition, rows = source.where[column], done.rows
 
-    def matching(rows: Ints) -> Mask:
+    def test(rows: Ints) -> Mask:
         return matches(condition, pick_values(values, rows))
 
-    try:
-        is_kept = matching(done.rows)
-    except Unfit:
-        unfit = find_unfit(matching, done.rows, limit)
-        done.leave_out({int(done.rows[at]): f"where.{column}: {why}" for at, why in unfit.items()})
-        if len(unfit) >= limit or not len(done.rows):
-            done.rows = done.rows[:0]
-            return
-        is_kept = matching(done.rows)
-    if not source.streaming:  # A window's few blocks may well lack a value.
-        done.findings += _unused_values(column, condition, pick_values(values, done.rows))
-    done.dropped[NO_MATCH] += int((~is_kept).sum())
-    done.rows = done.rows[is_kept]
+    done.keep_if(test, f"where.{column}", NO_MATCH, limit)
+    # A window's few blocks may well lack a value.
+    if not source.streaming and len(done.bad) < limit:
+        sound = np.setdiff1d(rows, list(done.bad)) if done.bad else rows
+        done.findings += _unused_values(column, condition, pick_values(values, sound))
 
 
 def matches(condition: Condition, values: Values) -> Mask:

@@ -6,7 +6,7 @@ entry holds all examples, and the filters are applied when it is loaded.
 """
 
 import socket
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -27,6 +27,7 @@ from seqfeed_service.prepare.block_reader import BlockReader
 from seqfeed_service.prepare.blocks import Block, Summary, make_block
 from seqfeed_service.prepare.in_place import Contents, TokenFile, without_copies
 from seqfeed_service.prepare.index import IndexBuilder
+from seqfeed_service.prepare.keys import KeyLists
 from seqfeed_service.prepare.preprocessor import Preprocessor
 from seqfeed_service.prepare.recipe import Recipe
 from seqfeed_service.prepare.units import label_of
@@ -136,7 +137,7 @@ class StreamedBlock:
         unit: StreamedUnit,
         number: int,
         fields: SourceFields,
-        keep_keys: Set[str] | None,
+        key_lists: KeyLists,
     ) -> None:
         self.block = Block(entry, unit.token_file)
         self.slot = Slot(unit.number, number)
@@ -144,7 +145,7 @@ class StreamedBlock:
         self.path = unit.shards[0].files[0].path
         summary = Summary.of(entry.meta["summary"], entry.arrays)
         alone = _OneBlock(unit.shards, self.block, summary, partial(unit.locate, number))
-        self.found, arrays = IndexBuilder(fields, [alone], keep_keys).build()
+        self.found, arrays = IndexBuilder(fields, [alone], key_lists).build()
         self.types, self.fingerprint = summary.types, [summary.fingerprint, entry.meta["content"]]
         kept = self.found["kept"]
 

@@ -25,6 +25,7 @@ from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.prepare.blocks import merge_types
 from seqfeed_service.prepare.catalog import FieldFacts, SourceFacts, StreamingFacts
 from seqfeed_service.prepare.inference import check_dtype
+from seqfeed_service.prepare.keys import KeyLists
 from seqfeed_service.prepare.recipe import reading_recipe
 from seqfeed_service.prepare.source import Source
 from seqfeed_service.prepare.units import Shared
@@ -96,6 +97,7 @@ class StreamingSource(Source):
         # With `allow_changes`, a run may go on after a damaged shard has been written again.
         sizes = [size for _, size in units.listing()]
         rules = [sizes, self._filters(), source.split_columns, self._listings.fingerprints()]
+        rules += self._recipe.exclusions
         # A table's pieces are sized by the columns that are read of it.
         columns = None if first_shard.has_lines else [reading.wanted, reading.by_range]
         edges = fingerprint_of(reading_recipe(source), self.units.piece_bytes, columns)
@@ -219,7 +221,7 @@ class StreamingSource(Source):
         if not (entry := self._entry(slot, shares=shares)):
             return None
         unit = self._unit(slot.unit)
-        block = StreamedBlock(entry, unit, slot.block, self.fields, self._keep_keys)
+        block = StreamedBlock(entry, unit, slot.block, self.fields, self._key_lists)
         if self._expected and block.types:
             self._check(block)
         return block
@@ -277,8 +279,8 @@ class StreamingSource(Source):
         return unit
 
     @cached_property
-    def _keep_keys(self) -> set[str] | None:
-        return self._read_keep_keys()
+    def _key_lists(self) -> KeyLists:
+        return self._read_key_lists()
 
 
 def _summed(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:

@@ -10,13 +10,17 @@ from seqfeed_service.files.streams import open_stream
 from seqfeed_service.tokenizers.base import Bytes, Tokenizer
 
 
-def load_tokenizer(name: str) -> Tokenizer:
+def load_tokenizer(name: str, vocabulary: str | None = None) -> Tokenizer:
+    """With `vocabulary`, that file gives the ids of a SentencePiece model's pieces."""
+    if vocabulary:
+        return _load_renumbered(name, vocabulary)
     return Bytes() if name == "bytes" else _load(name)
 
 
 def forget_tokenizers() -> None:
     """Drop the tokenizers that a job's fields shared, so the next job reads the files anew."""
     _load.cache_clear()
+    _load_renumbered.cache_clear()
 
 
 @cache
@@ -27,7 +31,23 @@ def _load(name: str) -> Tokenizer:
         raise JobError(f"{name} cannot be used as a tokenizer: {fault}") from None
 
 
-def _read(name: str) -> Tokenizer:
+@cache
+def _load_renumbered(name: str, path: str) -> Tokenizer:
+    from seqfeed_service.tokenizers import renumbered, sentencepiece, vocabulary
+
+    if not isinstance(model := load_tokenizer(name), sentencepiece.SentencePiece):
+        raise JobError(
+            f"vocabulary numbers the pieces of a SentencePiece model, and {name} is none"
+        )
+    try:
+        if not isinstance(ids := _read(path, may_have_counts=True), vocabulary.Vocabulary):
+            raise ValueError("it is a tokenizer of its own")
+        return renumbered.Renumbered(model, ids)
+    except ValueError as fault:
+        raise JobError(f"{path} cannot be used as a vocabulary: {fault}") from None
+
+
+def _read(name: str, *, may_have_counts: bool = False) -> Tokenizer:
     from seqfeed_service.tokenizers import huggingface, sentencepiece, vocabulary
 
     if name.startswith("hf:"):
@@ -45,4 +65,6 @@ def _read(name: str) -> Tokenizer:
         return vocabulary.from_yaml(content)
     if ".model" in suffixes or ".spm" in suffixes:
         return sentencepiece.SentencePiece(content)
+    if may_have_counts and vocabulary.has_counts(content):
+        return vocabulary.from_fairseq(content)
     return vocabulary.from_lines(content)

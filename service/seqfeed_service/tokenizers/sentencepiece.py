@@ -56,6 +56,14 @@ class SentencePiece(Tokenizer):
     def decode(self, ids: Iterable[int]) -> str:
         return str(self._model.decode([int(each) for each in ids if 0 <= each < len(self._scores)]))
 
+    def pieces(self) -> list[str]:
+        """Return all pieces, in the order of their ids."""
+        return list(self._model.id_to_piece(list(range(self.size))))
+
+    def split(self, texts: list[str]) -> list[list[str]]:
+        """Return each text's pieces. Where the id is that of the unknown, the piece is the text."""
+        return list(self._model.encode(texts, return_type=str))
+
     def token_id(self, token: str) -> int | None:
         id_: int = self._model.piece_to_id(token)
         return id_ if self._model.id_to_piece(id_) == token else None

@@ -20,6 +20,8 @@ from seqfeed_service.util.hashing import fingerprint_of
 # Marian's YAML library takes these for text. PyYAML refuses them, or ends a line at them.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _PRIVATE_USE = range(0x100000, 0x10FFFE)
+_FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # Its dictionaries list only what follows.
+_COUNTED = re.compile(r"(?P<token>.+?) -?\d+(?P<overwrites> #fairseq:overwrite)? *")
 
 
 class Vocabulary(Tokenizer):
@@ -108,14 +110,37 @@ def from_yaml(content: bytes) -> Vocabulary:
     return from_mapping({key.value.translate(shown): id_.value for key, id_ in root.value[::-1]})
 
 
-def from_lines(content: bytes) -> Vocabulary:
+def has_counts(content: bytes) -> bool:
+    return bool(_COUNTED.fullmatch(_lines(content)[0]))
+
+
+def from_fairseq(content: bytes) -> Vocabulary:
+    """Read fairseq's dictionary, which has a token and its count on each line."""
+    ids = {token: id_ for id_, token in enumerate(_FAIRSEQ_SPECIALS)}
+    for number, line in enumerate(_lines(content)):
+        # A line may be flagged to overwrite an earlier one, but a special token then has two ids.
+        found = _COUNTED.fullmatch(line)
+        may_repeat = found and found["overwrites"] and found["token"] not in _FAIRSEQ_SPECIALS
+        if not found or (found["token"] in ids and not may_repeat):
+            raise ValueError(
+                f"line {number + 1}, {line[:60]!r}, is repeated, or not a token and its count as "
+                "in fairseq's dict.txt"
+            )
+        ids[found["token"]] = len(_FAIRSEQ_SPECIALS) + number
+    return Vocabulary(ids, is_map=False)
+
+
+def _lines(content: bytes) -> list[str]:
     try:
         lines = content.decode("utf-8-sig").rstrip("\r\n").split("\n")
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8; a SentencePiece model's name ends in .model") from None
+    return [line.removesuffix("\r") for line in lines]
+
+
+def from_lines(content: bytes) -> Vocabulary:
     ids: dict[str, int] = {}
-    for id_, line in enumerate(lines):
-        token = line.removesuffix("\r")
+    for id_, token in enumerate(_lines(content)):
         if not token or token in ids or " " in token or "\t" in token:
             raise ValueError(
                 f"line {id_ + 1}, {token[:60]!r}, is blank, repeated or more than one token; "
