@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seqfeed_service.formats.records import Reading, read_shard
-from seqfeed_service.job.built_ins import FORMATS
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import find_shards
 from support.jobs import read_epoch, rows, write_job
@@ -189,9 +188,6 @@ TEXT_WRITERS = {
         _saving(lambda ts: recordio_bytes(recordio_record(0, *each) for each in enumerate(ts))),
     ),
 }
-
-
-TEXT_FORMATS = [name for name, each in FORMATS.items() if not each.holds_ids]
 
 
 def write_texts(folder, format_name, texts):

@@ -15,7 +15,6 @@ from seqfeed_service.job.built_ins import FORMATS
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import find_shards
 from support.containers import (
-    TEXT_FORMATS,
     TEXT_WRITERS,
     example,
     files_job,
@@ -31,6 +30,7 @@ from support.containers import (
 )
 from support.jobs import ids, read_epoch
 
+TEXT_FORMATS = [name for name, each in FORMATS.items() if not each.holds_ids]
 every_format = pytest.mark.parametrize("name", TEXT_FORMATS)
 BINARY = [name for name in TEXT_FORMATS if not FORMATS[name].has_lines]
 TEXTS = ["NA", "null", "007", "1e3", "2020-01-01", "true", '"grüß" dich, du', " a\\n "]

@@ -15,7 +15,7 @@ from seqfeed_service.files.listing import look_up
 from seqfeed_service.formats.records import Reading, as_list, read_shard
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import Section, Shard
-from support.containers import TEXT_FORMATS, saved, tar_bytes, write_texts
+from support.containers import TEXT_WRITERS, saved, tar_bytes, write_texts
 from support.jobs import ids, read_epoch, rows, write_job
 from support.speech import assert_same, audio_job, encoded, heard, noise, write_clips
 from support.web import web_server
@@ -130,7 +130,7 @@ def test_ignored_labels_count_though_the_sample_has_none(tmp_path):
     assert [each.loss_scale("y") for each in batches] == [1 / 32] * 4 + [1 / 16] * 4
 
 
-@pytest.mark.parametrize("name", TEXT_FORMATS)
+@pytest.mark.parametrize("name", TEXT_WRITERS)
 @pytest.mark.parametrize("place", ["local", "gzip", "remote"])
 def test_every_format_streams(tmp_path, name, place):
     texts = [f"text {n}" for n in range(120)]
