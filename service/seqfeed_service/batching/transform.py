@@ -1,5 +1,6 @@
 """The stages that call the user's Python on each example or row."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import islice, repeat
@@ -22,10 +23,11 @@ from seqfeed_service.fields.source_fields import Convert, SourceFields
 from seqfeed_service.job.built_ins import Stage
 from seqfeed_service.transforms.functions import Raised, UserFunction, contexts
 from seqfeed_service.util.arrays import Ints, groups
-from seqfeed_service.util.hashing import seed_of, uniform
+from seqfeed_service.util.hashing import scramble, seed_of
 from seqfeed_service.util.messages import quoted
 
 _EXAMPLES_AT_ONCE = 2048  # The objects of so many stay in the processor's cache.
+_BROKEN = re.compile("[\ud800-\udfff]")
 
 
 def transformed(prepared: PreparedJob, fields: SourceFields, rows: Rows, drops: Drops) -> Rows:
@@ -76,7 +78,7 @@ def collect(
             if fields.config.transforms("row"):
                 continue
             raise _unsupplied(name, fields, rows.names)
-        if encoder.field.sampling:
+        if encoder.field.sampling or encoder.field.dropout:
             own = _sampled(prepared, fields, encoder, (rows.passes[kept], rows.ids[kept]), own)
         values[name] = own, partial(_convert, encoder)
     made = fields.make(values, np.arange(len(kept)), errors.room, raw=False)
@@ -190,17 +192,20 @@ def _sampled(
     visits: tuple[Ints, Ints],
     texts: list[Any],
 ) -> list[Any]:
-    """Tokenize each text with a sampled segmentation. `visits` are the passes and the ids."""
-    assert encoder.tokenizer
-    assert encoder.field.sampling
+    """Tokenize each text with a sampled segmentation. `visits` are the passes and the ids.
+
+    What is no text, or is not valid Unicode, stays as it is, for `SourceFields.make` to judge.
+    """
     seed = seed_of("sampling", prepared.job.seed, fields.config.name, encoder.name)
-    front, back = (np.array(ids, np.int32) for ids in (encoder.front, encoder.back))
-    return [
-        np.concatenate([front, encoder.tokenizer.sample(text, encoder.field.sampling, draw), back])
-        if isinstance(text, str)
-        else text
-        for text, draw in zip(texts, uniform(seed, *visits).tolist(), strict=True)
+    rows = [
+        row for row, each in enumerate(texts) if isinstance(each, str) and not _BROKEN.search(each)
     ]
+    values = list(texts)
+    if rows:
+        tokens = encoder.sampled([texts[row] for row in rows], scramble(seed, *visits)[rows])
+        for row, own in zip(rows, tokens.each_row(np.dtype(np.int32)), strict=True):
+            values[row] = own
+    return values
 
 
 def _unsupplied(name: str, fields: SourceFields, has: Sequence[str]) -> JobError:

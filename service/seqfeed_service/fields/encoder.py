@@ -29,7 +29,8 @@ from seqfeed_service.job.chat import LOSS_MASK, PLAIN
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.tokenizers import load_tokenizer
 from seqfeed_service.tokenizers.base import Tokenizer
-from seqfeed_service.util.arrays import narrowed
+from seqfeed_service.util.arrays import Array, narrowed
+from seqfeed_service.util.hashing import uniform
 
 if TYPE_CHECKING:
     from seqfeed_service.chat.renderer import Renderer
@@ -47,8 +48,6 @@ class FieldEncoder:
         self.tokenizer: Tokenizer | None = None
         if field.tokenizer:
             self.tokenizer = load_tokenizer(field.tokenizer, field.vocabulary)
-        if self.tokenizer and field.sampling:
-            self.tokenizer.sample("a", field.sampling, 0.0)  # Refuse now, not in the first window.
         self.renderer: Renderer | None = None
         if self.tokenizer and field.chat:
             from seqfeed_service.chat import renderer  # Other jobs need not import Jinja.
@@ -59,6 +58,8 @@ class FieldEncoder:
         eos = usual_eos if field.eos is None else field.eos
         self.front = self._special("bos", field.bos) + self.ids("prefix", field.prefix)
         self.back = self._special("eos", eos)
+        if field.sampling or field.dropout:
+            self.sampled(["a"], np.zeros(1, np.uint64))  # Refuse now, not in the first window.
 
     @property
     def columns(self) -> list[str]:
@@ -123,6 +124,23 @@ class FieldEncoder:
         if not isinstance(column, Ragged) or column.item_shape:
             raise Unfit("it is no list of tokens, so bos, eos and prefix cannot be added")
         return column.framed(self.front, self.back)
+
+    def sampled(self, texts: list[str], seeds: Array) -> Ragged:
+        """Do as `encode`, but split each text at random, as `sampling` or `dropout` asks."""
+        field, tokenizer = self.field, self.tokenizer
+        assert tokenizer
+        if field.sampling and field.sampling_nbest > 0:
+            rows = [
+                tokenizer.sample(text, field.sampling, draw, field.sampling_nbest)
+                for text, draw in zip(texts, uniform(seeds).tolist(), strict=True)
+            ]
+            tokens = Ragged.of(narrowed(np.concatenate(rows)), np.array(list(map(len, rows))))
+        elif field.sampling:
+            tokens = tokenizer.sample_all(pa.array(texts, pa.large_string()), field.sampling, seeds)
+        else:
+            strings = pa.array(texts, pa.large_string())
+            tokens = tokenizer.encode_with_dropout(strings, field.dropout, seeds)
+        return tokens.framed(self.front, self.back)
 
     def convert(self, values: Values) -> Column:
         """Make the field from a column of the data, without its special tokens."""

@@ -111,11 +111,17 @@ def _check_field(config: SourceConfig, name: str, field: Field) -> None:
     if field.tokenizer:
         _refuse(where, field, ["type", "follows"], "does not go with a tokenizer")
     else:
-        _refuse(where, field, ["online"] * field.online + ["sampling"], "needs a tokenizer")
+        of_tokens = ["online"] * field.online + ["sampling", "dropout"]
+        _refuse(where, field, of_tokens, "needs a tokenizer")
         _refuse(where, field, ["vocabulary"], "needs a SentencePiece model as the tokenizer")
     _check_chat(where, name, field)
-    if field.sampling and not field.online:
-        raise JobError(f"{where}sampling draws anew at each visit, so it needs online = true")
+    if (field.sampling or field.dropout) and not field.online:
+        key = "sampling" if field.sampling else "dropout"
+        raise JobError(f"{where}{key} draws anew at each visit, so it needs online = true")
+    if field.sampling and field.dropout:
+        raise JobError(f"{where}sampling is for a unigram model, and dropout for BPE; keep one")
+    if not field.sampling:
+        _refuse(where, field, ["sampling_nbest"], "needs sampling, the strength")
     if field.pad is False:
         raise JobError(f"{where}pad cannot be false: rows of unequal length need padding")
     if field.max_length is None:

@@ -20,6 +20,7 @@ PER_STEP_MAX = 65_536
 SAMPLE_RATE_MAX = 1_000_000
 INTERLEAVE_MAX = 1024
 PHASES_MAX = 256
+NBEST, NBEST_MAX = 64, 512  # The limit is SentencePiece's own.
 
 
 def _expects(what: str) -> WrapValidator:
@@ -96,6 +97,10 @@ TimeColumn = Annotated[
     pydantic.AfterValidator(_not_true),
     _expects("the name of a column of seconds, or false"),
 ]
+_Nbest = Annotated[
+    Annotated[int, pydantic.Field(ge=2, le=NBEST_MAX)] | Literal[-1],
+    _expects(f"a whole number from 2 to {NBEST_MAX}, or -1 for all splits"),
+]
 FieldType = Annotated[str, pydantic.AfterValidator(_known_type)]
 Order = Literal["shuffle", "stored", "reverse", "sorted", "sorted_reverse", "laplace"]
 Mode = Literal["mix", "polling", "sequential"]
@@ -116,7 +121,7 @@ class Table(BaseModel):
 # These keys of a field cut a clip from its recording.
 TIME_KEYS = ("offset", "duration", "end")
 # `evaluate` leaves these keys of a field out.
-AUGMENTING_KEYS = ("sampling", "speeds")
+AUGMENTING_KEYS = ("sampling", "sampling_nbest", "dropout", "speeds")
 # These keys of a field go with one lazy type alone.
 KEYS_OF_TYPES = {"audio": ("sample_rate", "speeds", *TIME_KEYS)}
 
@@ -138,6 +143,8 @@ class FieldOverride(Table):
     max_length: Length | None = None
     too_long: Literal["drop", "crop", "fail"] | None = None
     sampling: AboveZero | None = None
+    sampling_nbest: _Nbest = NBEST
+    dropout: Fraction = 0
     max_mismatch: Count = 0
     speeds: Speeds | None = None
     offset: TimeColumn | None = None

@@ -8,8 +8,11 @@ import pyarrow as pa
 
 from seqfeed.errors import JobError
 from seqfeed_service.columns.ragged import Ragged
+from seqfeed_service.job.schema import NBEST
 from seqfeed_service.tokenizers.offsets import Widths
 from seqfeed_service.util.arrays import Array, Ints
+
+_NOT_UNIGRAM = "sampling needs a SentencePiece unigram model; for a BPE model, set dropout"
 
 
 class Tokenizer(ABC):
@@ -57,13 +60,21 @@ class Tokenizer(ABC):
         """Return the model's own templates by name. Raise a ValueError if they are damaged."""
         return {}
 
-    def sample(self, text: str, strength: float, draw: float) -> Array:
-        """Return the ids of one way to split `text`, chosen by `draw`, which lies in [0, 1).
+    def sample(self, text: str, strength: float, draw: float, nbest: int = NBEST) -> Array:
+        """Return the ids of one of the `nbest` best splits, chosen by `draw`, which is in [0, 1).
 
         The higher `strength` is, the more the best splits are favoured. Only a SentencePiece
         unigram model can sample. Any other tokenizer raises a JobError.
         """
-        raise JobError("sampling needs a SentencePiece unigram model")
+        raise JobError(_NOT_UNIGRAM)
+
+    def sample_all(self, texts: pa.Array, strength: float, seeds: Array) -> Ragged:
+        """Do as `sample` for many texts, each with a seed, and draw from all of their splits."""
+        raise JobError(_NOT_UNIGRAM)
+
+    def encode_with_dropout(self, texts: pa.Array, dropout: float, seeds: Array) -> Ragged:
+        """Do as `encode_all`, but pass over each of a BPE model's merges with this probability."""
+        raise JobError("dropout needs a BPE model; for a SentencePiece unigram model, set sampling")
 
 
 class Bytes(Tokenizer):

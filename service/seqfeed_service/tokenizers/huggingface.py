@@ -16,9 +16,10 @@ from seqfeed_service.files.remote import without_query
 from seqfeed_service.files.streams import open_raw
 from seqfeed_service.tokenizers.base import Tokenizer
 from seqfeed_service.tokenizers.chat_templates import chat_templates
+from seqfeed_service.tokenizers.dropout import Dropout, Merge
 from seqfeed_service.tokenizers.offsets import Widths
 from seqfeed_service.tokenizers.words import encode_by_words
-from seqfeed_service.util.arrays import Ints, narrowed, offsets_of, ranges
+from seqfeed_service.util.arrays import Array, Ints, narrowed, offsets_of, ranges
 from seqfeed_service.util.hashing import fingerprint_of
 
 
@@ -41,7 +42,7 @@ class HuggingFace(Tokenizer):
         model.no_truncation()
         model.no_padding()
         if getattr(model.model, "dropout", None):
-            model.model.dropout = None  # Its draws cannot be seeded.
+            model.model.dropout = None  # Its draws cannot be seeded, unlike those of `dropout`.
         self._keeps_words_apart = _keeps_words_apart(model)
         self.size = max(model.get_vocab().values(), default=-1) + 1
         self.unknown_id = _unknown_id(model)
@@ -69,6 +70,14 @@ class HuggingFace(Tokenizer):
             _, starts[own], stops[own] = self._with_own_offsets(texts.take(odd))
         return ids, starts, stops
 
+    def encode_with_dropout(self, texts: pa.Array, dropout: float, seeds: Array) -> Ragged:
+        if self._dropout is None:
+            return super().encode_with_dropout(texts, dropout, seeds)
+        encodings = self._model.encode_batch(texts.to_pylist(), add_special_tokens=False)
+        tokens = _ids_of(encodings)
+        words = np.fromiter(chain.from_iterable(each.word_ids for each in encodings), np.int64)
+        return self._dropout.split(tokens, Ragged.of(words, tokens.lengths), dropout, seeds)
+
     def added_tokens(self) -> list[str]:
         return [token.content for token in self._model.get_added_tokens_decoder().values()]
 
@@ -93,6 +102,26 @@ class HuggingFace(Tokenizer):
         pairs = chain.from_iterable(each.offsets for each in encodings)
         starts, stops = np.fromiter(chain.from_iterable(pairs), np.int64).reshape(-1, 2).T
         return _ids_of(encodings), starts, stops
+
+    @cached_property
+    def _dropout(self) -> Dropout | None:
+        """It is None unless the model is BPE."""
+        model = json.loads(self._model.to_str())["model"]
+        if model["type"] != "BPE":
+            return None
+        ids, prefix = model["vocab"], len(model["continuing_subword_prefix"] or "")
+        merges = [
+            Merge(ids[left], ids[right], ids[left + right[prefix:]], rank)
+            for rank, (left, right) in enumerate(model["merges"])
+        ]
+        halves = {merge.merged: merge[:2] for merge in merges}
+
+        def symbols_of(id_: int) -> list[int]:
+            return [each for half in halves.get(id_, ()) for each in symbols_of(half)] or [id_]
+
+        added = self._model.get_added_tokens_decoder()
+        symbols = [[id_] if id_ in added else symbols_of(id_) for id_ in range(self.size)]
+        return Dropout(symbols, merges, drops_for_good=False)
 
     @cached_property
     def _widths(self) -> Widths:

@@ -1,7 +1,7 @@
-"""Which pieces of a SentencePiece model are user-defined symbols.
+"""The kind of a SentencePiece model, and which of its pieces are user-defined symbols.
 
 The library has no method that tells, and its own classes for the model's file refuse all but the
-newest protobuf package. So the two fields that matter are read from the file's bytes.
+newest protobuf package. So the few fields that matter are read from the file's bytes.
 """
 
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ from seqfeed_service.util.arrays import Array
 
 # From sentencepiece_model.proto.
 _PIECES_FIELD, _TYPE_FIELD, _USER_DEFINED = 1, 3, 4
+_TRAINER_FIELD, _MODEL_TYPE_FIELD = 2, 3
+UNIGRAM, BPE = 1, 2
 # From protobuf's encoding.
 _VARINT, _FIXED_BYTES = 0, {1: 8, 5: 4}
 
@@ -24,6 +26,13 @@ def user_defined(model: bytes) -> Array:
     values = (value for number, value in _fields(model) if number == _PIECES_FIELD)
     pieces = (value for value in values if isinstance(value, bytes))
     return np.array([(_TYPE_FIELD, _USER_DEFINED) in _fields(piece) for piece in pieces])
+
+
+def model_type(model: bytes) -> object:
+    """Return UNIGRAM, BPE, or the number of another kind."""
+    trainer = dict(_fields(model)).get(_TRAINER_FIELD)
+    settings = dict(_fields(trainer)) if isinstance(trainer, bytes) else {}
+    return settings.get(_MODEL_TYPE_FIELD, UNIGRAM)
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, int | bytes]]:

@@ -10,13 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeed_service.columns.ragged import Ragged
+from seqfeed_service.job.schema import NBEST
 from seqfeed_service.tokenizers.base import Tokenizer
-from seqfeed_service.tokenizers.sentencepiece import SentencePiece
+from seqfeed_service.tokenizers.sentencepiece import SPACE, SentencePiece
 from seqfeed_service.tokenizers.vocabulary import Vocabulary
-from seqfeed_service.util.arrays import Array, narrowed, offsets_of, ranges, sums
+from seqfeed_service.util.arrays import Array, groups, narrowed, offsets_of
 from seqfeed_service.util.hashing import fingerprint_of
-
-_SPACE = "\u2581"
 
 
 class Renumbered(Tokenizer):
@@ -27,35 +26,42 @@ class Renumbered(Tokenizer):
         self.specials, self.size = vocabulary.specials, vocabulary.size
         self.unknown_id = self.options = self._unknown_id = vocabulary.unknown_id
         self.fingerprint = fingerprint_of(model.fingerprint, vocabulary.fingerprint)
-        self._ids = self._ids_of(model.pieces())
+        pieces = model.pieces()
+        self._ids, self._known = self._ids_of(pieces), set(pieces)
 
     def encode_all(self, texts: pa.Array) -> Ragged:
-        own = self._model.encode_all(texts)
-        ids, edges = self._ids[own.flat()], offsets_of(own.lengths)
-        unknown = sums((own.flat() == self._model.unknown_id).astype(np.int64), edges)
-        if len(odd := np.flatnonzero(unknown)):
-            pieces = self._model.split(texts.take(odd).to_pylist())
-            found = self._ids_of(piece for row in pieces for piece in row)
-            ids[ranges(edges[odd], own.lengths[odd])] = found
-        return Ragged.of(narrowed(ids), own.lengths)
+        return self._renumbered(self._model.encode_all(texts), texts)
 
     def decode(self, ids: Iterable[int]) -> str:
         hidden = self.specials.values()
         pieces = self._vocabulary.decode(each for each in ids if each >= 0 and each not in hidden)
-        return pieces.replace(" ", "").replace(_SPACE, " ").removeprefix(" ")
+        return pieces.replace(" ", "").replace(SPACE, " ").removeprefix(" ")
 
     def token_id(self, token: str) -> int | None:
         return self._vocabulary.token_id(token)
 
-    def sample(self, text: str, strength: float, draw: float) -> Array:
-        own = self._model.sample(text, strength, draw)
-        ids: Array = self._ids[own]
-        if (is_unknown := own == self._model.unknown_id).any():  # Every split has the same ones.
-            (pieces,) = self._model.split([text])
-            strange = [each for each in pieces if self._model.token_id(each) is None]
-            if len(strange) == is_unknown.sum():
-                ids[is_unknown] = self._ids_of(strange)
-        return ids
+    def sample(self, text: str, strength: float, draw: float, nbest: int = NBEST) -> Array:
+        own = self._model.sample(text, strength, draw, nbest)
+        return self._renumbered(Ragged.of(own, np.array([len(own)])), pa.array([text])).flat()
+
+    def sample_all(self, texts: pa.Array, strength: float, seeds: Array) -> Ragged:
+        return self._renumbered(self._model.sample_all(texts, strength, seeds), texts)
+
+    def encode_with_dropout(self, texts: pa.Array, dropout: float, seeds: Array) -> Ragged:
+        return self._renumbered(self._model.encode_with_dropout(texts, dropout, seeds), texts)
+
+    def _renumbered(self, own: Ragged, texts: pa.Array) -> Ragged:
+        """Return the file's ids for the model's `own`, which are some split of `texts`."""
+        ids = self._ids[own.flat()]
+        unknown = np.flatnonzero(own.flat() == self._model.unknown_id)
+        rows = offsets_of(own.lengths).searchsorted(unknown, "right") - 1
+        for row, places in groups(rows):
+            # Every split of a text has the same unknown pieces, unless one spells a symbol out.
+            (pieces,) = self._model.split([texts[row].as_py()])
+            strange = [each for each in pieces if each not in self._known]
+            if len(strange) == len(places):
+                ids[unknown[places]] = self._ids_of(strange)
+        return Ragged.of(narrowed(ids), own.lengths)
 
     def _ids_of(self, pieces: Iterable[str]) -> Array:
         found = map(self._vocabulary.token_id, pieces)

@@ -8,15 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeed_service.columns.ragged import Ragged
+from seqfeed_service.job.schema import NBEST
 from seqfeed_service.tokenizers.base import Tokenizer
-from seqfeed_service.tokenizers.piece_types import user_defined
+from seqfeed_service.tokenizers.dropout import Dropout, Merge
+from seqfeed_service.tokenizers.piece_types import BPE, UNIGRAM, model_type, user_defined
+from seqfeed_service.tokenizers.unigram import UnigramSampler
 from seqfeed_service.util.arrays import Array, Ints, narrowed
 from seqfeed_service.util.hashing import fingerprint_of
 
 # Each worker uses a few threads, so that the cores stay busy while the last blocks are prepared.
 _THREADS = min(os.cpu_count() or 1, 4)
 _THREADED_TEXTS_MIN = 256
-_CANDIDATES = 64
+SPACE = "\u2581"
 
 
 class SentencePiece(Tokenizer):
@@ -68,12 +71,11 @@ class SentencePiece(Tokenizer):
         id_: int = self._model.piece_to_id(token)
         return id_ if self._model.id_to_piece(id_) == token else None
 
-    def sample(self, text: str, strength: float, draw: float) -> Array:
+    def sample(self, text: str, strength: float, draw: float, nbest: int = NBEST) -> Array:
         # The library's own sampler gives other ids in each process, even when seeded.
-        try:
-            ways = self._model.nbest_encode(text, nbest_size=_CANDIDATES, return_type="numpy")
-        except (RuntimeError, NotImplementedError):
+        if self._type != UNIGRAM:
             return super().sample(text, strength, draw)
+        ways = self._model.nbest_encode(text, nbest_size=nbest, return_type="numpy")
         if not ways:
             return np.zeros(0, np.int32)
         if self._is_user_defined is not None:
@@ -83,6 +85,18 @@ class SentencePiece(Tokenizer):
         index = int(np.searchsorted(odds, draw * odds[-1], "right"))
         chosen: Array = ways[min(index, len(ways) - 1)]
         return chosen
+
+    def sample_all(self, texts: pa.Array, strength: float, seeds: Array) -> Ragged:
+        if self._type != UNIGRAM:
+            return super().sample_all(texts, strength, seeds)
+        return self._sampler.sample(self.encode_all(texts), strength, seeds)
+
+    def encode_with_dropout(self, texts: pa.Array, dropout: float, seeds: Array) -> Ragged:
+        if self._type != BPE:
+            return super().encode_with_dropout(texts, dropout, seeds)
+        tokens = self.encode_all(texts)
+        words = Ragged.of(self._starts_word[tokens.flat()].cumsum(), tokens.lengths)
+        return self._dropout.split(tokens, words, dropout, seeds)
 
     @staticmethod
     def _with_symbols_whole(ways: list[Array], is_symbol: Array) -> list[Array]:
@@ -98,6 +112,46 @@ class SentencePiece(Tokenizer):
         """Whether each id is a user-defined symbol, or None if none is."""
         found = user_defined(self._model.serialized_model_proto())
         return found if found.any() else None
+
+    @cached_property
+    def _type(self) -> object:
+        return model_type(self._model.serialized_model_proto())
+
+    @cached_property
+    def _ordinary(self) -> dict[str, int]:
+        """The id of each piece that stands for its own text, and may be split."""
+        model, ids = self._model, list(range(self.size))
+        kinds = (model.is_unknown, model.is_control, model.is_unused, model.is_byte)
+        is_special = user_defined(model.serialized_model_proto())
+        is_special |= np.any([is_kind(ids) for is_kind in kinds], axis=0)
+        return {piece: id_ for id_, piece in enumerate(self.pieces()) if not is_special[id_]}
+
+    def _symbols(self) -> list[list[int]]:
+        """Return the ids of each piece's characters, or its own id if it has to stay whole."""
+        symbols, known = [[id_] for id_ in range(self.size)], self._ordinary
+        for piece, id_ in known.items():
+            if all(character in known for character in piece):
+                symbols[id_] = [known[character] for character in piece]
+        return symbols
+
+    @cached_property
+    def _sampler(self) -> UnigramSampler:
+        return UnigramSampler(self._symbols(), self._scores)
+
+    @cached_property
+    def _dropout(self) -> Dropout:
+        known, ranks = self._ordinary, np.unique(-self._scores, return_inverse=True)[1].tolist()
+        merges = [
+            Merge(known[piece[:cut]], known[piece[cut:]], id_, ranks[id_])
+            for piece, id_ in known.items()
+            for cut in range(1, len(piece))
+            if piece[:cut] in known and piece[cut:] in known
+        ]
+        return Dropout(self._symbols(), merges, drops_for_good=True)
+
+    @cached_property
+    def _starts_word(self) -> Array:
+        return np.array([piece[0] == SPACE and bool(piece.strip(SPACE)) for piece in self.pieces()])
 
     @cached_property
     def _scores(self) -> Array:

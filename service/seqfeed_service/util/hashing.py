@@ -54,7 +54,7 @@ def scramble(seed: int | Array, *numbers: Array) -> NDArray[np.uint64]:
     return bits
 
 
-def uniform(seed: int, *numbers: Array) -> NDArray[np.float64]:
+def uniform(seed: int | Array, *numbers: Array) -> NDArray[np.float64]:
     """Return a random float in [0, 1) for each combination of `numbers`."""
     return (scramble(seed, *numbers) >> np.uint64(11)) / float(1 << 53)
 
