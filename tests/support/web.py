@@ -73,10 +73,11 @@ class Hub(Web):
         """Older clients ask for a file's size and version this way."""
         asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
         files = {path: own for path, own in self.server.files.items() if path in asked}
-        self.send(200, json.dumps(self.described(files)).encode())
+        folders = [each for each in asked if any(self.children(f"{each}/"))]
+        self.send(200, json.dumps(self.described(folders, files)).encode())
 
-    def described(self, files):
-        return [
+    def described(self, folders, files):
+        return [{"type": "directory", "path": each, "oid": "0"} for each in folders] + [
             {"type": "file", "path": path, "size": len(own), "oid": etag(own).strip('"')}
             for path, own in files.items()
         ]
@@ -84,12 +85,14 @@ class Hub(Web):
     def answer(self, name, _query):
         if "/resolve/main/" in name:
             return self.send_file(name.partition("/resolve/main/")[2])
+        if "/commits/main" in name:
+            commit = {"id": "0", "authors": [], "date": "2026-01-01T00:00:00.000Z", "title": ""}
+            return self.send(200, json.dumps([commit | {"message": ""}]).encode())
         if "/tree/main" not in name:
             return self.send(200, json.dumps({"id": "team/corpus"}).encode())
         folder = name.partition("/tree/main")[2].strip("/")
         folders, files = self.children(f"{folder}/" if folder else "")
-        found = [{"type": "directory", "path": each, "oid": "0"} for each in folders]
-        return self.send(200, json.dumps(found + self.described(files)).encode())
+        return self.send(200, json.dumps(self.described(folders, files)).encode())
 
 
 def etag(content):

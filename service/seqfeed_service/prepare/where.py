@@ -92,7 +92,7 @@ def _among_numbers(array: pa.Array, listed: list[Any]) -> pa.Array:
     listed = [each for each in listed if each is not None]
     if types.is_floating(array.type):
         return pc.is_in(array, pa.array(map(float, listed), array.type))
-    limits = np.iinfo(array.type.to_pandas_dtype())
+    limits = np.iinfo(str(array.type))  # Arrow and NumPy name whole numbers alike.
     whole = [int(each) for each in listed if limits.min <= each <= limits.max and each % 1 == 0]
     return pc.is_in(array, pa.array(whole, array.type))
 

@@ -150,17 +150,14 @@ def _keeps_words_apart(model: Any) -> bool:
     looks ahead only from white space. The model then sees each match by itself. Splitting off
     digits first, as SmolLM2 does, only adds ends that depend on the word alone.
     """
-    from tokenizers.pre_tokenizers import ByteLevel, Sequence
-
-    splitter, added = model.pre_tokenizer, model.get_added_tokens_decoder().values()
-    if isinstance(splitter, Sequence):
-        kinds = [each["type"] for each in json.loads(splitter.__getstate__())["pretokenizers"]]
-        splitter = splitter[1] if kinds == ["Digits", "ByteLevel"] else None
+    splitter = json.loads(model.pre_tokenizer.__getstate__()) if model.pre_tokenizer else {}
+    steps = splitter.get("pretokenizers", [splitter])
+    added = model.get_added_tokens_decoder().values()
     return (
         model.normalizer is None
-        and isinstance(splitter, ByteLevel)
-        and splitter.use_regex
-        and not splitter.add_prefix_space
+        and [each.get("type") for each in steps] in (["ByteLevel"], ["Digits", "ByteLevel"])
+        and steps[-1]["use_regex"]
+        and not steps[-1]["add_prefix_space"]
         and not any(token.rstrip or {" ", "\n"} & set(token.content) for token in added)
     )
 
