@@ -73,7 +73,7 @@ class Rig:
         """With `room_bytes=None`, the reader grants nothing."""
         position = position or Position()
         spec = {"stream": None, "rank": 0, "world_size": 1, "per_step": None, "order": None}
-        rest = {"version": PROTOCOL_VERSION, "session": 1, "allow_changes": False}
+        rest = {"version": PROTOCOL_VERSION, "session": 1, "allow_changes": False, "steers": True}
         packed = position.pack() if isinstance(position, Position) else position
         request = Open(position=packed, **(spec | rest | fields))
         self.send(name, request)

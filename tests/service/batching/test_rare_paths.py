@@ -206,7 +206,7 @@ def test_a_row_transform_may_give_text_for_some_rows_and_ids_for_others(job):
         ({"transform": call("fail", "row")}, r"(?s)example 2.*KeyError(?!.*cannot be skipped)"),
         ({"transform": call("fail", "row"), "on_error": "skip"}, r"(?s)example 2.*be skipped"),
         ({"transform": call("spoil", "row")}, "field 'x', after the row transforms"),
-        ({"transform": call("lose", "row")}, "no function supplied the field 'x'"),
+        ({"transform": call("lose", "row")}, "a row transform must return 'x' too"),
         (
             {"transform": call("resize", "row", id=2, field="x", length=9)}
             | {"batch": {"shapes": [8]}},
