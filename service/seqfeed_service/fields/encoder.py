@@ -59,7 +59,10 @@ class FieldEncoder:
         self.front = self._special("bos", field.bos) + self.ids("prefix", field.prefix)
         self.back = self._special("eos", eos)
         if field.sampling or field.dropout:
-            self.sampled(["a"], np.zeros(1, np.uint64))  # Refuse now, not in the first window.
+            try:  # Refuse now, not in the first window.
+                self.sampled(["a"], np.zeros(1, np.uint64))
+            except JobError as refusal:
+                raise JobError(f"field {name!r}: {refusal}") from None
 
     @property
     def columns(self) -> list[str]:
@@ -112,7 +115,7 @@ class FieldEncoder:
             else:
                 raise JobError(
                     f"field {self.name!r}: {key} is {token!r}, which is not one token of "
-                    f"{self.field.tokenizer}; give a token that it has, an id, or a list of them"
+                    f"{self._ids_from}; give a token that it has, an id, or a list of them"
                 )
         return ids
 
@@ -160,6 +163,10 @@ class FieldEncoder:
             raise Unfit("it holds neither text nor a list of ids")
         return self._typed(column) if field.type else column
 
+    @property
+    def _ids_from(self) -> str | None:
+        return self.field.vocabulary or self.field.tokenizer
+
     def _parse(self, text: pa.Array) -> Column:
         field = self.field
         if self.lazy:
@@ -193,7 +200,7 @@ class FieldEncoder:
             return ids
         if self.tokenizer and kind in self.tokenizer.specials:
             return [self.tokenizer.specials[kind]]
-        lacking = f"{self.field.tokenizer} names no" if self.tokenizer else "no tokenizer gives its"
+        lacking = f"{self._ids_from} names no" if self.tokenizer else "no tokenizer gives its"
         otherwise = "" if kind == "pad" else ", or to false"
         raise JobError(
             f"field {self.name!r}: {lacking} {kind} token; "

@@ -16,7 +16,7 @@ from seqfeed_service.files.globs import expand
 from seqfeed_service.files.listing import File, look_up
 from seqfeed_service.job.load import load_job
 from seqfeed_service.job.schema import Job
-from seqfeed_service.job.shards import Shard, find_shards
+from seqfeed_service.job.shards import Shard, find_shards, format_by_name
 from seqfeed_service.job.source_config import source_configs
 
 
@@ -86,13 +86,24 @@ def find_files(path: str | os.PathLike[str], job: Job, folders: list[str]) -> Re
             resolved.joins[config.name] = [find_shards(join) for join in source.join]
         with _blaming(path, f"{where}.exclude"):
             resolved.exclusions[config.name] = {
-                column: [file for pattern in patterns for file in expand(pattern)]
-                for column, patterns in source.exclude.items()
+                column: _files_of_lines(patterns) for column, patterns in source.exclude.items()
             }
         for key, file in config.side_files.items():
             with _blaming(path, key):
                 resolved.side_files[file] = resolved.side_files.get(file) or look_up(file)
     return resolved
+
+
+def _files_of_lines(patterns: list[str]) -> list[File]:
+    """Find the files of `exclude`. A table's lines would equal no value, and exclude nothing."""
+    files = [file for pattern in patterns for file in expand(pattern)]
+    for file in files:
+        if (kind := format_by_name(file.path)) not in (None, "text"):
+            raise JobError(
+                f"{file.path} is named as {kind}, but each line must be just one value; write "
+                "that column to a .txt file"
+            )
+    return files
 
 
 @contextmanager

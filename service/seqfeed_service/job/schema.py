@@ -39,6 +39,17 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _by_path(table: Any, start: str = "") -> Any:
+    """TOML reads `translation.en = 1` as a table within a table, which is made a path again."""
+    if not isinstance(table, dict):
+        return table
+    found: dict[str, Any] = {}
+    for key, each in table.items():
+        is_nested = isinstance(each, dict) and each
+        found |= _by_path(each, f"{start}{key}.") if is_nested else {start + key: each}
+    return found
+
+
 def _not_true(value: Any) -> Any:
     """Refuse true. `Literal[False]` would not do, since it takes 0 for false."""
     if value is True:
@@ -214,7 +225,7 @@ _Constant = Annotated[
 class Source(Files):
     key: Text | None = None
     where: Annotated[dict[str, Any], pydantic.AfterValidator(conditions)] = {}
-    exclude: dict[str, Names] = {}
+    exclude: Annotated[dict[str, Names], pydantic.BeforeValidator(_by_path)] = {}
     constants: dict[str, _Constant] = {}
     keep_keys: Text | None = None
     drop_keys: Text | None = None

@@ -121,17 +121,24 @@ def _format_of(spec: Files, path: str) -> str:
         if spec.format.lower() not in FORMATS:
             raise JobError(f"format {spec.format!r} is unknown; {hint(spec.format, FORMATS)}")
         return spec.format.lower()
-    name = posixpath.basename(without_query(path)).lower()
-    stem, suffix = posixpath.splitext(name)
-    name = stem if suffix in COMPRESSIONS and suffix != ".tgz" else name
-    # TFX writes data_tfrecord-00000-of-00012.gz.
-    name = _SHARD_NUMBER.sub("", name).replace("_tfrecord", ".tfrecord")
-    for format_name, known in FORMATS.items():
-        if name.endswith(known.suffixes):
-            return format_name
-    if name.endswith(".bin"):
+    if format_name := format_by_name(path):
+        return format_name
+    if _plain_name(path).endswith(".bin"):
         advice = 'set format = "megatron" if it has an .idx, and "tokens" if it is just ids'
         raise JobError(f"the name {path} does not tell its format; {advice}")
     raise JobError(
         f"the name {path} does not tell its format; set format to one of {', '.join(FORMATS)}"
     )
+
+
+def format_by_name(path: str) -> str | None:
+    name = _plain_name(path)
+    return next((kind for kind, known in FORMATS.items() if name.endswith(known.suffixes)), None)
+
+
+def _plain_name(path: str) -> str:
+    name = posixpath.basename(without_query(path)).lower()
+    stem, suffix = posixpath.splitext(name)
+    name = stem if suffix in COMPRESSIONS and suffix != ".tgz" else name
+    # TFX writes data_tfrecord-00000-of-00012.gz.
+    return _SHARD_NUMBER.sub("", name).replace("_tfrecord", ".tfrecord")

@@ -6,6 +6,7 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqfeed.errors import DataError
 from seqfeed_service.columns.values import as_arrow, as_text, pick_values
 from seqfeed_service.files.listing import File
 from seqfeed_service.formats.records import Values
@@ -40,7 +41,9 @@ class Exclusions:
     @cached_property
     def _lines(self) -> dict[str, pa.Array]:
         def lines(files: Sequence[File]) -> pa.Array:
-            found = (line for file in files for _, line in read_key_list(file.path))
+            found = [line for file in files for _, line in read_key_list(file.path)]
+            if not found:
+                raise DataError(f"{files[0].path} has no lines to exclude; name the right file")
             return pc.utf8_trim_whitespace(pa.array(found, pa.large_string())).unique()
 
         return {column: lines(files) for column, files in self.files.items()}

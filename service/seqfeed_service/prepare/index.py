@@ -30,12 +30,12 @@ from seqfeed_service.fields.loss_masks import reason_for, untrained, untrained_f
 from seqfeed_service.fields.source_fields import SourceFields
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.prepare.blocks import Block, Summary, merge_types
-from seqfeed_service.prepare.keys import DROPPED, NOT_KEPT, KeyLists, read_key_list
+from seqfeed_service.prepare.keys import DROPPED, NONE_DROPPED, NOT_KEPT, KeyLists, read_key_list
 from seqfeed_service.prepare.split import OTHER_SIDE, outside_by_hash, outside_by_position
 from seqfeed_service.prepare.unique import REPEATED, repeats
 from seqfeed_service.util.activity import activity
 from seqfeed_service.util.arrays import Array, Ints, Mask, offsets_of, ranges, sums
-from seqfeed_service.util.findings import Finding, added_up
+from seqfeed_service.util.findings import SHARE_BELOW_ALL, Finding, added_up
 
 Arrays = dict[str, Array | Iterable[Array]]
 
@@ -236,6 +236,10 @@ class IndexBuilder:
             reasons[NOT_KEPT] = ~is_among(listed)
         if (listed := self._key_lists.drop) is not None:
             reasons[DROPPED] = is_among(listed)
+            if listed and not source.streaming:  # A streamed block may well have none of them.
+                others, example = int((~reasons[DROPPED]).sum()), min(listed)[:60]
+                counts = Finding(NONE_DROPPED, example, others, len(keys))
+                self._findings.append(counts._replace(share_max=SHARE_BELOW_ALL))
         if source.unique_keys:
             reasons["repeated key"] = np.ones(len(keys), bool)
             reasons["repeated key"][list(_first_rows(keys).values())] = False

@@ -13,6 +13,10 @@ from seqfeed_service.job.schema import Files
 from seqfeed_service.util.arrays import Array
 
 NOT_KEPT, DROPPED = "not in keep_keys", "in drop_keys"
+NONE_DROPPED = (
+    "none of its {among:,} records has a key that drop_keys lists, such as {subject!r}; each line "
+    "there should be just one key"
+)
 
 
 class KeyLists(NamedTuple):

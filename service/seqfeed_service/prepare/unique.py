@@ -1,8 +1,8 @@
 """`unique`: finds the records that repeat an earlier one, from a hash of each.
 
 A block's summary keeps 64 bits for each example. They are compared a share of all hashes at a time,
-so the search takes under three bytes of memory for each example. Among a billion, the chance that
-even one is wrongly taken for a repeat is 3%.
+so a large search takes under four bytes of memory for each example. Among a billion, the chance
+that even one is wrongly taken for a repeat is 3%.
 """
 
 from collections.abc import Callable, Iterable, Sequence

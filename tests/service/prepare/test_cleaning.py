@@ -89,7 +89,27 @@ def test_an_edited_exclusion_is_applied_and_a_state_notices(tmp_path, streaming)
 def test_a_record_without_the_excluded_column_is_bad(tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", [{"src": "a", "k": "b"}, {"src": "a"}])
     with pytest.raises(DataError, match=r"line 2: exclude\.k: it has no value"):
-        read_fields(tmp_path, path, {"src": {}}, exclude={"k": path})
+        read_fields(tmp_path, path, {"src": {}}, exclude={"k": saved(tmp_path, "held", "x").name})
+
+
+def test_exclude_takes_a_path_as_toml_reads_it(tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", [{"pair": {"en": "a"}}, {"pair": {"en": "b"}}])
+    exclude = {"pair": {"en": saved(tmp_path, "held", "a\n").name}}
+    found = read_fields(tmp_path, path, {"en": {"column": "pair.en"}}, exclude=exclude)
+    assert found == {"en": ["b"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(b"\n", "no lines to exclude"), ("a".encode("utf-16"), "as UTF-8")]
+)
+def test_a_file_that_could_exclude_nothing_is_refused(tmp_path, content, message):
+    with pytest.raises(DataError, match=message):
+        kept(tmp_path, exclude={"src": saved(tmp_path, "held", content).name})
+
+
+def test_drop_keys_that_match_nothing_give_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match=r"none of its 7 records has a key .* '0,1'"):
+        assert len(kept(tmp_path, key="n", drop_keys=saved(tmp_path, "some", "0,1\n").name)) == 7
 
 
 @either_way
@@ -155,7 +175,8 @@ def test_all_together_are_counted_and_served_alike(tmp_path):
     [
         ({"unique": "src", "streaming": True}, "unique needs the whole source"),
         ({"unique": "source"}, "no column 'source'"),
-        ({"exclude": {"source": "pairs.jsonl"}}, "no column 'source'"),
+        ({"exclude": {"source": "held"}}, "no column 'source'"),
+        ({"exclude": {"src": "pairs.jsonl"}}, "is named as jsonl, but each line must be"),
         ({"exclude": {"src": "absent*"}}, r"data\.exclude: .*absent"),
         ({"drop_keys": "pairs.jsonl"}, "drop_keys needs key"),
         ({"constants": {"SRC": "x"}}, "has the column 'SRC', which .*constants sets too"),
@@ -164,5 +185,6 @@ def test_all_together_are_counted_and_served_alike(tmp_path):
     ids=str,
 )
 def test_mistakes(tmp_path, keys, message):
+    saved(tmp_path, "held", "test\n")
     with pytest.raises(JobError, match=message):
         kept(tmp_path, **keys)

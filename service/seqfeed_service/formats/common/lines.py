@@ -169,7 +169,10 @@ def _check_mark(path: str, head: bytes, codec: str) -> None:
     marked = next((name for mark, name in _BOMS.items() if head.startswith(mark)), None)
     if marked and not marked.startswith(codec):
         family = marked.removesuffix("-le").removesuffix("-be")
-        raise DataError(f'{path} is {family.upper()} text; set encoding = "{family}"')
+        raise DataError(
+            f'{path} is {family.upper()} text; set encoding = "{family}" if it holds records, and '
+            "else save it as UTF-8"
+        )
 
 
 def _check_is_text(path: str, head: bytes) -> None:
