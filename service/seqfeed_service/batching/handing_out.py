@@ -113,9 +113,8 @@ class HandingOut:
         batches = np.full(drawn.size, self._total - 1)
         if len(firsts):
             batches = own[firsts][np.maximum(offsets_of(has_rows)[1:] - 1, 0)]
-        batches[len(drawn.draw_order) :] = (
-            self._total
-        )  # `drop_last` has kept these from the window.
+        # `drop_last` has kept these from the window.
+        batches[len(drawn.draw_order) :] = self._total
         is_new = np.ones(drawn.size, bool)
         is_new[drawn.slices.examples] = False
         is_new[drawn.slices.examples[drawn.slices.starts == 0]] = True

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, WrapValidator
 
 from seqfeed_service.job.built_ins import LAZY_TYPES, Stage
 from seqfeed_service.job.chat import LOSS_MASK, PLAIN, chat_items
-from seqfeed_service.job.where import conditions
+from seqfeed_service.job.where import by_path, conditions
 
 WINDOW_MAX = 20_000_000
 PACK_LENGTH_MAX = 100_000_000
@@ -39,15 +39,8 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _by_path(table: Any, start: str = "") -> Any:
-    """TOML reads `translation.en = 1` as a table within a table, which is made a path again."""
-    if not isinstance(table, dict):
-        return table
-    found: dict[str, Any] = {}
-    for key, each in table.items():
-        is_nested = isinstance(each, dict) and each
-        found |= _by_path(each, f"{start}{key}.") if is_nested else {start + key: each}
-    return found
+def _by_path(value: Any) -> Any:
+    return dict(by_path(value)) if isinstance(value, dict) else value
 
 
 def _not_true(value: Any) -> Any:

@@ -28,9 +28,8 @@ class Weights(NamedTuple):
     """A weight for each source, in the unit that `mix.by` counts."""
 
     values: list[Fraction]
-    are_stated: (
-        bool  # If not, they follow from sizes, and no number of the user's compares to them.
-    )
+    # Unless they are stated, they follow from sizes, and no number of the user's compares to them.
+    are_stated: bool
 
     def changed(self, job: Job, weights: Mapping[str, float], where: str) -> "Weights":
         """Give some sources other weights. The rest keep theirs."""

@@ -1,6 +1,7 @@
 """A source's `where`, as the job file has it. `prepare/where.py` holds records against it."""
 
 import math
+from collections.abc import Iterator, Set
 from typing import Any
 
 Value = str | int | float | bool
@@ -10,21 +11,27 @@ _BOUNDS = {"min", "max"}
 _MEANT_AS_BOUNDS = {"gt", "ge", "gte", "lt", "le", "lte", "minimum", "maximum", "above", "below"}
 
 
-def conditions(where: dict[str, Any], start: str = "") -> dict[str, Condition]:
-    """Return the condition for each column. Raise a ValueError for an entry that is none.
+def conditions(where: dict[str, Any]) -> dict[str, Condition]:
+    """Return the condition for each column. Raise a ValueError for an entry that is none."""
+    found: dict[str, Condition] = {}
+    for column, entry in by_path(where, _BOUNDS | _MEANT_AS_BOUNDS):
+        if isinstance(entry, dict):
+            found[column] = _bounds(column, entry)
+        else:
+            found[column] = _values(column, entry if isinstance(entry, list) else [entry])
+    return found
+
+
+def by_path(table: dict[str, Any], own_keys: Set[str] = frozenset()) -> Iterator[tuple[str, Any]]:
+    """Yield each column's path with its entry. A table that has any of `own_keys` is an entry.
 
     TOML reads `meta.lang = "en"` as a table within a table, which is made a path again.
     """
-    found: dict[str, Condition] = {}
-    for key, entry in where.items():
-        column = start + key
-        if not isinstance(entry, dict):
-            found[column] = _values(column, entry if isinstance(entry, list) else [entry])
-        elif entry and not entry.keys() & (_BOUNDS | _MEANT_AS_BOUNDS):
-            found |= conditions(entry, f"{column}.")
+    for key, entry in table.items():
+        if isinstance(entry, dict) and entry and not entry.keys() & own_keys:
+            yield from ((f"{key}.{rest}", each) for rest, each in by_path(entry, own_keys))
         else:
-            found[column] = _bounds(column, entry)
-    return found
+            yield key, entry
 
 
 def _values(column: str, listed: list[Any]) -> list[Value]:

@@ -133,10 +133,8 @@ class PreparedSource(Source):
         """Yield the fingerprint of all the shards, then that of all but the last, and so on."""
         shards = [shard for unit in self.units for shard in unit.shards]
         files = [each for unit in self.units for each in unit.files.fingerprints()]
-        joined, uses_folders = (
-            self._recipe.joined_fingerprints(),
-            self.index.entry.meta["uses_folders"],
-        )
+        joined = self._recipe.joined_fingerprints()
+        uses_folders = self.index.entry.meta["uses_folders"]
         folders = list(map(self.preprocessor.folder_columns, shards if uses_folders else ()))
         edges = list(accumulate((len(shard.files) for shard in shards), initial=0))
         for count in range(len(shards), 0, -1):

@@ -50,12 +50,12 @@ def pending_deliveries(
     return pending
 
 
-def opened(stream: Stream, resumed: Resumed, session: int = 0, number: int = 0) -> Opened:
+def opened(stream: Stream, resumed: Resumed, session: int = 0) -> Opened:
     """Return what a reader is told before its first delivery."""
     phase = stream.under(resumed.plan.steering).phase
     return Opened(
         session,
-        number,
+        0,  # A session numbers it when it is sent.
         resumed.position.pack(),
         resumed.starts_new_step,
         resumed.warnings + [resumed.delay] * bool(resumed.delay),

@@ -54,7 +54,7 @@ class Dropout:
         symbols = np.append(symbols, _GONE)
 
         def offered(at: Ints) -> Ints:
-            """Return the merges with their right neighbours, as places above and numbers below."""
+            """Return those of these places that can merge to the right, and each merge's number."""
             numbers = self._numbers.find(symbols[at], symbols[after[at]])
             found = np.stack([at, numbers]).compress(numbers >= 0, axis=1)
             if self._drops_for_good:

@@ -57,7 +57,7 @@ class Renumbered(Tokenizer):
         rows = offsets_of(own.lengths).searchsorted(unknown, "right") - 1
         for row, places in groups(rows):
             # Every split of a text has the same unknown pieces, unless one spells a symbol out.
-            (pieces,) = self._model.split([texts[row].as_py()])
+            pieces = self._model.split(texts[row].as_py())
             strange = [each for each in pieces if each not in self._known]
             if len(strange) == len(places):
                 ids[unknown[places]] = self._ids_of(strange)

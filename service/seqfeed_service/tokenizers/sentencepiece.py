@@ -63,9 +63,9 @@ class SentencePiece(Tokenizer):
         """Return all pieces, in the order of their ids."""
         return list(self._model.id_to_piece(list(range(self.size))))
 
-    def split(self, texts: list[str]) -> list[list[str]]:
-        """Return each text's pieces. Where the id is that of the unknown, the piece is the text."""
-        return list(self._model.encode(texts, return_type=str))
+    def split(self, text: str) -> list[str]:
+        """Return a text's pieces. Where the id is that of the unknown, the piece is the text."""
+        return list(self._model.encode(text, return_type=str))
 
     def token_id(self, token: str) -> int | None:
         id_: int = self._model.piece_to_id(token)

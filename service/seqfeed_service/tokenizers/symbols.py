@@ -12,10 +12,10 @@ import numpy as np
 
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.util.arrays import Array, Ints, offsets_of, ranges, run_offsets, sums
+from seqfeed_service.util.hashing import GOLDEN
 
 # The arrays of so many tokens stay in the processor's cache.
 _TOKENS_AT_ONCE = 8192
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Symbols:
@@ -66,7 +66,7 @@ class PairTable:
         return keys
 
     def _slots_of(self, keys: Ints) -> Ints:
-        return (keys.view(np.uint64) * _SPREAD >> np.uint64(64 - self._bits)).view(np.int64)
+        return (keys.view(np.uint64) * GOLDEN >> np.uint64(64 - self._bits)).view(np.int64)
 
 
 def in_parts(split: Callable[..., Ragged], tokens: Ragged, *by_row: Array | Ragged) -> Ragged:

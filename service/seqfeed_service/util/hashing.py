@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from seqfeed_service.util.arrays import Array, Ints
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # Up to here a whole permutation is cheap, and a Feistel network's halves would be too small.
 _WHOLE_MAX = 4096
 _ROUNDS = 6
@@ -47,7 +47,7 @@ def scramble(seed: int | Array, *numbers: Array) -> NDArray[np.uint64]:
     """
     bits = np.asarray(seed, np.uint64)
     for each in numbers:
-        bits = bits + (each.astype(np.uint64) + np.uint64(1)) * _GOLDEN
+        bits = bits + (each.astype(np.uint64) + np.uint64(1)) * GOLDEN
         bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         bits ^= bits >> np.uint64(31)
@@ -69,7 +69,7 @@ def even_order(size: int, seed: int) -> Ints:
 
     It goes by the multiples of the golden ratio, from a random start.
     """
-    return np.argsort(np.arange(size, dtype=np.uint64) * _GOLDEN + np.uint64(seed), kind="stable")
+    return np.argsort(np.arange(size, dtype=np.uint64) * GOLDEN + np.uint64(seed), kind="stable")
 
 
 def permute(indices: Ints, size: int, seed: int) -> Ints:
