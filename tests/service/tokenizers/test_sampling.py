@@ -138,6 +138,21 @@ def test_a_jobs_splits_go_by_example_and_pass_alone(tmp_path, kind, keys):
     assert [row[1:-1] for row in plain] == theirs(kind, TEXTS, 0.0)
 
 
+def test_sampling_nbest_decides_which_splits_are_drawn(tmp_path):
+    library = sentencepiece.SentencePieceProcessor(model_proto=model_of("unigram"))
+    best = [library.nbest_encode(text, nbest_size=64) for text in TEXTS]
+
+    def ranks(**keys):
+        """Return the drawn splits' places among the library's best, or None for a worse one."""
+        found = rows(read_epoch(job_of(tmp_path, "unigram", sampling=0.2, **keys)), "text")
+        pairs = zip((row[1:-1] for row in found), best, strict=True)
+        return {ways.index(way) if way in ways else None for way, ways in pairs}
+
+    assert ranks(sampling_nbest=2) == {0, 1}
+    assert None in ranks(sampling_nbest=-1)
+    assert set(range(10)) < ranks() <= set(range(64))
+
+
 @pytest.mark.parametrize(
     ("kind", "keys"),
     [("unigram", {"sampling": 0.2, "sampling_nbest": -1}), ("bpe", {"dropout": 0.2})],
