@@ -9,6 +9,7 @@ import pytest
 from support import release
 from support.chat import chat_job, dialogue
 from support.processes import serving
+from support.speech import audio_job, noise, write_clips
 from support.steering import documents_job
 
 NAMES = ["every column", "schedule", "keys", "shapes", "collate", "pack", "bad records", "audio"]
@@ -65,9 +66,21 @@ def test_the_released_client_is_refused_a_loss_mask_that_it_would_ignore(tmp_pat
     assert "too old to apply; upgrade it" in refusal(tmp_path, job)
 
 
+def test_the_released_client_reads_shapes_by_field(tmp_path):
+    files = write_clips(tmp_path, [noise(900), noise(3000)], text=["a", "abc"])
+    batch = {"max_seconds": 0.5, "shapes": {"audio": [4000], "text": [8]}}
+    fields = {"text": {"tokenizer": "bytes"}}
+    job = audio_job(tmp_path, files, {"sample_rate": 16000}, fields, batch=batch)
+    assert "{'audio': (2, 4000), 'text': (2, 8)}" in first_batch(tmp_path, job).stdout
+
+
 def refusal(folder, job):
+    return first_batch(folder, job).stderr
+
+
+def first_batch(folder, job):
     environment = release.unpack_release(folder)
-    code = "import seqfeed, sys; next(iter(seqfeed.connect(sys.argv[1])))"
+    code = "import seqfeed, sys; print(next(iter(seqfeed.connect(sys.argv[1]))))"
     with serving(job, workers=1) as daemon:
         command = [sys.executable, "-c", code, daemon.address]
-        return subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+        return subprocess.run(command, env=environment, capture_output=True, text=True)

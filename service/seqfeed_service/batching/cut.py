@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from seqfeed.errors import DataError
 from seqfeed_service.batching.prepared_job import PreparedJob
 from seqfeed_service.batching.rows import Rows
+from seqfeed_service.batching.shapes import Shapes, least_shapes
 from seqfeed_service.batching.sort import lengths_for
 from seqfeed_service.job.settings import BatchSettings
 from seqfeed_service.util.arrays import Ints, Mask, offsets_of, round_up
@@ -32,7 +32,7 @@ class BatchConstraints:
     loads: Floats  # The share of the limit that each of the batch's rows then takes.
     budgets: Sequence[tuple[Ints, int]]  # Real tokens by row, and the most a batch may have.
     over: Mask  # These rows are over a limit by themselves.
-    shapes: Ints | None  # Under `shapes`, this is the least that each row fits in.
+    shapes: Shapes | None  # Under `shapes`, this is the least that each row fits in.
 
     @cached_property
     def spent(self) -> list[tuple[Ints, int]]:
@@ -67,8 +67,10 @@ def constraints_of(
         np.maximum(longest, padded[name], out=longest)
     shapes = None
     if settings.shapes:
-        longest = shapes = _shapes(prepared, rows, order, longest, settings.shapes)
-        padded = dict.fromkeys(padded, shapes)
+        shapes = least_shapes(prepared, rows, order, padded, longest, settings.shapes)
+        padded |= {name: shapes.of(name) for name in padded if shapes.covers(name)}
+        sizes = [shapes.of(name) for name in counted] or list(shapes.lengths.values())
+        longest = np.maximum.reduce(sizes)
 
     # Each limit allows `room // size` rows.
     limits: list[tuple[int | Ints, int | Ints]] = []
@@ -98,19 +100,6 @@ def constraints_of(
     for tokens_by_row, limit in budgets:
         over |= tokens_by_row > limit
     return BatchConstraints(np.maximum(caps, 1), loads, budgets, over, shapes)
-
-
-def _shapes(
-    prepared: PreparedJob, rows: Rows, order: Ints, longest: Ints, shapes: list[int]
-) -> Ints:
-    if longest.max() > shapes[-1]:
-        row = order[longest.argmax()]
-        raise DataError(
-            f"{prepared.subject(rows, row)} has length {longest.max()}, and the "
-            f"longest of batch.shapes is {shapes[-1]}; add a longer one, or set max_length"
-        )
-    chosen: Ints = np.array(shapes)[np.searchsorted(shapes, longest)]
-    return chosen
 
 
 def greedy(constraints: BatchConstraints, walls: Sequence[int]) -> list[int]:

@@ -18,6 +18,7 @@ from seqfeed_service.batching.cut import (
 )
 from seqfeed_service.batching.prepared_job import PreparedJob
 from seqfeed_service.batching.rows import Rows
+from seqfeed_service.batching.shapes import Shapes
 from seqfeed_service.batching.sort import sort_keys
 from seqfeed_service.job.settings import BatchSettings
 from seqfeed_service.plan.window_plan import Window, WindowPlan
@@ -33,16 +34,18 @@ class Layout:
     starts: Ints
     sizes: Ints
     filler: Mask
-    shapes: Ints | None = None  # Under `shapes`: each batch's row count and length.
+    heights: Ints | None = None  # Under `shapes`, each batch is filled up to so many rows.
+    shapes: Shapes | None = None
     warnings: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def batches(self, which: Ints) -> "Layout":
-        shapes = None if self.shapes is None else self.shapes[which]
+        heights = None if self.heights is None else self.heights[which]
+        shapes = self.shapes and self.shapes.take(which)
         starts, sizes, filler = self.starts[which], self.sizes[which], self.filler[which]
-        return replace(self, starts=starts, sizes=sizes, filler=filler, shapes=shapes)
+        return Layout(self.order, starts, sizes, filler, heights, shapes, self.warnings)
 
     def rows(self) -> Ints:
         return self.order.take(ranges(self.starts, self.sizes))
@@ -188,8 +191,9 @@ def _cut_by_steps(constraints: BatchConstraints, order: Ints, settings: BatchSet
     firsts, counts = np.array(edges[:-1]), np.diff(edges)
     bounds = firsts[:, None] - (-np.arange(per_step + 1) * counts[:, None] // per_step)
     starts, sizes = bounds[:, :-1].reshape(-1), np.diff(bounds).reshape(-1)
-    shapes = np.column_stack(
-        [np.minimum.reduceat(caps, firsts), np.maximum.reduceat(constraints.shapes, firsts)]
-    )
+    steps = np.arange(len(firsts)).repeat(per_step)
+    heights, shapes = np.minimum.reduceat(caps, firsts), constraints.shapes.longest_from(firsts)
     filler = sizes == 0
-    return Layout(order, starts - filler, sizes + filler, filler, shapes.repeat(per_step, axis=0))
+    return Layout(
+        order, starts - filler, sizes + filler, filler, heights[steps], shapes.take(steps)
+    )

@@ -70,9 +70,10 @@ def pad_batches(
         source_names=list(prepared.job.sources),
         uncounted=[name for name, own in made if name not in label_counts and holds_ignored(own)],
     )
-    if layout.shapes is not None:
-        _check_padding(layout.shapes[:, 0], layout.shapes[:, 1], rows.lengths.values())
-        bundle, content = _with_empty_rows(bundle, content, layout.shapes[:, 0])
+    if layout.shapes and layout.heights is not None:
+        for widths in layout.shapes.lengths.values():
+            _check_padding(layout.heights, widths, rows.lengths.values())
+        bundle, content = _with_empty_rows(bundle, content, layout.heights)
 
     sequences, values = {}, {}
     for name, column in () if collated and all(collated) else content.items():
@@ -194,9 +195,9 @@ def _widths(
     prepared: PreparedJob, name: str, lengths: Ints, rows: Rows, layout: Layout, multiple: int
 ) -> Ints:
     """Return the length that each batch is padded to in this field."""
-    if layout.shapes is not None:
-        widths = prepared.output_lengths(name, layout.shapes[:, 1])
-        if (lengths > widths.repeat(layout.shapes[:, 0])).any():
+    if layout.shapes and layout.heights is not None:
+        widths = prepared.output_lengths(name, layout.shapes.of(name))
+        if (lengths > widths.repeat(layout.heights)).any():
             raise DataError(f"field {name!r} has rows longer than the shape that they were cut for")
         return widths
     wanted = lengths

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 import pydantic
 
 from seqfeed.errors import JobError
+from seqfeed_service.job.batch_seconds import with_seconds_as_tokens
 from seqfeed_service.job.built_ins import TRANSFORMS, built_in_transform, lazy_type
 from seqfeed_service.job.chat import LOSS_MASK, PLAIN
 from seqfeed_service.job.phases import check_phases, jobs_by_phase
@@ -25,6 +26,7 @@ _STREAMING_MAX, _SLOTS_MAX = 1000, 16_384
 
 
 def check_job(job: Job) -> None:
+    job = with_seconds_as_tokens(job)
     for config in source_configs(job):
         _check_source(config)
         for name, field in config.fields.items():
@@ -81,6 +83,7 @@ def _field_uses(job: Job) -> Iterator[tuple[str, str, bool]]:
         "sort_by": job.sort_by or (),
         "batch.max_tokens": keys(job.batch.max_tokens),
         "batch.max_unpadded_tokens": keys(job.batch.max_unpadded_tokens),
+        "batch.shapes": keys(job.batch.shapes),
         "mix.by": () if job.mix.by == "examples" else [job.mix.by],
         "concat.max_length": keys(job.concat and job.concat.max_length),
         "chunk.field": [job.chunk.field] if job.chunk else (),
@@ -284,9 +287,16 @@ def _check_schedule(job: Job, *, has_weights: bool) -> None:
 def _check_batch(job: Job) -> None:
     batch = job.batch
     if not (batch.max_tokens or batch.max_rows or batch.max_unpadded_tokens or batch.fit):
-        raise JobError("[batch] needs a limit: max_tokens, max_rows, max_unpadded_tokens or fit")
-    for key, lengths in (("fit", [each[0] for each in batch.fit or ()]), ("shapes", batch.shapes)):
-        if lengths and lengths != sorted(set(lengths)):
+        raise JobError(
+            "[batch] needs a limit: max_tokens, max_rows, max_unpadded_tokens, fit or max_seconds"
+        )
+    listed = {"fit": [each[0] for each in batch.fit or ()]}
+    if isinstance(batch.shapes, dict):
+        listed |= {f"shapes.{name}": lengths for name, lengths in batch.shapes.items()}
+    else:
+        listed["shapes"] = batch.shapes or []
+    for key, lengths in listed.items():
+        if lengths != sorted(set(lengths)):
             raise JobError(f"batch.{key} must list its lengths in rising order, each once")
     if batch.drop_last and not batch.rows_only:
         raise JobError("batch.drop_last needs max_rows as the only limit")

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from seqfeed.errors import JobError
 from seqfeed_service.files.remote import is_url
+from seqfeed_service.job.batch_seconds import with_seconds_as_tokens
 from seqfeed_service.job.chat import LOSS_MASK, PLAIN
 from seqfeed_service.job.checks import check_job
 from seqfeed_service.job.explain import explain
@@ -51,6 +52,7 @@ _FIELD_NAMES = [
     "mix.by",
     "batch.max_tokens",
     "batch.max_unpadded_tokens",
+    "batch.shapes",
     "phase.*.batch.max_tokens",
     "transform.*.args.fields",
     *(f"concat.{key}" for key in ("fields", "max_length", "same")),
@@ -84,7 +86,7 @@ def load_job(path: Path) -> tuple[Job, list[str]]:
         raise JobError(text) from None
     except JobError as refusal:
         raise JobError(f"{path}: {refusal}") from None
-    return _with_loss_masks(job), folders
+    return _with_loss_masks(with_seconds_as_tokens(job)), folders
 
 
 def _with_loss_masks(job: Job) -> Job:
@@ -149,6 +151,7 @@ def _disinherit(base: Raw, child: Raw) -> None:
         dropped += ["batch.sort", "batch.shuffle"]
     for table, key in _find_keys(base, dropped):
         del table[key]
+    _drop_other_limit_on_audio(base, child)
     if "phase" in dropped and "phase" not in child and isinstance(base.get("transform"), list):
         listed = base["transform"]  # One that runs only in some phases goes with them.
         base["transform"] = [t for t in listed if not (isinstance(t, dict) and "phases" in t)]
@@ -162,6 +165,24 @@ def _disinherit(base: Raw, child: Raw) -> None:
                 base[key] = [each for each in base[key] if _narrow(each, sources)]
             elif not _narrow(base[key], sources):
                 del base[key]
+
+
+def _drop_other_limit_on_audio(base: Raw, child: Raw) -> None:
+    """Let the child's `max_seconds` replace the base's `max_tokens` for audio, and the reverse."""
+    inherited, own = base.get("batch"), child.get("batch", {})
+    fields = _merged(base, child).get("fields")
+    if not (isinstance(inherited, dict) and isinstance(own, dict) and isinstance(fields, dict)):
+        return
+    audio = {
+        n for n, each in fields.items() if isinstance(each, dict) and each.get("type") == "audio"
+    }
+    tokens = own.get("max_tokens", {})
+    if not (audio and isinstance(tokens, dict)) or audio & tokens.keys():
+        inherited.pop("max_seconds", None)
+    if "max_seconds" in own:
+        tokens = inherited.pop("max_tokens", None)
+        if isinstance(tokens, dict) and tokens.keys() - audio:
+            inherited["max_tokens"] = {n: each for n, each in tokens.items() if n not in audio}
 
 
 def _narrow(stage: Any, sources: Raw) -> bool:

@@ -264,6 +264,11 @@ class MixTable(Table):
 
 
 _Pair = Annotated[list[Length], pydantic.Field(min_length=2, max_length=2)]
+_Lengths = Annotated[list[Length], pydantic.Field(min_length=1)]
+_Shapes = Annotated[
+    _Lengths | Annotated[dict[str, _Lengths], pydantic.Field(min_length=1)],
+    _expects("a list of lengths above 0, or a table of such lists by field"),
+]
 
 
 class BatchLimits(Table):
@@ -275,7 +280,7 @@ class BatchLimits(Table):
     fit: Annotated[list[_Pair], pydantic.Field(min_length=1)] | None = None
     drop_last: bool = False
     pad_multiple: Annotated[int, pydantic.Field(gt=0, le=1 << 20)] = 1
-    shapes: Annotated[list[Length], pydantic.Field(min_length=1)] | None = None
+    shapes: _Shapes | None = None
 
     @property
     def rows_only(self) -> int | None:
@@ -288,6 +293,7 @@ PerStep = Annotated[int, pydantic.Field(gt=0, le=PER_STEP_MAX)]
 
 
 class BatchTable(BatchLimits):
+    max_seconds: AboveZero | None = None
     per_step: PerStep | None = None
     window: Annotated[int, pydantic.Field(gt=0, le=WINDOW_MAX)] | None = None
     sort: bool | None = None
