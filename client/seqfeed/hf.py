@@ -1,5 +1,6 @@
 """seqfeed under Hugging Face's Trainer, and batches in the form that its models take."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from seqfeed.adapters.accumulation import steady_accumulation
 from seqfeed.adapters.evaluation import EvalAccumulator
 from seqfeed.adapters.frameworks import needs
 from seqfeed.adapters.packed import documents_see_each_other, flash_arguments
+from seqfeed.adapters.speech import transcripts, whisper_features
 from seqfeed.batch import IGNORED, Batch
 from seqfeed.errors import JobError
 from seqfeed.loader import AllowChanges, Loader
@@ -87,20 +89,18 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def model_inputs(self, batch: Batch) -> dict[str, Any]:
         """Return the model's arguments. Override this unless the fields are named after them."""
+        if "input_ids" not in batch and "input_features" in batch:
+            return self._speech_inputs(batch)
         if "input_ids" not in batch:
             raise JobError(
                 f"the job's fields are {', '.join(batch)}; name the model's input "
-                "[fields.input_ids], or override model_inputs"
+                "[fields.input_ids] or [fields.input_features], or override model_inputs"
             )
         if self._is_causal():
             return causal_inputs(batch, padding_free=self._has_flash_attention())
-        sent = TorchBatch(batch)
-        inputs = {name: each for name, each in sent.tensors.items() if torch.is_tensor(each)}
-        inputs["attention_mask"] = sent.mask("input_ids").long()
+        inputs = _encoder_inputs(batch, "input_ids")
         if "labels" in batch.lengths:
-            inputs["labels"] = sent.labels("labels")
-        elif "labels" in inputs:
-            inputs["labels"][torch.from_numpy(batch.ids < 0)] = IGNORED
+            inputs["labels"] = TorchBatch(batch).labels("labels")
         return inputs
 
     def train(self, *others: Any, **named: Any) -> Any:
@@ -206,6 +206,20 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             self.state.stateful_callbacks[_STATE_KEY] = self.train_dataset.state_dict()
         super()._save_checkpoint(*others, **named)
 
+    def _speech_inputs(self, batch: Batch) -> dict[str, Any]:
+        inputs, config = _encoder_inputs(batch, "input_features"), self.model.config
+        model = self.accelerator.unwrap_model(self.model, True, False)
+        model = model.get_base_model() if hasattr(model, "get_base_model") else model  # For PEFT.
+        if "attention_mask" not in inspect.signature(model.forward).parameters:
+            del inputs["attention_mask"]
+        is_whisper = config.model_type == "whisper"
+        if is_whisper:
+            inputs["input_features"] = torch.from_numpy(whisper_features(batch, config))
+        if "labels" in batch.lengths:
+            labels = transcripts(batch, config.decoder_start_token_id if is_whisper else None)
+            inputs["labels"] = torch.from_numpy(labels)
+        return inputs
+
     def _sample(self, batch: Batch) -> "_Sample":
         sample = _Sample(self.model_inputs(batch))
         labels = sample.get("labels")
@@ -287,6 +301,16 @@ class TrainerMixin(_Base):  # type: ignore[misc]
                 f"{self.args.world_size // twins} data-parallel ranks; make the Loader after "
                 "the TrainingArguments, or give it the data-parallel group"
             )
+
+
+def _encoder_inputs(batch: Batch, field: str) -> dict[str, Any]:
+    """Return all the fields that are arrays, with an attention mask for `field`."""
+    sent = TorchBatch(batch)
+    inputs = {name: each for name, each in sent.tensors.items() if torch.is_tensor(each)}
+    inputs["attention_mask"] = sent.mask(field).long()
+    if "labels" in inputs and "labels" not in batch.lengths:
+        inputs["labels"][torch.from_numpy(batch.ids < 0)] = IGNORED
+    return inputs
 
 
 def _adjust_arguments(args: Any, loader: Loader) -> None:

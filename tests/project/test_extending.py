@@ -77,9 +77,12 @@ def test_general_code_does_not_name_audio():
 def test_checking_a_job_loads_no_heavy_library(tmp_path):
     """It happens in the trainer's process, and imports each built-in that the job names."""
     calls = [{"call": call, "args": {"field": "x"}} for call in ("fbank", "spec_augment")]
+    calls.insert(0, {"call": "mix_noise", "args": {"field": "x", "files": "a.jsonl"}})
+    calls.append({"call": "whisper_fbank", "args": {"field": "y"}})
     calls.append({"call": "casing", "args": {"fields": ["text"]}})
     files = write_jsonl(tmp_path / "a.jsonl", [])
-    job = job_of(tmp_path, files, {"x": {"type": "audio"}, "text": {}}, transform=calls)
+    fields = {"x": {"type": "audio"}, "y": {"type": "audio"}, "text": {}}
+    job = job_of(tmp_path, files, fields, transform=calls)
     code = (
         "import sys; from seqfeed_service.job.resolve import resolve; resolve(sys.argv[1]); "
         "print(*{'pyarrow', 'soundfile', 'tokenizers'} & sys.modules.keys())"

@@ -11,8 +11,8 @@ import numpy as np
 import pydantic
 from numpy.lib.stride_tricks import sliding_window_view
 
-from seqfeed.errors import JobError
-from seqfeed_service.audio.features import holds_samples
+from seqfeed_service.audio.features import check_samples
+from seqfeed_service.audio.mel import MelFilters
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
 from seqfeed_service.job.checks import check_args
@@ -51,7 +51,7 @@ def log_mel(samples: Array, rate: int, bins: int, snip_edges: bool) -> Array:
         return energies
     if not snip_edges:
         samples = np.pad(samples, (width // 2 - shift // 2, width), "symmetric")
-    window, taps = _window(width), _mel_taps(rate, bins)
+    window, filters = _window(width), _filters(rate, bins)
     frames = sliding_window_view(samples, width)[::shift][: len(energies)]
     # Pre-emphasis is linear, so it is done once for all the frames that share a sample. It would
     # treat a frame's first sample apart, but the window is 0 there.
@@ -64,29 +64,15 @@ def log_mel(samples: Array, rate: int, bins: int, snip_edges: bool) -> Array:
         padded = buffer[: len(frames[own])]
         offsets = frames[own].mean(axis=1, keepdims=True) * (1 - _PREEMPHASIS)
         np.multiply(emphasized[own] - offsets, window, out=padded[:, :width])
-        # With its default norm NumPy goes through float64, at a quarter of the speed.
-        squares = np.fft.rfft(padded, norm="forward").view(np.float32)
-        squares *= squares
-        powers = np.ascontiguousarray((squares[:, 0::2] + squares[:, 1::2]).T)
-        # No matrix product, since its last bits would depend on how many threads BLAS has.
-        sums = np.zeros((bins, len(padded)), np.float32)
-        for frequencies, weights in taps:
-            terms = powers.take(frequencies, axis=0)
-            terms *= weights
-            sums[bins - len(terms) :] += terms
-        energies[own] = sums.T
+        energies[own] = filters.energies(padded)
     energies *= np.float32(_FULL_SCALE * buffer.shape[1]) ** 2
     np.log(np.maximum(energies, _FLOOR, out=energies), out=energies)
     return energies
 
 
 @lru_cache
-def _mel_taps(rate: int, bins: int) -> list[tuple[Array, Array]]:
-    """Return the filters, which are triangles evenly spaced in mel from 20 Hz to half the rate.
-
-    Tap n holds the nth frequency of each triangle, and its weight. It leaves out the triangles
-    before the first that has an nth frequency.
-    """
+def _filters(rate: int, bins: int) -> MelFilters:
+    """Return triangles that are evenly spaced in mel from 20 Hz to half the rate."""
 
     def mel(hertz: Array) -> Array:
         return np.asarray(1127 * np.log1p(hertz / 700))
@@ -95,14 +81,7 @@ def _mel_taps(rate: int, bins: int) -> list[tuple[Array, Array]]:
     low, high = mel(np.array([_LOWEST_HZ, rate / 2]))
     centres, step = np.linspace(low, high, bins + 2, retstep=True)
     distances = np.abs(mel(np.arange(size // 2) * rate / size)[:, None] - centres[1:-1])
-    weights = np.maximum(1 - distances / step, 0).astype(np.float32)
-    firsts, widths = (weights > 0).argmax(axis=0), (weights > 0).sum(axis=0)
-    weights, taps = np.pad(weights, ((0, widths.max()), (0, 0))), []
-    for tap in range(widths.max()):
-        own = np.arange((widths > tap).argmax(), bins)
-        frequencies = firsts[own] + tap
-        taps.append((np.minimum(frequencies, size // 2), weights[frequencies, own, None]))
-    return taps
+    return MelFilters(np.maximum(1 - distances / step, 0).astype(np.float32))
 
 
 @lru_cache
@@ -127,10 +106,7 @@ class _Args(Table):
 
 def _check(job: Job, number: int) -> None:
     check_args(job, number, _Args)
-    if not all(has_samples for has_samples, _ in holds_samples(job, number)):
-        raise JobError(
-            f'transform[{number}].args.field: fbank needs samples, in a field of type = "audio"'
-        )
+    check_samples(job, number)
 
 
 def _output_lengths(samples: Array, rate: int | None, args: dict[str, Any]) -> Array:

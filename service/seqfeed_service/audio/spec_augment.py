@@ -6,7 +6,7 @@ import numpy as np
 import pydantic
 
 from seqfeed.errors import JobError
-from seqfeed_service.audio.features import holds_samples
+from seqfeed_service.audio.features import holds_samples, real_frames_key
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
 from seqfeed_service.job.checks import check_args
@@ -27,7 +27,8 @@ def spec_augment(
     time_fraction: float = 0.2,
 ) -> Example:
     """Set random bands and times to the row's mean, which is what 0 is to normalised features."""
-    features = np.array(row[field])
+    whole = np.array(row[field])
+    features = whole[: row.get(real_frames_key(field))]
     if not len(features):
         return row
     if features.ndim != 2:
@@ -44,7 +45,7 @@ def spec_augment(
         features[:, mask(bins, frequency_width)] = mean
     for _ in range(time_masks):
         features[mask(frames, min(time_width, int(time_fraction * frames)))] = mean
-    return row | {field: features}
+    return row | {field: whole}
 
 
 _Few = Annotated[int, pydantic.Field(ge=0, le=100_000)]

@@ -41,7 +41,7 @@ class JobExecutor:
         """Load every tokenizer and function, so that a mistake shows before the long work."""
         self._resolved = resolved
         self._dataset = with_retries(lambda: Dataset(cache, resolved))
-        self._functions = with_retries(lambda: WindowFunctions(resolved))
+        self._functions = with_retries(lambda: WindowFunctions(resolved, cache))
         self._preparer: Preparer | None = None
         self.prepared: PreparedJob | None = None
         self.builder = lru_cache(maxsize=8)(self._make_builder)

@@ -51,7 +51,8 @@ def pad_batches(
     if layout.filler.any():
         ids = np.where(layout.filler.repeat(layout.sizes), -1, ids)
     rows = _with_made_fields(prepared, rows, content)
-    segments = _segments(rows, content, ids)
+    lengths, already_padded = _lengths(prepared, rows, content)
+    segments = _segments(rows, lengths, ids)
     counted = {name: content[name] for name in labels}
     label_counts = count_by_batch(layout, counted, masks, segments, rows.repeated)
     made = content.items() if prepared.has_own_row_stage else ()
@@ -60,6 +61,7 @@ def pad_batches(
         filler=layout.filler,
         collated=collated,
         ids=ids,
+        lengths=lengths,
         sources=rows.sources,
         keys=keys,
         repeated=rows.repeated,
@@ -81,7 +83,8 @@ def pad_batches(
         if not isinstance(column, Ragged):
             values[name] = column.astype(dtype) if dtype else column
             continue
-        widths = _widths(prepared, name, column.lengths, rows, layout, multiple)
+        own_multiple = 1 if name in already_padded else multiple
+        widths = _widths(prepared, name, column.lengths, rows, layout, own_multiple)
         if np.dtype(dtype).itemsize < column.dtype.itemsize or np.dtype(dtype).kind == "f":
             column = column.astype(np.dtype(dtype))
         items = _pad(prepared, name, column, bundle.rows, widths, rows.sources[edges[:-1]])
@@ -92,7 +95,7 @@ def pad_batches(
         values=values,
         ids=narrowed(bundle.ids),
         sources=narrowed(bundle.sources),
-        lengths={name: narrowed(own) for name, own in lengths_of(content).items()},
+        lengths={name: narrowed(own) for name, own in bundle.lengths.items()},
     )
     return bundle, label_counts
 
@@ -128,7 +131,17 @@ def _with_made_fields(prepared: PreparedJob, rows: Rows, content: Columns) -> Ro
     return replace(rows, lengths=lengths, segments=segments, repeated=repeated, room=room)
 
 
-def _segments(rows: Rows, content: Columns, ids: Ints) -> Segments | None:
+def _lengths(
+    prepared: PreparedJob, rows: Rows, content: Columns
+) -> tuple[dict[str, Ints], set[str]]:
+    """Return each sequence field's real lengths, and the fields that a built-in has padded."""
+    made = lengths_of(content)
+    real = {name: prepared.real_lengths(name, rows, own) for name, own in made.items()}
+    padded = {name: own for name, own in real.items() if own is not None}
+    return made | padded, set(padded)
+
+
+def _segments(rows: Rows, by_field: dict[str, Ints], ids: Ints) -> Segments | None:
     """Return the rows' segments.
 
     Their lengths are -1 where a row transform resized a joined row.
@@ -136,7 +149,7 @@ def _segments(rows: Rows, content: Columns, ids: Ints) -> Segments | None:
     if (segments := rows.segments) is None:
         return None
     counts, extents = np.diff(segments.offsets), {}
-    for name, lengths in lengths_of(content).items():
+    for name, lengths in by_field.items():
         same = np.equal(rows.lengths.get(name, -1), lengths)
         extents[name] = np.where(same.repeat(counts), segments.lengths.get(name, -1), -1)
         extents[name][segments.offsets[:-1][counts == 1]] = lengths[counts == 1]
@@ -157,6 +170,7 @@ def _with_empty_rows(bundle: Bundle, content: Columns, heights: Ints) -> tuple[B
         rows=heights,
         ids=np.append(bundle.ids, -1)[slots],
         sources=np.append(bundle.sources, -1)[slots],
+        lengths={name: np.append(own, 0)[slots] for name, own in bundle.lengths.items()},
         keys=None if bundle.keys is None else _with_empty_row(bundle.keys).take(slots),
         repeated={name: np.append(own, 0)[slots] for name, own in bundle.repeated.items()},
         serials=None if bundle.serials is None else np.append(bundle.serials, 0)[slots],

@@ -8,21 +8,28 @@ import numpy as np
 
 from seqfeed_service.batching.dataset import Dataset
 from seqfeed_service.batching.rows import Rows
+from seqfeed_service.cache.cache import Cache
 from seqfeed_service.job.built_ins import TRANSFORMS, built_in_transform
 from seqfeed_service.job.resolve import ResolvedJob
+from seqfeed_service.job.row_hooks import row_hooks
 from seqfeed_service.job.schema import Transform
 from seqfeed_service.prepare.catalog import Catalog
 from seqfeed_service.prepare.inference import infer_fields
 from seqfeed_service.transforms.functions import Subjects, UserFunction
-from seqfeed_service.util.arrays import Ints
+from seqfeed_service.util.arrays import Ints, groups
 
 
 class WindowFunctions:
     """The functions that run while a window is built. They are imported before the long work."""
 
-    def __init__(self, resolved: ResolvedJob) -> None:
+    def __init__(self, resolved: ResolvedJob, cache: Cache) -> None:
         job, folders = resolved.job, resolved.folders
-        self.transforms = [UserFunction(each.call, folders, each.args) for each in job.transform]
+        self.transforms: list[UserFunction] = []
+        for each, files in zip(job.transform, resolved.arg_files, strict=True):
+            args = dict(each.args)
+            if open_files := row_hooks(each.call).open_files:
+                args |= {key: open_files(own, cache, resolved.run) for key, own in files.items()}
+            self.transforms.append(UserFunction(each.call, folders, args))
         joiners = {job.concat.choose, job.concat.merge} if job.concat else set()
         collates = {source.collate or job.batch.collate for source in job.sources.values()}
         self.by_call = {c: UserFunction(c, folders, {}) for c in sorted(filter(None, joiners))}
@@ -57,6 +64,11 @@ class PreparedJob:
         row_calls = [t.call for source in self.sources for _, t in source.config.transforms("row")]
         self.has_row_stage = bool(row_calls)
         self.has_own_row_stage = any(call not in TRANSFORMS for call in row_calls)
+        for own in self.sources:
+            for _, transform in own.config.transforms("row") if own.types else ():
+                if check_rate := row_hooks(transform.call).check_rate:
+                    name = transform.args["field"]
+                    check_rate(own.config, name, own.fields.lazy[name].rate)
 
     def in_phase(self, phase: str | None, pack_length: int | None) -> "PreparedJob":
         """Return the job as it builds the windows of one phase."""
@@ -89,6 +101,25 @@ class PreparedJob:
             assert built_in.output_lengths
             made.append(built_in.output_lengths(planned, rate, transform.args))
         return np.max(made, axis=0) if made else planned
+
+    def real_lengths(self, name: str, rows: Rows, made: Ints) -> Ints | None:
+        """Return a field's lengths without the padding of a built-in, or None if none pads it.
+
+        `made` are the lengths that the row transforms gave. They hold where a function of the
+        user's may have resized a row.
+        """
+        real: Ints | None = None
+        for source, own in groups(rows.sources) if name in self._resizers else ():
+            is_planned = True
+            for _, transform in self.sources[source].config.transforms("row"):
+                is_planned &= transform.call in TRANSFORMS
+                hook = row_hooks(transform.call).real_lengths
+                if hook and transform.args["field"] == name:
+                    real = made.copy() if real is None else real
+                    planned = rows.lengths[name][own]
+                    is_known = is_planned & (made[own] == self.output_lengths(name, planned))
+                    real[own] = np.where(is_known, hook(planned), made[own])
+        return real
 
     def subject(self, rows: Rows, row: int) -> str:
         """Name a row's first example, for a message."""

@@ -1,4 +1,4 @@
-"""`batch.max_seconds`, which is `max_tokens` for the audio fields in another unit.
+"""`batch.max_seconds`, which is `max_tokens` in another unit, for fields with a sample rate.
 
 It is turned into that when the job is loaded, so plans, states and cuts know only samples.
 """
@@ -6,14 +6,15 @@ It is turned into that when the job is loaded, so plans, states and cuts know on
 from typing import TypeVar
 
 from seqfeed.errors import JobError
-from seqfeed_service.job.schema import BatchTable, Job, PhaseBatch
+from seqfeed_service.job.schema import KEYS_OF_TYPES, BatchTable, Job, PhaseBatch
 
 TableT = TypeVar("TableT", BatchTable, PhaseBatch)
+TIMED_TYPES = [name for name, keys in KEYS_OF_TYPES.items() if "sample_rate" in keys]
 _SAMPLES_MAX = (1 << 31) - 1
 
 
 def with_seconds_as_tokens(job: Job) -> Job:
-    """Return the job with the limit on its audio in every `max_tokens`, also those of phases."""
+    """Return the job with its limit in seconds in every `max_tokens`, also those of phases."""
     limits = _Limits(job)
     batch, phases = limits.applied("batch", job.batch), []
     for number, phase in enumerate(job.phase):
@@ -28,9 +29,7 @@ class _Limits:
     """The limits that hold so far. What a phase leaves out carries on."""
 
     def __init__(self, job: Job) -> None:
-        self._rates = {
-            n: each.sample_rate for n, each in job.fields.items() if each.type == "audio"
-        }
+        self._rates = {n: f.sample_rate for n, f in job.fields.items() if f.type in TIMED_TYPES}
         self._tokens: int | dict[str, int] = {}
         self.samples: dict[str, int] = {}
 
@@ -44,7 +43,8 @@ class _Limits:
             return table
         if isinstance(self._tokens, int):
             raise JobError(
-                f"{where}: one number for max_tokens limits the audio too, as max_seconds does; "
+                f"{where}: one number for max_tokens limits {min(self.samples)!r} too, as "
+                f"max_seconds does; "
                 f"name its fields, as in max_tokens = {{ text = {self._tokens} }}"
             )
         stated = {name: self._tokens[name] for name in self.samples if name in self._tokens}
@@ -58,7 +58,7 @@ class _Limits:
 
     def _samples_in(self, key: str, seconds: float) -> dict[str, int]:
         if not self._rates:
-            raise JobError(f'{key} needs a field of type = "audio"; for others, use max_tokens')
+            raise JobError(f'{key} needs a field of type = "{TIMED_TYPES[0]}"; use max_tokens')
         samples = {}
         for name, rate in self._rates.items():
             if not rate:

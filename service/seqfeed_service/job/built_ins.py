@@ -56,7 +56,9 @@ FORMATS = {
 TRANSFORMS = {
     "casing": "transforms.casing",
     "fbank": "audio.fbank",
+    "mix_noise": "audio.mix_noise",
     "spec_augment": "audio.spec_augment",
+    "whisper_fbank": "audio.whisper_fbank",
 }
 
 # Each of these modules has a subclass of `fields.lazy.LazyField` that is called FIELD.
@@ -74,6 +76,7 @@ class BuiltInTransform(NamedTuple):
     # A row transform that resizes `args["field"]` says here what it makes of planned lengths. It
     # gets an array of lengths, the field's rate if it has one, and the transform's args.
     output_lengths: Callable[[Any, int | None, dict[str, Any]], Any] | None = None
+    file_args: tuple[str, ...] = ()  # These args name files, as a source's `files` does.
 
 
 def is_function(format_name: str) -> bool:

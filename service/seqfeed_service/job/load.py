@@ -15,10 +15,11 @@ from pydantic import ValidationError
 
 from seqfeed.errors import JobError
 from seqfeed_service.files.remote import is_url
-from seqfeed_service.job.batch_seconds import with_seconds_as_tokens
+from seqfeed_service.job.batch_seconds import TIMED_TYPES, with_seconds_as_tokens
 from seqfeed_service.job.chat import LOSS_MASK, PLAIN
 from seqfeed_service.job.checks import check_job
 from seqfeed_service.job.explain import explain
+from seqfeed_service.job.file_args import file_args_of
 from seqfeed_service.job.schema import Field, Job, is_tokenizer_file, means
 from seqfeed_service.job.settings import BY_LENGTH
 from seqfeed_service.job.source_config import source_configs
@@ -104,6 +105,9 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> tuple[Raw, list[str]]
     for table, key in _find_keys(raw, _PATHS):
         if (key, table[key]) != ("template", PLAIN):
             table[key] = _absolute(table[key], path.parent, is_tokenizer=key == "tokenizer")
+    for table, key in _find_keys(raw, ["transform.*.args"]):
+        for name in file_args_of(table.get("call"), table[key]):
+            table[key][name] = _absolute(table[key][name], path.parent)
     parent = raw.pop("extends", None)
     fields = raw.get("fields")
     removed = [n for n, f in fields.items() if f is False] if isinstance(fields, dict) else []
@@ -151,7 +155,7 @@ def _disinherit(base: Raw, child: Raw) -> None:
         dropped += ["batch.sort", "batch.shuffle"]
     for table, key in _find_keys(base, dropped):
         del table[key]
-    _drop_other_limit_on_audio(base, child)
+    _drop_limit_in_other_unit(base, child)
     if "phase" in dropped and "phase" not in child and isinstance(base.get("transform"), list):
         listed = base["transform"]  # One that runs only in some phases goes with them.
         base["transform"] = [t for t in listed if not (isinstance(t, dict) and "phases" in t)]
@@ -167,22 +171,20 @@ def _disinherit(base: Raw, child: Raw) -> None:
                 del base[key]
 
 
-def _drop_other_limit_on_audio(base: Raw, child: Raw) -> None:
-    """Let the child's `max_seconds` replace the base's `max_tokens` for audio, and the reverse."""
+def _drop_limit_in_other_unit(base: Raw, child: Raw) -> None:
+    """Let the child's `max_seconds` replace the base's `max_tokens` on a field, and the reverse."""
     inherited, own = base.get("batch"), child.get("batch", {})
     fields = _merged(base, child).get("fields")
     if not (isinstance(inherited, dict) and isinstance(own, dict) and isinstance(fields, dict)):
         return
-    audio = {
-        n for n, each in fields.items() if isinstance(each, dict) and each.get("type") == "audio"
-    }
+    timed = {n for n, f in fields.items() if isinstance(f, dict) and f.get("type") in TIMED_TYPES}
     tokens = own.get("max_tokens", {})
-    if not (audio and isinstance(tokens, dict)) or audio & tokens.keys():
+    if not (timed and isinstance(tokens, dict)) or timed & tokens.keys():
         inherited.pop("max_seconds", None)
     if "max_seconds" in own:
         tokens = inherited.pop("max_tokens", None)
-        if isinstance(tokens, dict) and tokens.keys() - audio:
-            inherited["max_tokens"] = {n: each for n, each in tokens.items() if n not in audio}
+        if isinstance(tokens, dict) and tokens.keys() - timed:
+            inherited["max_tokens"] = {n: each for n, each in tokens.items() if n not in timed}
 
 
 def _narrow(stage: Any, sources: Raw) -> bool:

@@ -5,7 +5,7 @@ import socket
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import msgpack
 from seqfeed.errors import JobError
 from seqfeed_service.files.globs import expand
 from seqfeed_service.files.listing import File, look_up
+from seqfeed_service.job.file_args import file_args_of, find
 from seqfeed_service.job.load import load_job
 from seqfeed_service.job.schema import Job
 from seqfeed_service.job.shards import Shard, find_shards, format_by_name
@@ -32,10 +33,21 @@ class ResolvedJob:
     exclusions: dict[str, dict[str, list[File]]]  # For each source and column, its `exclude`.
     run: str  # It differs at each start. What is known of a weakly stamped file holds for one run.
     host: str  # The stamps of local files were taken on this machine, and may differ on others.
+    # For each `[[transform]]`, the files of its `file_args`. In `job`, a fingerprint of those files
+    # stands in for each such arg, so that what depends on the job depends on them and on no path.
+    arg_files: list[dict[str, list[File]]] = field(default_factory=list)
 
     def pack(self) -> bytes:
         files = [self.shards, self.joins, self.side_files, self.dependencies, self.exclusions]
-        values = [self.name, self.job.plain(), self.folders, *files, self.run, self.host]
+        values = [
+            self.name,
+            self.job.plain(),
+            self.folders,
+            *files,
+            self.run,
+            self.host,
+            self.arg_files,
+        ]
         try:
             packed: bytes = msgpack.packb(values)
         except (TypeError, OverflowError, ValueError) as fault:
@@ -51,7 +63,7 @@ class ResolvedJob:
         def listed(files: list[Any]) -> list[File]:
             return [File(*file) for file in files]
 
-        name, job, folders, *files, run, host = msgpack.unpackb(packed)
+        name, job, folders, *files, run, host, arg_files = msgpack.unpackb(packed)
         shards, joins, side_files, dependencies, exclusions = files
         return ResolvedJob(
             name,
@@ -64,12 +76,13 @@ class ResolvedJob:
             {source: {c: listed(f) for c, f in own.items()} for source, own in exclusions.items()},
             run,
             host,
+            [{key: listed(f) for key, f in own.items()} for own in arg_files],
         )
 
 
 def resolve(path: str | os.PathLike[str]) -> ResolvedJob:
     """Read and check a job file, and find every file that it names. No data is read."""
-    return find_files(path, *load_job(Path(path)))
+    return _with_arg_files(path, find_files(path, *load_job(Path(path))))
 
 
 def find_files(path: str | os.PathLike[str], job: Job, folders: list[str]) -> ResolvedJob:
@@ -92,6 +105,24 @@ def find_files(path: str | os.PathLike[str], job: Job, folders: list[str]) -> Re
             with _blaming(path, key):
                 resolved.side_files[file] = resolved.side_files.get(file) or look_up(file)
     return resolved
+
+
+def _with_arg_files(path: str | os.PathLike[str], resolved: ResolvedJob) -> ResolvedJob:
+    """Find the files of the transforms that run. An evaluation needs none of the others'."""
+    job, arg_files = resolved.job, []
+    running = {number for config in source_configs(job) for number, _ in config.transforms("row")}
+    transforms = list(job.transform)
+    for number, transform in enumerate(transforms):
+        found = {}
+        for key in file_args_of(transform.call, transform.args) if number in running else ():
+            with _blaming(path, f"transform[{number}].args.{key}"):
+                found[key] = find(transform.args[key])
+        arg_files.append({key: each.files for key, each in found.items()})
+        if found:
+            args = transform.args | {key: each.fingerprint for key, each in found.items()}
+            transforms[number] = transform.model_copy(update={"args": args})
+            job = job.model_copy(update={"transform": transforms})
+    return replace(resolved, job=job, arg_files=arg_files)
 
 
 def _files_of_lines(patterns: list[str]) -> list[File]:

@@ -120,7 +120,7 @@ def _check_job(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> N
         changes.append(f"the seed, order, filters, fields or functions of {quoted(others)} differ")
         changes[-1] += ", or a streamed file does" * bool(streaming.intersection(others))
     if saved.batch != now.batch and list(before) == list(after):
-        changes.append("the batch settings differ")
+        changes.append("the batch settings differ, or the row transforms or their files do")
     raise StateError(
         f"this state was saved under another job: {'; '.join(changes)}. To go on from the same "
         'place in the data, load it with allow_changes=True, or "now" to change the mix at once'

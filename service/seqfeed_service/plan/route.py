@@ -9,8 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from seqfeed.state import Position
+from seqfeed_service.job.row_hooks import row_hooks
 from seqfeed_service.plan.stream import Stream
-from seqfeed_service.plan.window_plan import WindowPlan
+from seqfeed_service.plan.window_plan import Window, WindowPlan
 
 _WINDOWS_KEPT = 64
 _PART_BYTES = 48 << 20
@@ -80,7 +81,7 @@ def _parts_after(stream: Stream, packed: bytes) -> list[Part]:
 
 
 def _parts_of(stream: Stream, plan: WindowPlan) -> list[Part]:
-    packed, size_bytes = plan.pack(), stream.size_bytes(plan.window)
+    packed, size_bytes = plan.pack(), _built_bytes(stream, plan.window)
     count = _part_count(stream, plan.window.size, size_bytes)
     progress = (plan.epoch, -len(plan.stretches), plan.next_window_at)
     *parts, last = [
@@ -88,6 +89,14 @@ def _parts_of(stream: Stream, plan: WindowPlan) -> list[Part]:
         for n in range(count)
     ]
     return [*parts, last._replace(ends_epoch=plan.ends_epoch, awaits_carry=stream.job.full_steps)]
+
+
+def _built_bytes(stream: Stream, window: Window) -> int:
+    """Estimate a window's size once it is built. A built-in may pad short rows many times over."""
+    row_bytes = max(
+        (row_hooks(each.call).row_bytes_min for each in stream.job.transform), default=0
+    )
+    return max(stream.size_bytes(window), row_bytes * window.size)
 
 
 def _part_count(stream: Stream, examples: int, size_bytes: int) -> int:

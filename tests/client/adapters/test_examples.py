@@ -128,3 +128,7 @@ def test_the_language_model_learns(run_python, examples, tmp_path, data):
 @pytest.mark.parametrize(("name", "steps"), [("chat", 6), ("preferences", 5), ("pretraining", 30)])
 def test_the_language_models_learn(run_python, examples, name, steps):
     falls(run_python(examples / f"{name}.py", f"--steps={steps}", cwd=examples), to=0.8)
+
+
+def test_whisper_learns(run_python, examples):
+    falls(run_python(examples / "whisper.py", "--steps=6", cwd=examples), to=0.8)
