@@ -1,6 +1,8 @@
 """Small recordings, and jobs over them."""
 
 import io
+import struct
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import soundfile
 
 from support.jobs import read_epoch, write_job, write_jsonl
 
+SPEECH_TOOLS = Path(sys.prefix, "speech-tools")
 AUDIO = {"type": "audio"}
 _KINDS = {
     "wav": ("WAV", "PCM_16"),
@@ -72,6 +75,53 @@ def assert_same(found, expected, atol=0):
     assert [len(each) for each in found] == [len(each) for each in expected]
     for own, other in zip(found, expected, strict=True):
         np.testing.assert_allclose(own, other, rtol=0, atol=atol)
+
+
+def write_kaldi(folder, **files):
+    """Each file is its lines. `wav_scp` stands for wav.scp."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, lines in files.items():
+        Path(folder, name.replace("_", ".")).write_text("".join(f"{line}\n" for line in lines))
+    return str(folder)
+
+
+def plain_matrix(values, kind="FM"):
+    head = f"\0B{kind} ".encode() + struct.pack("<BiBi", 4, len(values), 4, values.shape[1])
+    return head + values.astype("<f4" if kind == "FM" else "<f8").tobytes()
+
+
+def compressed_matrix(kind, low, span, shape, *stored):
+    head = f"\0B{kind} ".encode() + struct.pack("<ffii", low, span, *shape)
+    return head + b"".join(each.tobytes() for each in stored)
+
+
+def write_ark(path, contents):
+    """Return the lines of its scp file, which name it without a folder."""
+    content, lines = b"", []
+    for key, own in contents.items():
+        content += f"{key} ".encode()
+        lines.append(f"{key} {Path(path).name}:{len(content)}")
+        content += own
+    Path(path).write_bytes(content)
+    return lines
+
+
+def supervision(start, duration, text="words", **keys):
+    return {"start": start, "duration": duration, "text": text, "speaker": "ann"} | keys
+
+
+def cut(name, start, duration, source="talk.wav", kind="file", recording=None, **keys):
+    """A MonoCut of a recording at 16 kHz, whose one supervision has the cut's name as its text."""
+    sources = [{"type": kind, "channels": [0], "source": source}]
+    return {
+        "id": name,
+        "start": start,
+        "duration": duration,
+        "channel": 0,
+        "supervisions": [supervision(0, duration, name, language="en")],
+        "recording": {"sources": sources, "sampling_rate": 16000} | (recording or {}),
+        "type": "MonoCut",
+    } | keys
 
 
 def ogg_pages(content):

@@ -3,12 +3,15 @@
 import os
 import posixpath
 import struct
+from fractions import Fraction
 from typing import NamedTuple
 
+from seqfeed_service.audio.archives import check_mark
 from seqfeed_service.audio.byte_ranges import ByteRange, fetched, whole_file
 from seqfeed_service.files.remote import is_url, without_query
 
-_NUMBERS = struct.Struct("<IIIIIQQ?")
+_NUMBERS = struct.Struct("<IIIIIIhIIQQI?")
+ALL_CHANNELS = -1
 
 
 class Clip(NamedTuple):
@@ -17,10 +20,15 @@ class Clip(NamedTuple):
     seek_max: int
     start: int  # The clip is the recording's frames from here up to `stop`.
     stop: int
-    offset: int  # Its bytes lie here in the holder, if `tail` is empty.
+    heard_rate: int  # It is resampled to this.
+    channel: int
+    speed_numerator: int  # Its manifest asks for this speed, at every visit.
+    speed_denominator: int
+    offset: int  # Its bytes lie here in the holder, or in the archive that `tail` names.
     size: int
+    mark: int  # See `archives`.
     is_path: bool
-    tail: bytes  # The path as written, or the encoded audio where it cannot be read by range.
+    tail: bytes  # A path, or the encoded audio where it cannot be read by range.
 
     def pack(self) -> bytes:
         return _NUMBERS.pack(*self[:-1]) + self.tail
@@ -29,14 +37,22 @@ class Clip(NamedTuple):
     def unpack(packed: bytes) -> "Clip":
         return Clip._make((*_NUMBERS.unpack_from(packed), packed[_NUMBERS.size :]))
 
+    @property
+    def ratio(self) -> Fraction:
+        """The samples that are heard for each frame that is stored."""
+        return Fraction(self.heard_rate * self.speed_denominator, self.rate * self.speed_numerator)
+
     def path(self, holder: str) -> str:
         """Return the file that has the recording's bytes."""
         return beside(holder, os.fsdecode(self.tail)) if self.is_path else holder
 
     def load(self, holder: str) -> ByteRange | bytes:
-        if self.is_path:
+        if not self.is_path:
+            return self.tail or fetched(ByteRange(holder, self.offset, self.size))
+        if not self.offset:
             return fetched(whole_file(self.path(holder)))
-        return self.tail or fetched(ByteRange(holder, self.offset, self.size))
+        check_mark(self.path(holder), self.offset, self.mark)
+        return fetched(ByteRange(self.path(holder), self.offset, self.size))
 
 
 def beside(holder: str, path: str) -> str:
@@ -47,3 +63,14 @@ def beside(holder: str, path: str) -> str:
         return os.path.join(os.path.dirname(holder), path)
     scheme, _, inner = without_query(holder).rpartition("://")  # An object store knows no "..".
     return f"{scheme}://{posixpath.normpath(posixpath.join(posixpath.dirname(inner), path))}"
+
+
+def under(root: str | None, path: str) -> str:
+    """Return where `path` leads from a folder. Without one, it stays as it is written."""
+    return beside(f"{without_query(root).rstrip('/')}/", path) if root else path
+
+
+def how_paths_count(root: str | None) -> str:
+    if root:
+        return "a relative path counts from the field's root"
+    return "a path counts from the folder of the file that holds it, unless the field sets root"

@@ -9,7 +9,7 @@ import numpy as np
 from seqfeed.errors import DataError, JobError, printable
 from seqfeed_service.audio import sound
 from seqfeed_service.audio.byte_ranges import Missing, in_turn
-from seqfeed_service.audio.clips import Clip
+from seqfeed_service.audio.clips import ALL_CHANNELS, Clip
 from seqfeed_service.audio.probe import Prober, is_path
 from seqfeed_service.audio.times import time_columns, unused_offsets
 from seqfeed_service.columns.types import ColumnType, Unfit
@@ -21,6 +21,8 @@ from seqfeed_service.util.activity import activity
 from seqfeed_service.util.arrays import Ints
 from seqfeed_service.util.hashing import seed_of, uniform
 
+_TARRED = '. For a tarred set, give the source format = "nemo", and use its column "audio"'
+
 
 class AudioField(LazyField):
     decoded = ColumnType("sequence", "float32", low=-1, high=1)
@@ -29,7 +31,8 @@ class AudioField(LazyField):
         super().__init__(config, name)
         self.rate = self.field.sample_rate
         # Once a window is cut, a clip cannot be skipped, so all damage must be found beforehand.
-        self._prober = Prober(name, self.rate, thorough=config.job.on_error == "skip")
+        thorough, root, channel = config.job.on_error == "skip", self.field.root, self.field.channel
+        self._prober = Prober(name, self.rate, thorough=thorough, root=root, channel=channel)
 
     @staticmethod
     def check(where: str, field: Field) -> None:
@@ -47,10 +50,13 @@ class AudioField(LazyField):
         field = self.field
         times: list[object] = [each or None for each in (field.offset, field.duration, field.end)]
         kind = [field.type, field.sample_rate] if field.sample_rate else field.type
-        return kind, times if any(times) else []
+        channel: list[object] = [["channel", field.channel]] * (field.channel is not None)
+        return kind, (times if any(times) else []) + channel
 
     def probe(self, cells: Mapping[int, Cell], names: Sequence[str], limit: int) -> Probed:
         probed = self._prober.probe(cells, limit)
+        if self.column == "audio_filepath" and "shard_id" in names:
+            probed.bad.update({row: why + _TARRED for row, why in probed.bad.items()})
         if self.field.offset is not None or "offset" in self.other_columns(names):
             return probed
         paths = sum(is_path(cells[row].value) for row in probed.found)
@@ -58,7 +64,9 @@ class AudioField(LazyField):
         return probed._replace(findings=[*probed.findings, *unused])
 
     def type_of(self, contents: Sequence[bytes]) -> ColumnType:
-        return self.decoded._replace(rates=sorted({Clip.unpack(each).rate for each in contents}))
+        return self.decoded._replace(
+            rates=sorted({Clip.unpack(each).heard_rate for each in contents})
+        )
 
     def settle(self, stored: ColumnType | None) -> None:
         config, name = self.config, self.name
@@ -88,11 +96,12 @@ class AudioField(LazyField):
         with closing(in_turn(lambda pair: Clip.load(*pair), clips, ahead=is_remote)) as loads:
             for request, (clip, _), load in zip(requests, clips, loads, strict=True):
                 header = sound.Header(clip.frames, clip.rate, clip.seek_max)
-                ratio = Fraction(self.field.sample_rate or clip.rate, clip.rate) * request.scale
+                ratio = clip.ratio * request.scale
+                channel = None if clip.channel == ALL_CHANNELS else clip.channel
                 activity.doing(f"the audio decoder on {request.subject}")
                 try:
                     frames = range(clip.start, clip.stop)
-                    sound.decode(load(), header, ratio, request.slices, frames)
+                    sound.decode(load(), header, ratio, request.slices, frames, channel)
                 except Unfit as fault:
                     raise DataError(_explain(request, clip, fault)) from None
                 finally:

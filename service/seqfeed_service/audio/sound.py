@@ -33,6 +33,7 @@ _LEAD_IN_FRAMES = {"MPEG_LAYER_III": 1 << 16, "OPUS": 1 << 15}
 _MP3_UNSOUGHT_FRAMES = 1 << 20
 _VORBIS_BLOCK_FRAMES_MAX = 8192
 _FULL_LOG_CHARACTERS = 2000
+_SPHERE_HEADER_BYTES = 1024
 # libsndfile decodes these from their start only.
 _UNSEEKABLE = ("DPCM", "DWVW", "G72", "GSM", "NMS")
 # This is further than soxr's filter reaches, in samples at the lower of the two rates.
@@ -45,6 +46,7 @@ class Header(NamedTuple):
     seek_max: int  # The last frame to which a seek is exact.
     peak: float = 0  # It covers only the samples that `probe` decoded.
     is_late: bool = False  # It is decoded with a lead that it should not have, and without its end.
+    channels: int = 1
 
 
 @cache
@@ -77,7 +79,7 @@ def probe(content: ByteRange | bytes, *, thorough: bool) -> Header:
             containers.check_size(file, sound)
             seek_max, is_late = _seek_max(sound, last_page), _is_late(sound)
             peak = _try_samples(sound, thorough)
-            return Header(sound.frames, sound.samplerate, seek_max, peak, is_late)
+            return Header(sound.frames, sound.samplerate, seek_max, peak, is_late, sound.channels)
 
 
 def resampled_length(frames: int, ratio: Fraction) -> int:
@@ -91,11 +93,13 @@ def decode(
     ratio: Fraction,
     slices: list[tuple[int, Array]],
     clip: range | None = None,
+    channel: int | None = None,
 ) -> None:
     """Fill each array with the resampled clip from its start on. Past the end, the last repeats.
 
     The clip is the frames `clip` of the recording, as if they were a file of their own. Each slice
-    gets a new decoder, so that it never depends on which others are asked for with it.
+    gets a new decoder, so that it never depends on which others are asked for with it. Without a
+    `channel`, all of them are averaged.
     """
     clip = clip or range(header.frames)
     with _source(content) as file:
@@ -106,9 +110,11 @@ def decode(
                         f"has {sound.frames} samples at {sound.samplerate} Hz, but had "
                         f"{header.frames} at {header.rate} Hz when it was prepared"
                     )
+                if (channel or 0) >= sound.channels:
+                    raise Changed(f"has lost its channel {channel} since it was prepared")
                 low, high = _frames_for(start, len(target), ratio, len(clip))
                 _go_to(sound, clip.start + low, header.seek_max)
-                samples = _resampled(_read(sound, high - low), ratio)
+                samples = _resampled(_read(sound, high - low, channel), ratio)
             own = samples[start - int(low * ratio) :][: len(target)]
             np.clip(own, -1, 1, out=target[: len(own)])
             target[len(own) :] = min(max(samples[-1], -1), 1)
@@ -144,6 +150,9 @@ def _opened(file: Any) -> Iterator[Any]:
             sound.seekable = lambda: False
             yield sound
     except soundfile.LibsndfileError as fault:
+        file.seek(0)
+        if (head := file.read(_SPHERE_HEADER_BYTES)).startswith(b"NIST") and b"shorten" in head:
+            raise Unfit("is SPHERE compressed with shorten; convert it with sph2pipe") from None
         raise Unfit(
             "is cut short, damaged, or not WAV, FLAC, Ogg or MP3 "
             f"({fault.error_string.rstrip('.')})"
@@ -208,9 +217,13 @@ def _go_to(sound: Any, frame: int, seek_max: int) -> None:
         pass
 
 
-def _read(sound: Any, frames: int) -> Array:
-    """Read the next frames, mixed down to mono."""
-    blocks = [each if each.ndim == 1 else each.mean(axis=1) for each in _blocks(sound, frames)]
+def _read(sound: Any, frames: int, channel: int | None) -> Array:
+    """Read the next frames of one channel, or mixed down to mono."""
+
+    def mono(block: Array) -> Array:
+        return block.mean(axis=1) if channel is None else np.ascontiguousarray(block[:, channel])
+
+    blocks = [each if each.ndim == 1 else mono(each) for each in _blocks(sound, frames)]
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 

@@ -59,24 +59,33 @@ def unused_offsets(
             yield Finding(wording, name, paths)
 
 
-def frames_of(times: Times, frames: int, rate: int, name: str) -> range:
-    """Return the clip's frames in the recording `name`, which has `frames` in all."""
+def frames_of(times: Times, frames: int, rate: float, name: str, *, of_format: bool) -> range:
+    """Return the clip's frames in the recording `name`, which has `frames` in all.
+
+    The times come from the job's columns, or else they are `of_format`, in an `Excerpt`.
+    """
+
+    def nearest(seconds: float) -> int:
+        # At 22,050 Hz many times lie halfway between two frames. Lhotse then takes the later one,
+        # whatever the float's last bit. Streams that are cut by columns must stay as released.
+        return math.floor((round(seconds * rate, 8) if of_format else seconds * rate) + 0.5)
+
     offset, duration, end = map(_seconds, Times._fields, times)
     offset = offset or 0
     if offset < 0:
         raise Unfit(f"its offset is {offset:.10g} s, which is before the start of {name}")
-    start = _nearest(offset * rate)
+    start = nearest(offset)
     if duration is not None:
-        stop, end = start + _nearest(duration * rate), offset + duration
+        stop, end = start + nearest(duration), offset + duration
     elif end is None or end == -1:
         stop, end = frames, offset
     else:
-        stop = _nearest(end * rate)
+        stop = nearest(end)
     if start >= frames or stop > frames + _OVERSHOOT_MAX_S * rate:
         where = f"starts at {offset:.10g}" if start >= frames else f"ends at {end:.10g}"
         raise Unfit(
-            f"it {where} s, but {name} lasts {frames / rate:.10g} s; times are in seconds, and "
-            "if the file is the clip already, set offset = false"
+            f"it {where} s, but {name} lasts {frames / rate:.10g} s; times are in seconds"
+            + ", and if the file is the clip already, set offset = false" * (not of_format)
         )
     if stop <= start:
         raise Unfit(f"it runs from {offset:.10g} s to {end:.10g} s, which leaves no samples")
@@ -94,7 +103,3 @@ def _seconds(key: str, value: Any) -> float | None:
     if isinstance(value, bool) or abs(seconds) > _SECONDS_MAX:
         raise Unfit(f"its {key} is {value!r:.40}, where a number of seconds is needed")
     return None if math.isnan(seconds) else seconds
-
-
-def _nearest(frames: float) -> int:
-    return math.floor(frames + 0.5)

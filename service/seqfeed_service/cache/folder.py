@@ -14,7 +14,7 @@ import platformdirs
 
 from seqfeed.errors import Error
 
-LAYOUT = "v2"
+LAYOUT = "v3"
 _EVICTABLE = ("blocks", "streamed")
 _LIMIT_FILE = "size-limit"
 _URL = re.compile(r"[a-zA-Z][\w+.:-]+:/")  # One slash will do, since a Path turns "//" into "/".

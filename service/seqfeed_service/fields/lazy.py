@@ -5,7 +5,8 @@ keeps only that reference. So a window is sorted, cropped, chunked and packed by
 and `decode` is then asked for just the slices that a batch holds.
 
 A reference names no folder, since cache entries are found by content and the files may have moved.
-It names its holder, the file that the value was read from, by a number.
+It names its holder, the file that the value was read from, by a number. Only a field's `root` may
+be in it, because that is part of the entry's name.
 
 A job's check imports the types that the job uses, in the trainer too. So neither this module nor a
 type's own should load Arrow or a decoder when it is imported.

@@ -5,6 +5,7 @@ for themselves are passed over, unless the pattern spells out their first charac
 """
 
 import glob
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ from seqfeed_service.files.listing import File, IsFolder, Listing, list_folder, 
 from seqfeed_service.files.remote import is_http, is_url, without_query
 
 _LISTINGS_AT_ONCE = 16
+_NUMBERED_MAX = 1_000_000
+# NeMo spells the braces out, since a shell or Slurm would take them for its own.
+_RANGE = re.compile(r"(?:\{|_OP_)([0-9]{1,12})\.\.([0-9]{1,12})(?:\}|_CL_)")
 
 
 class _Search(NamedTuple):
@@ -36,6 +40,34 @@ def expand(pattern: str) -> list[File]:
     if not files:
         raise JobError(f"{pattern} matches no file")
     return sorted(files, key=lambda file: (_natural(file.path), file.path))
+
+
+def expand_to_folders(pattern: str) -> list[str]:
+    """Return the folders that the pattern itself names, and none of those below them."""
+    if is_http(pattern) or "**" in pattern:
+        raise JobError(f"{pattern} cannot stand for folders; use a path, or a glob without **")
+    start = _without_wildcards(pattern.rstrip("/"))
+    searches = [start]
+    for _ in start.parts:
+        searches = [each for one in searches for each in _below(one, list_folder(one.folder))]
+    if not searches:
+        raise JobError(f"{pattern} matches no folder")
+    return sorted((each.folder for each in searches), key=lambda path: (_natural(path), path))
+
+
+def numbered(pattern: str) -> list[str]:
+    """Spell out ranges such as `{0..9}`, `{000..127}` and `_OP_0..9_CL_`."""
+    start, *rest = _RANGE.split(pattern)
+    if not rest or os.path.lexists(pattern):
+        return [pattern]
+    ranges = [range(int(a), int(b) + 1) for a, b in zip(rest[::3], rest[1::3], strict=True)]
+    if not 0 < math.prod(map(len, ranges)) <= _NUMBERED_MAX:
+        raise JobError(f"{pattern} should count upwards, to at most {_NUMBERED_MAX:,} files")
+    patterns = [start]
+    for first, numbers, after in zip(rest[::3], ranges, rest[2::3], strict=True):
+        width = len(first) if first.startswith("0") else 0
+        patterns = [f"{each}{number:0{width}}{after}" for each in patterns for number in numbers]
+    return patterns
 
 
 def _without_wildcards(pattern: str) -> _Search:

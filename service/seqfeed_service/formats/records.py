@@ -41,6 +41,8 @@ PIECE_BYTES = 4 << 20
 RECORD_BYTES_MAX = 256 << 20
 TEXT_BYTES_MAX = 64 << 20  # Parsing and tokenizing need many times the size of the text.
 NESTING_MAX = 64
+# Each of these columns of a Kaldi folder comes from that file.
+KALDI_COLUMNS = {"audio": "wav.scp", "text": "text", "speaker": "utt2spk", "feats": "feats.scp"}
 
 # One column: an Arrow array or a list of Python values. A record without a value has null or None.
 Values = Any
@@ -81,6 +83,10 @@ class Records(NamedTuple):
     # still takes an id, so that skipping it does not renumber the others.
     bad: dict[int, str]
     findings: Sequence[Finding] = ()  # What is allowed but looks like a mistake, for a warning.
+    # For a column, why it has no value at an index. The record is bad if a field takes that column.
+    lacking: Mapping[str, Mapping[int, str]] = {}
+    # The records that the file itself marks to be left out, by index, with the reason to count.
+    dropped: Mapping[int, str] = {}
 
 
 class Stored(NamedTuple):
@@ -137,9 +143,10 @@ def _noting(what: str, pieces: Iterator[Piece]) -> Iterator[Piece]:
 
 def name_record(shard: Shard, number: int | str) -> str:
     """Say where a record is, for a message. The text ends with the number."""
-    is_array = shard.format == "json" and shard.files[0].path in json_arrays
+    is_array = shard.format in ("json", "lhotse") and shard.files[0].path in json_arrays
     unit = "line" if shard.has_lines and not is_array else "record"
-    files = " and ".join(without_query(file.path) for file in shard.files)
+    numbered = shard.files[:1] if shard.format == "kaldi" else shard.files
+    files = " and ".join(without_query(file.path) for file in numbered)
     # Without an index, those before a section were not counted.
     if shard.span and shard.span.start and (shard.has_lines or shard.format == "tokens"):
         files += f", counting {unit}s from byte {shard.span.start:,}"
@@ -204,6 +211,10 @@ def no_column(name: str, shard: Shard, names: Sequence[str], spec: Files) -> str
         )
     elif shard.format == "webdataset" and any("." in each for each in names):
         advice += "a member's column is all that follows the first dot in its name"
+    elif shard.format == "kaldi" and name.casefold() in KALDI_COLUMNS:
+        advice += f"that one comes from the folder's {KALDI_COLUMNS[name.casefold()]}"
+    elif shard.format != "lhotse" and "supervisions" in names:
+        advice += 'if these are Lhotse\'s cuts, set format = "lhotse"'
     else:
         advice += "name one of those, with `column` if the field is called otherwise"
     files = " and ".join(file.path for file in shard.files)

@@ -50,6 +50,9 @@ FORMATS = {
     "megatron": Format((".idx",), has_sections=True, holds_ids=True),
     "tokens": Format((".npy",), TOKEN_KEYS, has_sections=True, holds_ids=True),
     "mds": Format((".mds",), ("token_dtype",)),
+    "kaldi": Format((), ("encoding",), has_lines=True),
+    "lhotse": Format((), ("encoding",), has_lines=True),
+    "nemo": Format((), ("encoding",), has_lines=True, has_sections=True),
 }
 
 # Each of these modules has a `BuiltInTransform` that is called TRANSFORM.
@@ -64,6 +67,7 @@ TRANSFORMS = {
 # Each of these modules has a subclass of `fields.lazy.LazyField` that is called FIELD.
 LAZY_TYPES = {
     "audio": "audio.field",
+    "kaldi_matrix": "audio.matrix_field",
 }
 
 

@@ -37,6 +37,8 @@ _PATHS = [
     "sources.*.fields.*.vocabulary",
     "fields.*.template",
     "sources.*.fields.*.template",
+    "fields.*.root",
+    "sources.*.fields.*.root",
     "sources.*.files",
     "sources.*.keep_keys",
     "sources.*.drop_keys",

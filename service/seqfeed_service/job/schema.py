@@ -18,6 +18,7 @@ WINDOW_MAX = 20_000_000
 PACK_LENGTH_MAX = 100_000_000
 PER_STEP_MAX = 65_536
 SAMPLE_RATE_MAX = 1_000_000
+CHANNELS_MAX = 1024  # The limit is libsndfile's own.
 INTERLEAVE_MAX = 1024
 PHASES_MAX = 256
 NBEST, NBEST_MAX = 64, 512  # The limit is SentencePiece's own.
@@ -126,8 +127,10 @@ class Table(BaseModel):
 TIME_KEYS = ("offset", "duration", "end")
 # `evaluate` leaves these keys of a field out.
 AUGMENTING_KEYS = ("sampling", "sampling_nbest", "dropout", "speeds")
+# Each of these keys of a field gives a limit on its length in seconds.
+SECONDS_KEYS = {"min_seconds": "min_length", "max_seconds": "max_length"}
 # These keys of a field go with one lazy type alone.
-KEYS_OF_TYPES = {"audio": ("sample_rate", "speeds", *TIME_KEYS)}
+KEYS_OF_TYPES = {"audio": ("sample_rate", "speeds", "channel", *SECONDS_KEYS, *TIME_KEYS)}
 
 
 CHAT_KEYS = ("template", "tools", "train_on")
@@ -154,6 +157,10 @@ class FieldOverride(Table):
     offset: TimeColumn | None = None
     duration: TimeColumn | None = None
     end: TimeColumn | None = None
+    root: Text | None = None
+    channel: Annotated[int, pydantic.Field(ge=0, lt=CHANNELS_MAX)] | None = None
+    min_seconds: Amount | None = None
+    max_seconds: AboveZero | None = None
     chat: Annotated[Any, pydantic.AfterValidator(_chat)] = False
     template: Text | None = None
     tools: Text | None = None
@@ -164,6 +171,10 @@ class FieldOverride(Table):
         # The source's own way to end a clip, or its not cutting at all, replaces the job's.
         if self.duration or self.end or self.offset is False:
             keys = {key: each for key, each in keys.items() if key not in ("duration", "end")}
+        # Its limit replaces the job's, whichever of them is in seconds.
+        for twins in SECONDS_KEYS.items():
+            if self.given(*twins):
+                keys = {key: each for key, each in keys.items() if key not in twins}
         # It has either a column or a chat, whichever the job's field has.
         if self.chat:
             keys = {key: each for key, each in keys.items() if key != "column"}

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from seqfeed.errors import JobError
 from seqfeed_service.files.companions import is_marker, without_companions
 from seqfeed_service.files.compression import COMPRESSIONS, compression_of
-from seqfeed_service.files.globs import expand
+from seqfeed_service.files.globs import expand, numbered
 from seqfeed_service.files.listing import File
 from seqfeed_service.files.parallel import matched_sets
 from seqfeed_service.files.remote import is_url, without_query
+from seqfeed_service.files.speech_sets import kaldi_folders, lhotse_manifests, nemo_manifests
 from seqfeed_service.files.token_sets import is_mds, mds_shards, megatron_pairs
 from seqfeed_service.job.built_ins import FORMATS, READING_KEYS, format_named, is_function
 from seqfeed_service.job.schema import Files
@@ -60,6 +61,8 @@ class Shard(NamedTuple):
 def find_shards(spec: Files) -> list[Shard]:
     if isinstance(spec.files, dict):
         shards = _parallel_shards(spec, spec.files)
+    elif (spec.format or "").lower() == "kaldi":
+        shards = [Shard("kaldi", files) for files in kaldi_folders(spec.files)]
     else:
         files = _expand_all(list(map(_with_index_suffix, spec.files)))
         files = files if spec.format else [each for each in files if not is_marker(each)] or files
@@ -93,6 +96,10 @@ def _shards(spec: Files, files: list[File]) -> list[Shard]:
         return [Shard("mds", [file]) for file in mds_shards(files)]
     if stated == "megatron" or (not stated and any(path.endswith(".idx") for path in paths)):
         return [Shard("megatron", pair) for pair in megatron_pairs(files)]
+    if stated in ("lhotse", "nemo"):
+        files = lhotse_manifests(files) if stated == "lhotse" else nemo_manifests(files)
+    elif not stated and (scp := next((p for p in sorted(paths) if p.endswith("/wav.scp")), None)):
+        raise JobError(f'{posixpath.dirname(scp)} is a Kaldi data folder; set format = "kaldi"')
     return [Shard(_format_of(spec, file.path), [file]) for file in files]
 
 
@@ -105,6 +112,7 @@ def _parallel_shards(spec: Files, patterns: dict[str, list[str]]) -> list[Shard]
 
 
 def _expand_all(patterns: list[str]) -> list[File]:
+    patterns = [each for pattern in patterns for each in numbered(pattern)]
     files = [file for pattern in patterns for file in without_companions(expand(pattern))]
     path, times = Counter(file.path for file in files).most_common(1)[0]
     if times > 1:

@@ -20,7 +20,7 @@ from seqfeed_service.util.hashing import fingerprint_of
 _SHORT_BYTES = 6
 _OUTPUT_KEYS = {"pad", "dtype"}
 # The catalog's recipe stands for these, so neither a path nor `offset = false` changes them.
-_RECIPE_KEYS = {"tokenizer", "vocabulary", "template", *TIME_KEYS}
+_RECIPE_KEYS = {"tokenizer", "vocabulary", "template", "root", *TIME_KEYS}
 
 
 def make_fingerprints(

@@ -21,6 +21,7 @@ from seqfeed_service.fields.encoder import FieldEncoder
 from seqfeed_service.fields.lazy import Cell, LazyField, Reference
 from seqfeed_service.fields.source_fields import Convert, SourceFields
 from seqfeed_service.fields.token_checks import token_findings
+from seqfeed_service.formats.excerpt import Excerpt
 from seqfeed_service.formats.partitions import partition_values, with_partitions
 from seqfeed_service.formats.paths import names_near, values_at
 from seqfeed_service.formats.records import (
@@ -78,12 +79,16 @@ class Preprocessor:
         done = Preprocessed(located, np.arange(located.piece.records))
         done.findings += records.findings
         done.leave_out(records.bad)
+        if records.dropped:
+            done.dropped.update(records.dropped.values())
+            done.rows = np.setdiff1d(done.rows, list(records.dropped))
         if self.config.source.join and len(done.rows):
             records = self._join(records, done)
         records = self._add_folder_columns(self._add_constants(records, done), done, self._wanted)
         self._filter(records, done, errors.room)
         if self.functions:
             records = self.functions.run(records, done, errors.room)
+        self._leave_out_lacking(records, done)
         if len(done.rows):
             self._make_fields(records, done, errors.room)
         named = {row: name_record(located.shard, int(records.numbers[row])) for row in done.bad}
@@ -133,6 +138,13 @@ class Preprocessor:
             if len(done.rows):
                 values = self._values(column, located, records, after_functions=False)
                 self.exclusions.apply(column, values, done, limit)
+
+    def _leave_out_lacking(self, records: Records, done: Preprocessed) -> None:
+        """Give the format's reason for a null that the job needs, unless a function filled it."""
+        for column, reasons in records.lacking.items():
+            if column in records.columns and is_wanted(column, self._wanted):
+                values, rows = records.columns[column], np.intersect1d(done.rows, list(reasons))
+                done.leave_out({row: reasons[row] for row in rows.tolist() if values[row] is None})
 
     def _add_folder_columns(
         self, records: Records, done: Preprocessed, wanted: Sequence[str]
@@ -192,7 +204,15 @@ class Preprocessor:
             elif encoder.lazy:
                 values[name] = self._references(encoder.lazy, records, done, limit), objects
             else:
-                values[name] = self._values(encoder.column, located, records), encoder.encode
+                own = self._values(encoder.column, located, records)
+                if isinstance(own, list) and any(
+                    isinstance(own[n], Excerpt) for n in done.rows[:1]
+                ):
+                    raise JobError(
+                        f"the column {encoder.column!r} of source {config.name!r} holds audio; "
+                        f'declare the fields that you need, and give fields.{name} type = "audio"'
+                    )
+                values[name] = own, encoder.encode
         if not values:
             first = next(iter(config.fields))
             raise self._no_column(first, located, records)

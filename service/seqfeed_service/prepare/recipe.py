@@ -77,13 +77,16 @@ class Recipe:
         inputs += [
             name_of(each) for each in (*self._join_shards, *shards) if is_function(each.format)
         ]
+        # In a Kaldi folder, a file's name says which column it holds.
+        kaldi = (file for each in shards if each.format == "kaldi" for file in each.files)
+        inputs += [posixpath.basename(file.path) for file in kaldi]
         inputs += ["in place"] * any(each.is_in_place for each in shards)
         if (config := self._preprocessor.config).lazy_fields:
             # A manifest's content does not vouch for the files that it names, so its path and time
             # count too.
             holders = [*self._join_shards, *shards]
             inputs += [[each.files for each in holders if each.has_lines], config.job.on_error]
-            inputs += [f.model_dump(include=set(TIME_KEYS)) for f in config.fields.values()]
+            inputs += [f.model_dump(include={"root", *TIME_KEYS}) for f in config.fields.values()]
         return fingerprint_of(inputs)
 
 

@@ -33,6 +33,7 @@ def _count(shard: Shard, reading: Reading) -> tuple[int, int]:
     """Return a number of records from the shard's start, and the stored bytes that they take."""
     # Only where a file is read from front to back does its offset tell what the records took.
     is_linear = shard.has_lines or shard.format in _LINEAR or is_function(shard.format)
+    is_linear &= shard.format != "kaldi"  # Its reader takes whole files.
     records = read_bytes = 0
     with closing(read_shard(shard, reading)) as pieces:
         for piece in pieces:

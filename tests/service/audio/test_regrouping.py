@@ -173,9 +173,9 @@ def test_chunks_far_into_a_long_mp3(tmp_path):
 def test_only_what_is_kept_of_a_long_recording_is_decoded(tmp_path, monkeypatch):
     files, read, counts = write_clips(tmp_path, [noise(500_000)]), sound._read, []
 
-    def counting(file, frames):
+    def counting(file, frames, channel):
         counts.append(frames)
-        return read(file, frames)
+        return read(file, frames, channel)
 
     monkeypatch.setattr(sound, "_read", counting)
     chunk = {"field": "audio", "length": 1000, "pick": "random"}

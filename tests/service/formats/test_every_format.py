@@ -30,7 +30,8 @@ from support.containers import (
 )
 from support.jobs import ids, read_epoch
 
-TEXT_FORMATS = [name for name, each in FORMATS.items() if not each.holds_ids]
+# The speech formats have no suffix, and tests of their own in tests/service/audio.
+TEXT_FORMATS = [name for name, each in FORMATS.items() if each.suffixes and not each.holds_ids]
 every_format = pytest.mark.parametrize("name", TEXT_FORMATS)
 BINARY = [name for name in TEXT_FORMATS if not FORMATS[name].has_lines]
 TEXTS = ["NA", "null", "007", "1e3", "2020-01-01", "true", '"grüß" dich, du', " a\\n "]

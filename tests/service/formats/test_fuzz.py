@@ -3,10 +3,14 @@
 import gzip
 import io
 import json
+import math
 import os
 import random
+import re
+import shlex
 import tracemalloc
 import zipfile
+from contextlib import suppress
 
 import msgpack
 import numpy as np
@@ -14,10 +18,13 @@ import pytest
 
 from seqfeed import DataError, JobError
 from seqfeed_service.formats.common import lines
+from seqfeed_service.formats.common.commands import decoded_by
+from seqfeed_service.formats.common.rowwise import BadRecord
 from support.containers import (
     RECORDIO_MAGIC,
     checksummed,
     example,
+    files_job,
     oggzip_bytes,
     read_raw,
     recordio_bytes,
@@ -26,6 +33,20 @@ from support.containers import (
     tar_bytes,
     tfrecord_bytes,
     write_texts,
+)
+from support.jobs import read_epoch, write_jsonl
+from support.speech import (
+    assert_same,
+    audio_job,
+    compressed_matrix,
+    cut,
+    encoded,
+    heard,
+    noise,
+    plain_matrix,
+    unpadded,
+    write_ark,
+    write_kaldi,
 )
 from support.token_files import END, documents, flat, mds_bytes, write_megatron
 
@@ -261,3 +282,96 @@ def test_mds(tmp_path, in_little_memory):
     assert read_raw(saved(tmp_path, "a.mds", clean))[0]["a"] == [0x6261, 0x6463]
     found = outcomes(tmp_path, "a.mds", lambda rng: damage(clean, rng), (DataError, JobError))
     assert all(len(records) == 12 for content, records in found if content)
+
+
+KALDI = {
+    "wav.scp": b"r1 a.wav\nr2 sph2pipe -f wav -c 2 'b c.sph' | sox -t wav - -r 8k -t wav - |\n",
+    "segments": b"u1 r1 0 1.5\nu2 r2 0.25 -1 0\nu3 r1 2 3\n",
+    "text": "u3 grüß dich\nu1 one\nu2\n".encode(),
+}
+
+
+@pytest.mark.parametrize("name", KALDI)
+def test_kaldis_files_are_joined_as_a_plain_split_of_their_lines_is(tmp_path, name):
+    def table(file):
+        words = [line.strip().split(None, 1) for line in lines_of(files[file]) if line.strip()]
+        return {key: b"".join(rest) for key, *rest in words}
+
+    read = 0
+    for seed in range(ROUNDS):
+        files = KALDI | {name: damage(KALDI[name], random.Random(seed))}
+        for file, content in files.items():
+            saved(tmp_path, file, content)
+        try:
+            records = read_raw(tmp_path, format="kaldi")
+        except DataError as fault:
+            assert name in str(fault), seed  # noqa: PT017
+            continue
+        read += 1
+        expected = [(key, table("text").get(key, b"")) for key in table("segments")]
+        assert [(r["utt"], r["text"]) for r in records] == [
+            tuple(map(decoded, e)) for e in expected
+        ]
+        for record, segment in zip(records, table("segments").values(), strict=True):
+            if audio := record["audio"]:
+                assert [audio.offset, audio.end] == segment.decode().split()[1:3]
+                line = table("wav.scp")[segment.split()[0]].decode()
+                assert re.sub("['\"]", "", audio.path) in re.sub("['\"]", "", line)
+    assert read > ROUNDS // 4
+
+
+def test_commands_are_refused_or_name_one_of_their_own_words():
+    words = [*shlex.split("sox flac cat | | - - a -t wav -c 1 -d -r 8k -i -f -ar $"), "'", "'b c'"]
+    starts = ["sox a -t wav", "ffmpeg -i a", "flac -d", "sph2pipe", "cat a | sox", ""]
+    read = 0
+    for rng in map(random.Random, range(20 * ROUNDS)):
+        command = " ".join([rng.choice(starts), *rng.choices(words, k=rng.randrange(4))])
+        with suppress(BadRecord):
+            assert decoded_by(command).path in shlex.split(command)[1:]
+            read += 1
+    assert read
+
+
+def with_one_value_changed(value, rng):
+    if not (isinstance(value, dict | list) and value and rng.random() < 0.85):
+        return rng.choice([None, True, -1, 10**400, 1e308, math.nan, "", "x\0", [], [[]], {}, [{}]])
+    changed, key = value.copy(), rng.choice(list(value) if isinstance(value, dict) else [0])
+    changed[key] = with_one_value_changed(value[key], rng)
+    return changed
+
+
+@pytest.mark.parametrize("name", ["lhotse", "nemo"])
+def test_a_manifests_wrong_value_spoils_its_own_record_only(tmp_path, name):
+    talk, speed = noise(1600), {"transforms": [{"name": "Speed", "kwargs": {"factor": 1}}]}
+    saved(tmp_path, "talk.wav", encoded(talk))
+    saved(tmp_path, "audio_0.tar", tar_bytes([("a.wav", encoded(talk))]))
+    entry = {"audio_filepath": "a-sub1.wav", "offset": 0, "duration": 0.1, "shard_id": 0}
+    clean = cut("a", 0, 0.1, recording=speed) if name == "lhotse" else entry | {"text": "a"}
+    records = [with_one_value_changed(clean, random.Random(seed)) for seed in range(4 * ROUNDS)]
+    files = write_jsonl(tmp_path / "a.jsonl", [clean, *records])
+    keys = {"on_error": "skip", "max_errors": len(records), "batch": {"max_rows": 1000}}
+    job = audio_job(tmp_path, files, source={"format": name}, **keys)
+    with pytest.warns(UserWarning, match="a.jsonl, line"):
+        found = heard(job)
+    assert 1 < len(found) < len(records)
+    assert_same(found, [talk] * len(found))
+    assert len(read_raw(tmp_path / files, format=name)) == len(records) + 1
+
+
+@pytest.mark.parametrize("kind", ["FM", "CM", "CM2", "CM3", "wav"])
+def test_a_damaged_kaldi_archive_gives_its_own_bytes_or_a_bad_record(
+    tmp_path, kind, in_little_memory
+):
+    clean = compressed_matrix(kind, -1, 2, (6, 2), np.arange(14, dtype="<u2"))
+    clean = {"FM": plain_matrix(np.ones((6, 2))), "wav": encoded(noise(20))}.get(kind, clean)
+    contents = [clean, *(damage(clean, random.Random(seed)) for seed in range(ROUNDS))]
+    scp = [write_ark(tmp_path / f"{n}.ark", {n: own})[0] for n, own in enumerate(contents)]
+    write_kaldi(tmp_path, **{"wav_scp" if kind == "wav" else "feats_scp": scp})
+    field = {"type": "audio", "column": "audio"} if kind == "wav" else {"column": "feats"}
+    job = files_job(
+        tmp_path, tmp_path, {"x": field}, {"on_error": "skip", "max_errors": ROUNDS}, format="kaldi"
+    )
+    with pytest.warns(UserWarning, match="scp, line"):
+        found = unpadded(read_epoch(job), "x")
+    assert found[0][0] == 0
+    assert all(0 < row.size <= len(contents[id_]) for id_, row in found)
