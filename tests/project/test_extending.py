@@ -64,14 +64,15 @@ def test_a_lazy_field_type(extended, tmp_path):
 
 
 def test_general_code_does_not_name_audio():
-    """The schema lists every key of the job file, and RETURNN's zip format is one of audio."""
+    """The schema lists every key of the job file, and a few formats are made for audio."""
     service = ROOT / "service/seqfeed_service"
     naming = {
         str(path.relative_to(service))
         for path in service.rglob("*.py")
         if path.parent.name != "audio" and re.search("audio|fbank", path.read_text(), re.I)
     }
-    assert naming == {"job/built_ins.py", "job/schema.py", "formats/oggzip.py"}
+    formats = {f"formats/{name}.py" for name in ("oggzip", "kaldi", "lhotse", "nemo")}
+    assert naming == {"job/built_ins.py", "job/schema.py", *formats}
 
 
 def test_checking_a_job_loads_no_heavy_library(tmp_path):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from seqfeed_service.audio import sound
 from seqfeed_service.audio.byte_ranges import Missing, in_turn
 from seqfeed_service.audio.clips import ALL_CHANNELS, Clip
 from seqfeed_service.audio.probe import Prober, is_path
+from seqfeed_service.audio.seconds import in_samples
 from seqfeed_service.audio.times import time_columns, unused_offsets
 from seqfeed_service.columns.types import ColumnType, Unfit
 from seqfeed_service.fields.lazy import Cell, DecodeRequest, LazyField, Probed
@@ -42,6 +44,10 @@ class AudioField(LazyField):
             raise JobError(f"{where}duration and end both say where a clip ends; set one to false")
         if field.speeds and field.follows:
             raise JobError(f"{where}speeds belongs on {field.follows!r}, which this field follows")
+
+    @staticmethod
+    def in_items(where: str, keys: dict[str, Any]) -> dict[str, Any]:
+        return in_samples(where, keys)
 
     def other_columns(self, names: Sequence[str] | None) -> dict[str, str]:
         return time_columns(self.column, self.field, names)

@@ -104,6 +104,11 @@ class LazyField(ABC):
     def check(where: str, field: Field) -> None:
         """Raise a JobError that starts with `where`, if the field's keys do not go together."""
 
+    @staticmethod
+    def in_items(where: str, keys: dict[str, Any]) -> dict[str, Any]:
+        """Return the field's keys, with any limits in the type's own unit given in items."""
+        return keys
+
     def other_columns(self, names: Sequence[str] | None) -> dict[str, str]:
         """Return more columns that `probe` needs, from a file that has `names`, or may have any."""
         return {}

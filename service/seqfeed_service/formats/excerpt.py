@@ -1,6 +1,6 @@
-"""What a speech format gives in its column `audio`: where a recording lies, and what of it counts.
+"""What a speech format gives for a clip: where its recording lies, and what of that counts.
 
-Only a field of type "audio" reads one. So a format's reader never opens a recording.
+A lazy field reads it. So a format's reader never opens a recording.
 """
 
 from dataclasses import dataclass

@@ -20,11 +20,13 @@ from seqfeed_service.formats.common.keyed_lines import KeyedLines, shown
 from seqfeed_service.formats.common.lines import NOT_UTF8, Lines, read_lines
 from seqfeed_service.formats.common.rowwise import BadRecord
 from seqfeed_service.formats.excerpt import Excerpt
-from seqfeed_service.formats.records import KALDI_COLUMNS, Piece, Reading, Records, select
+from seqfeed_service.formats.records import Piece, Reading, Records, select
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.util.arrays import Ints
 from seqfeed_service.util.findings import Finding
 
+# Each of these columns comes from that file.
+_FILES = {"audio": "wav.scp", "text": "text", "speaker": "utt2spk", "feats": "feats.scp"}
 _IN_ARK = re.compile(r"(.+):([0-9]{1,18})")
 _SEGMENT = re.compile(r"\S+\s+([-+.0-9eE]+)\s+([-+.0-9eE]+)(?:\s+([0-9]{1,3}))?", re.ASCII)
 _NO_TEXT = "{found:,} utterances have no line in their Kaldi folder's text, so their text is empty"
@@ -48,7 +50,7 @@ class _Folder:
         self._paths = {plain_name(file.path): file.path for file in shard.files}
         self._reading = reading
         self._runs = runs
-        self._names = ["utt", *(c for c, name in KALDI_COLUMNS.items() if name in self._paths)]
+        self._names = ["utt", *(c for c, name in _FILES.items() if name in self._paths)]
         self._joined: dict[str, tuple[KeyedLines, Ints]] = {}
 
     def load(self, rows: slice) -> Records:
@@ -89,7 +91,7 @@ class _Folder:
         keys = self._utterances.keys[rows].to_pylist()
         if column == "utt":
             return (partial(_decoded, key) for key in keys)
-        name = KALDI_COLUMNS[column]
+        name = _FILES[column]
         lines, found = self._join(name)
         values = lines.values_at(found[rows])
         if self._by_recording(name):
@@ -98,7 +100,7 @@ class _Folder:
         return (partial(_value, name, *pair) for pair in zip(keys, values, strict=True))
 
     def _findings(self, column: str, rows: slice) -> Iterator[Finding]:
-        if column == "utt" or self._by_recording(name := KALDI_COLUMNS[column]):
+        if column == "utt" or self._by_recording(name := _FILES[column]):
             return
         lines, found = self._join(name)
         if column == "text" and (count := int((found[rows] < 0).sum())):

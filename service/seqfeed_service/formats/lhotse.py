@@ -27,6 +27,7 @@ _OTHER_TYPES = {
 _NO_CUT = "it is not a cut; make cuts of recordings and supervisions with `lhotse cut simple`"
 _SHAR_SUFFIXES = ("flac", "wav", "mp3", "opus", "ogg", "original")
 _SPEED_MIN, _SPEED_MAX = 0.25, 4
+_NUDGE_S = 1e-9
 _OVERHANG_MAX_S = 0.05  # Rounding to frames or milliseconds moves an edge by less.
 
 
@@ -83,14 +84,16 @@ def _audio(tar: str | None, cut: Row) -> Excerpt:
     rate = _typed(recording, "sampling_rate", int)
     if not 0 < rate <= SAMPLE_RATE_MAX:
         raise BadRecord(f"its sampling_rate is {rate}, past the limit of {SAMPLE_RATE_MAX}")
+    start, speed = _typed(cut, "start", int, float), _speed(recording)
     return replace(
         excerpt,
-        offset=_typed(cut, "start", int, float),
+        # Above speed 1, Lhotse takes the earlier frame for a start that lies halfway between two.
+        offset=start - _NUDGE_S if speed > 1 and start > _NUDGE_S else start,
         duration=_typed(cut, "duration", int, float),
         channel=channel if excerpt.channel is None else excerpt.channel,
         # For Opus, Shar's writer may change the rate without saying so in the cut.
         rate=None if source["type"] == "shar" else rate,
-        speed=_speed(recording),
+        speed=speed,
     )
 
 

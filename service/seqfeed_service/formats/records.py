@@ -41,8 +41,6 @@ PIECE_BYTES = 4 << 20
 RECORD_BYTES_MAX = 256 << 20
 TEXT_BYTES_MAX = 64 << 20  # Parsing and tokenizing need many times the size of the text.
 NESTING_MAX = 64
-# Each of these columns of a Kaldi folder comes from that file.
-KALDI_COLUMNS = {"audio": "wav.scp", "text": "text", "speaker": "utt2spk", "feats": "feats.scp"}
 
 # One column: an Arrow array or a list of Python values. A record without a value has null or None.
 Values = Any
@@ -211,8 +209,8 @@ def no_column(name: str, shard: Shard, names: Sequence[str], spec: Files) -> str
         )
     elif shard.format == "webdataset" and any("." in each for each in names):
         advice += "a member's column is all that follows the first dot in its name"
-    elif shard.format == "kaldi" and name.casefold() in KALDI_COLUMNS:
-        advice += f"that one comes from the folder's {KALDI_COLUMNS[name.casefold()]}"
+    elif own := format_named(shard.format).advice:
+        advice += own
     elif shard.format != "lhotse" and "supervisions" in names:
         advice += 'if these are Lhotse\'s cuts, set format = "lhotse"'
     else:

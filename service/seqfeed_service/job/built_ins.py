@@ -5,7 +5,7 @@ new file and a line here, and no other code needs to know of it. CONTRIBUTING.md
 """
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -27,6 +27,8 @@ class Format(NamedTuple):
     library: str = ""  # The C library that reads it, if a damaged file can crash that.
     has_sections: bool = False  # Its reader honours `Shard.section`, so it can start anywhere.
     holds_ids: bool = False  # Its pieces say where their ids lie, so those need not be copied.
+    types: Mapping[str, str] = {}  # A field on one of these columns has that lazy type.
+    advice: str = ""  # It is given when a job names a column that is not there.
 
 
 FORMATS = {
@@ -50,9 +52,15 @@ FORMATS = {
     "megatron": Format((".idx",), has_sections=True, holds_ids=True),
     "tokens": Format((".npy",), TOKEN_KEYS, has_sections=True, holds_ids=True),
     "mds": Format((".mds",), ("token_dtype",)),
-    "kaldi": Format((), ("encoding",), has_lines=True),
-    "lhotse": Format((), ("encoding",), has_lines=True),
-    "nemo": Format((), ("encoding",), has_lines=True, has_sections=True),
+    "kaldi": Format(
+        (),
+        ("encoding",),
+        has_lines=True,
+        types={"audio": "audio", "feats": "kaldi_matrix"},
+        advice="audio needs the folder's wav.scp, feats its feats.scp, and speaker its utt2spk",
+    ),
+    "lhotse": Format((), ("encoding",), has_lines=True, types={"audio": "audio"}),
+    "nemo": Format((), ("encoding",), has_lines=True, has_sections=True, types={"audio": "audio"}),
 }
 
 # Each of these modules has a `BuiltInTransform` that is called TRANSFORM.

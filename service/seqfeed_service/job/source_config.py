@@ -4,15 +4,20 @@ All other code asks this, and not the job, what happens to a source. So this is 
 which `evaluate` has to take augmentation out.
 """
 
-import math
+import json
 from functools import cached_property
-from typing import Any
 
 from seqfeed.errors import JobError
-from seqfeed_service.job.built_ins import LAZY_TYPES, TRANSFORMS, Stage, built_in_transform
+from seqfeed_service.job.built_ins import (
+    FORMATS,
+    LAZY_TYPES,
+    TRANSFORMS,
+    Stage,
+    built_in_transform,
+    lazy_type,
+)
 from seqfeed_service.job.schema import (
     AUGMENTING_KEYS,
-    SECONDS_KEYS,
     Chunk,
     Concat,
     Field,
@@ -24,7 +29,6 @@ from seqfeed_service.job.schema import (
 )
 
 _KEY_LISTS = ("keep_keys", "drop_keys")
-_SAMPLES_MAX = (1 << 31) - 1
 
 
 def stage_of(transform: Transform) -> Stage:
@@ -35,24 +39,6 @@ def stage_of(transform: Transform) -> Stage:
 def _augments(transform: Transform) -> bool:
     built_in = built_in_transform(transform.call)
     return bool(built_in and built_in.augments) if transform.augment is None else transform.augment
-
-
-def _in_samples(where: str, keys: dict[str, Any]) -> dict[str, Any]:
-    """Turn an audio field's limits in seconds into limits on its length, which all stages know."""
-    low, high, lengths = keys.get("min_seconds"), keys.get("max_seconds"), {}
-    for key, twin in SECONDS_KEYS.items():
-        if keys.get(key) is None:
-            continue
-        if keys.get(twin) is not None:
-            raise JobError(f"{where}{key} and {twin} set the same limit; keep one")
-        if not keys.get("sample_rate"):
-            raise JobError(f"{where}{key} needs sample_rate, at which the seconds are counted")
-        samples = round(keys[key] * keys["sample_rate"], 6)  # As a float, 1.001 s is a little less.
-        whole = math.ceil(samples) if key == "min_seconds" else max(math.floor(samples), 1)
-        lengths[twin] = min(whole, _SAMPLES_MAX)
-    if low and high and low > high:
-        raise JobError(f"{where}min_seconds is above max_seconds, so nothing would be left")
-    return {key: each for key, each in keys.items() if key not in SECONDS_KEYS} | lengths
 
 
 class SourceConfig:
@@ -75,19 +61,21 @@ class SourceConfig:
             keys = override.applied_to(keys)
         if self.job.evaluate:
             keys = {key: each for key, each in keys.items() if key not in AUGMENTING_KEYS}
-        where = f"fields.{name}."
-        if declared and self._is_kaldi_features(name, keys):
-            keys["type"] = "kaldi_matrix"
-        if keys.get("root") and keys.get("type") not in LAZY_TYPES:
-            raise JobError(f'{where}root needs type = "audio", or Kaldi\'s features')
-        if keys.get("type") == "audio":
-            keys = _in_samples(where, keys)
+        is_open = declared and keys.get("type") in (None, "floats") and not keys.get("tokenizer")
+        if is_open and (kind := self.type_of_column(keys.get("column") or name)):
+            keys["type"] = kind
+        if lazy := lazy_type(keys.get("type")):
+            keys = lazy.in_items(f"fields.{name}.", keys)
+        elif keys.get("root"):
+            raise JobError(
+                f"fields.{name}.root needs type = {' or '.join(map(json.dumps, LAZY_TYPES))}"
+            )
         return Field.model_construct(**keys)
 
-    def _is_kaldi_features(self, name: str, keys: dict[str, Any]) -> bool:
-        is_kaldi = (self.source.format or "").lower() == "kaldi"
-        is_floats = keys.get("type") in (None, "floats") and not keys.get("tokenizer")
-        return is_kaldi and is_floats and (keys.get("column") or name).casefold() == "feats"
+    def type_of_column(self, column: str) -> str | None:
+        """Return the lazy type that the source's format gives a column, if it gives one."""
+        known = FORMATS.get((self.source.format or "").lower())
+        return known.types.get(column.casefold()) if known else None
 
     @cached_property
     def lazy_fields(self) -> list[str]:

@@ -21,7 +21,6 @@ from seqfeed_service.fields.encoder import FieldEncoder
 from seqfeed_service.fields.lazy import Cell, LazyField, Reference
 from seqfeed_service.fields.source_fields import Convert, SourceFields
 from seqfeed_service.fields.token_checks import token_findings
-from seqfeed_service.formats.excerpt import Excerpt
 from seqfeed_service.formats.partitions import partition_values, with_partitions
 from seqfeed_service.formats.paths import names_near, values_at
 from seqfeed_service.formats.records import (
@@ -203,16 +202,13 @@ class Preprocessor:
                 continue
             elif encoder.lazy:
                 values[name] = self._references(encoder.lazy, records, done, limit), objects
+            elif (kind := config.type_of_column(encoder.column)) and not self.functions:
+                raise JobError(
+                    f"the column {encoder.column!r} of source {config.name!r} says where values "
+                    f'lie; declare the fields that you need, and give fields.{name} type = "{kind}"'
+                )
             else:
-                own = self._values(encoder.column, located, records)
-                if isinstance(own, list) and any(
-                    isinstance(own[n], Excerpt) for n in done.rows[:1]
-                ):
-                    raise JobError(
-                        f"the column {encoder.column!r} of source {config.name!r} holds audio; "
-                        f'declare the fields that you need, and give fields.{name} type = "audio"'
-                    )
-                values[name] = own, encoder.encode
+                values[name] = self._values(encoder.column, located, records), encoder.encode
         if not values:
             first = next(iter(config.fields))
             raise self._no_column(first, located, records)

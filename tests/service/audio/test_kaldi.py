@@ -160,7 +160,7 @@ def test_mistakes_in_the_job(data):
         (data.parent, {}, KALDI, "there is no wav.scp or feats.scp in"),
         (data / "wav.scp", {}, KALDI, "name a Kaldi data folder"),
         (data, {}, KALDI, 'give fields.audio type = "audio"'),
-        (data, {"feats": {}}, KALDI, "comes from the folder's feats.scp"),
+        (data, {"feats": {}}, KALDI, "feats its feats.scp"),
     ]:
         with pytest.raises(JobError, match=why):
             read_fields(data.parent, files, fields, **keys)
@@ -239,7 +239,7 @@ def test_commands_in_a_folder_are_read_or_refused_and_never_run(data):
     (data / "segments").unlink()
     scp = ["a sph2pipe -f wav -c 2 call.flac |", "b sox talk.wav -r 8000 -t wav - |"]
     write_kaldi(data, wav_scp=[*scp, f"c touch {data}/ran |"])
-    with pytest.warns(UserWarning, match="line 3: its audio is the command `touch"):
+    with pytest.warns(UserWarning, match="line 3: its recording is the command `touch"):
         found = samples(data, on_error="skip")
     assert not (data / "ran").exists()
     assert_same(found, [STEREO[:, 1], sound.libraries()[1].resample(TALK, 2, 1)], 1e-6)

@@ -61,8 +61,9 @@ def test_jsonl_gzip_and_an_array(tmp_path):
     assert_same(samples(tmp_path, CUTS), CLIPS)
     (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress((tmp_path / "cuts.jsonl").read_bytes()))
     (tmp_path / "a.json").write_text(json.dumps(CUTS, indent=2))
-    for name in ("a.jsonl.gz", "a.json"):
-        assert_same(samples(tmp_path, name), CLIPS)
+    assert_same(samples(tmp_path, "a.json"), CLIPS)
+    without_type = read_fields(tmp_path, "a.jsonl.gz", {"audio": {}}, **LHOTSE)
+    assert_same(without_type["audio"], CLIPS)
 
 
 def test_columns(tmp_path):

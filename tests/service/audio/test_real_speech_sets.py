@@ -136,9 +136,8 @@ def test_cuts_at_another_speed_or_rate(written):
     found, _ = ours(written, "speeds.jsonl", "lhotse")
     for own, other in zip(found, theirs(written, "speeds.jsonl")[0], strict=True):
         assert abs(len(own) - len(other)) <= 1
-        # The resamplers ring differently at a clip's edges, and a start may round the other way.
-        shifts = (np.abs(own[100:-100] - other[100 + n :][: len(own) - 200]).max() for n in (0, 1))
-        assert min(shifts) < 2e-3
+        # The resamplers ring differently at a clip's edges.
+        np.testing.assert_allclose(own[100:-100], other[100 : len(own) - 100], rtol=0, atol=2e-3)
 
 
 def test_padded_mixed_and_louder_cuts_are_bad_records(written):

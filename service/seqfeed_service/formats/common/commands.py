@@ -75,7 +75,7 @@ def decoded_by(command: str) -> Excerpt:
     except _NotPlain as fault:
         advice = "for speed perturbation, use the plain folder and the field's speeds"
         raise BadRecord(
-            f"its audio is the command `{printable(command.strip()[:200])}`, and commands are "
+            f"its recording is the command `{printable(command.strip()[:200])}`, and commands are "
             f"never run. Only one that just decodes a file is read as that file, but {fault}; "
             + (advice if " speed " in command else "write its output to a file, and name that")
         ) from None
