@@ -37,6 +37,7 @@ def parse_options() -> argparse.Namespace:
     add("--peer-workers", type=int, nargs="+", help="each peer with these counts, to find its best")
     venv = os.environ.get("PEERS_VENV") or ROOT / ".venv-peers"
     add("--venv", type=Path, default=venv, help="where the peers are installed ($PEERS_VENV)")
+    add("--peers-in", type=Path, help="run the peers in this Python, from this folder of packages")
     add("--json", type=Path, default=ROOT / "build/comparison.json", help="for the raw figures")
     add("--chart", type=Path, help="draw an SVG there")
     options = parser.parse_args()
@@ -48,7 +49,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options, results = parse_options(), []
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it clears up.
-    peers = Peers(options.venv)
+    peers = Peers(options.venv, options.peers_in)
     for name in options.only:
         work = load_work(name)
         contenders = [

@@ -14,6 +14,7 @@ WORKS = {
     "packing-text": "packing:FROM_TEXT",
     "packing-ids": "packing:FROM_IDS",
     "speech": "speech:WORK",
+    "segments": "segments:WORK",
 }
 
 

@@ -36,8 +36,9 @@ class Unfit(Exception):
     """A contender would not install or run, or delivered the wrong data."""
 
 
-def environment() -> dict[str, str]:
-    paths = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+def environment(*folders: Path) -> dict[str, str]:
+    own = map(str, [Path(__file__).parents[1], *folders])
+    paths = filter(None, [*own, os.environ.get("PYTHONPATH")])
     return os.environ | OFFLINE | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
@@ -48,9 +49,11 @@ def last_line(output: str) -> str:
 class Peers:
     """The peers' venv. Nothing is made or installed until a contender needs it."""
 
-    def __init__(self, venv: Path) -> None:
+    def __init__(self, venv: Path, at_hand: Path | None = None) -> None:
+        """With `at_hand`, a folder of packages, peers run in this Python, and none is installed."""
         self._venv = venv.absolute()
-        self.python = self._venv / "bin/python"
+        self.folders = [at_hand.absolute()] if at_hand else []
+        self.python = Path(sys.executable) if at_hand else self._venv / "bin/python"
         self._installed: set[tuple[str, ...]] = set()
 
     def install(self, packages: Sequence[str]) -> dict[str, str]:
@@ -61,23 +64,24 @@ class Peers:
         usual = tuple(each for each in packages if each not in WITHOUT_DEPENDENCIES)
         bare = [("--no-deps", each) for each in packages if each in WITHOUT_DEPENDENCIES]
         for group in (*BASE, usual, *bare):
-            if group and group not in self._installed:
+            if group and group not in self._installed and not self.folders:
                 print(f"installing {' '.join(group)} in {self._venv}", file=sys.stderr)
                 _run(*pip, "install", "--quiet", f"--constraint={PINS}", *group)
                 self._installed.add(group)
-        return json.loads(_run(self.python, "-c", _VERSIONS, *packages))
+        return json.loads(_run(self.python, "-c", _VERSIONS, *packages, folders=self.folders))
 
     def draw(self, figures: Path, chart: Path) -> None:
         self.install(["matplotlib"])
-        _run(self.python, "-m", "comparison.chart", figures, chart)
+        _run(self.python, "-m", "comparison.chart", figures, chart, folders=self.folders)
 
 
 _VERSIONS = """import importlib.metadata, json, sys
 print(json.dumps({name: importlib.metadata.version(name) for name in sys.argv[1:]}))"""
 
 
-def _run(*command: str | Path) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, env=environment(), check=False)
+def _run(*command: str | Path, folders: Sequence[Path] = ()) -> str:
+    variables = environment(*folders)
+    done = subprocess.run(command, capture_output=True, text=True, env=variables, check=False)
     if done.returncode:
         errors = [line for line in done.stderr.splitlines() if line.startswith("ERROR")]
         raise Unfit(errors[0][:300] if errors else last_line(done.stderr))

@@ -32,7 +32,7 @@ def run_work(
     def trial(contender: Contender, mode: str) -> dict[str, float]:
         python = peers.python if contender.packages else sys.executable
         arguments = [name, contender.name, corpus[contender].folder, str(contender.workers), mode]
-        variables = environment() | ({} if contender.ours else HEAP)
+        variables = environment() if contender.ours else environment(*peers.folders) | HEAP
         return _run_trial([python, "-m", "comparison.trial", *arguments], variables)
 
     def check(contender: Contender, entry: Entry) -> str:

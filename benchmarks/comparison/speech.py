@@ -26,15 +26,15 @@ files = "train.tsv"
 max_tokens = {BATCH_SAMPLES}
 """
 # Lhotse counts on a frame for each 10 ms, so nobody snips the edges.
-_FBANK = f"""
+FBANK = f"""
 [[transform]]
 call = "fbank"
 args = {{ field = "audio", bins = {BINS}, snip_edges = false }}
 """
 
 
-def write_corpus(clips: Path, folder: Path, hours: float, suffix: str) -> np.ndarray:
-    """Write utterances of 2 to 20 s, cut from the joined clips, and return their lengths."""
+def joined_clips(clips: Path) -> np.ndarray:
+    """Return all the clips end to end, as 16-bit samples at RATE that last 40 s or more."""
     # These are imported here, since the peers' venv imports this module too.
     import soundfile
     import soxr
@@ -43,7 +43,14 @@ def write_corpus(clips: Path, folder: Path, hours: float, suffix: str) -> np.nda
     if not recordings:
         raise SystemExit(f"{clips} holds no .wav files")
     speech = np.concatenate([soxr.resample(samples, rate, RATE) for samples, rate in recordings])
-    speech = np.resize(speech.clip(-1, 1) * 32767, max(len(speech), 40 * RATE)).astype(np.int16)
+    return np.resize(speech.clip(-1, 1) * 32767, max(len(speech), 40 * RATE)).astype(np.int16)
+
+
+def write_corpus(clips: Path, folder: Path, hours: float, suffix: str) -> np.ndarray:
+    """Write utterances of 2 to 20 s, cut from the joined clips, and return their lengths."""
+    import soundfile
+
+    speech = joined_clips(clips)
     folder.mkdir(exist_ok=True)
     rng, lengths, total = np.random.default_rng(0), {}, 0
     while total < hours * 3600 * RATE:
@@ -54,7 +61,7 @@ def write_corpus(clips: Path, folder: Path, hours: float, suffix: str) -> np.nda
     lines = [f"{name}\t{length}\n" for name, length in lengths.items()]
     (folder / "train.tsv").write_text("".join(["audio\tsamples\n", *lines]))
     (folder / "waveforms.toml").write_text(_WAVEFORMS)
-    (folder / "fbank.toml").write_text(_WAVEFORMS + _FBANK)
+    (folder / "fbank.toml").write_text(_WAVEFORMS + FBANK)
     return np.array(list(lengths.values()))
 
 
@@ -89,9 +96,13 @@ def totals(batch: Batch) -> Totals:
     return _sums(frames) | {"padded": rows * longest}
 
 
+def frame_sums(samples: np.ndarray) -> dict[str, float]:
+    """Return what an epoch of utterances with so many samples must add up to."""
+    return _sums((samples + SHIFT // 2) // SHIFT)
+
+
 def _write(clips: Path, folder: Path, hours: float) -> Corpus:
-    samples = write_corpus(clips, folder, hours, "wav")
-    return Corpus(folder, _sums((samples + SHIFT // 2) // SHIFT))
+    return Corpus(folder, frame_sums(write_corpus(clips, folder, hours, "wav")))
 
 
 def _sums(frames: np.ndarray) -> dict[str, float]:
