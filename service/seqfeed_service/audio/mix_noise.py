@@ -54,7 +54,7 @@ def mix_noise(
 
 def _energy(samples: Array) -> float:
     # No dot product, since its last bits would depend on how many threads BLAS has.
-    return float(np.square(samples).sum())
+    return float(np.einsum("i,i", samples, samples))
 
 
 def _range(snr: Any) -> Any:

@@ -39,7 +39,7 @@ def whisper_fbank(row: Example, context: "Context", field: str, bins: int = _BIN
     if len(samples) > _SAMPLES:
         raise ValueError(
             f"the row lasts {len(samples) / _RATE:.7g} s, and Whisper takes 30 s; to leave out "
-            f"such clips, set fields.{field}.max_length = {_SAMPLES}, and keep concat, chunk and "
+            f"such clips, set fields.{field}.max_seconds = 30, and keep concat, chunk and "
             "pack within that"
         )
     return row | {

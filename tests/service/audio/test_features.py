@@ -31,6 +31,7 @@ def kaldi(samples, rate, bins=80, snip_edges=True):
 def test_fbank_agrees_with_kaldi(tmp_path, rate, bins, snip_edges):
     clips = [noise(count, count) for count in (30, 150, 399, 400, 560, 5000, 50_000)]
     clips += [np.zeros(2000, np.float32), noise(3000) + np.float32(0.25)]
+    clips.append(np.full(2000, 0.25, np.float32))
     files = write_clips(tmp_path, [encoded(each, rate) for each in clips])
     args = {"field": "audio", "bins": bins, "snip_edges": snip_edges}
     found = heard(audio_job(tmp_path, files, transform=[FBANK | {"args": args}]))

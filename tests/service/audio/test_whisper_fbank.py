@@ -129,9 +129,9 @@ def test_a_part_holds_few_rows_however_short_the_clips_are(tmp_path, monkeypatch
 
 def test_a_clip_over_30_seconds_is_an_error_that_names_it(tmp_path):
     clips = [noise(900), noise(480_001)]
-    with pytest.raises(seqfeed.DataError, match=r"(?s)example 1: .*30\.00006 s.*max_length"):
+    with pytest.raises(seqfeed.DataError, match=r"(?s)example 1: .*30\.00006 s.*max_seconds"):
         features_of(tmp_path, clips)
-    assert len(features_of(tmp_path, clips, audio={"max_length": 480_000})) == 1
+    assert len(features_of(tmp_path, clips, audio={"max_seconds": 30, "sample_rate": 16000})) == 1
 
 
 @pytest.mark.parametrize(
