@@ -15,6 +15,7 @@ from seqfeed.ranks import find_rank
 from seqfeed.state import COUNT_MAX
 
 PREFETCH_BYTES = 32 << 20
+TIMEOUT_S = 120
 
 
 def connect(
@@ -27,7 +28,7 @@ def connect(
     per_step: int | None = None,
     order: str | None = None,
     key_file: KeyPath | None = None,
-    timeout: float = 120,
+    timeout: float = TIMEOUT_S,
     prefetch_bytes: int = PREFETCH_BYTES,
 ) -> Loader:
     """Return a Loader that reads from a running service.
@@ -69,7 +70,7 @@ def local(
     per_step: int | None = None,
     order: str | None = None,
     key_file: KeyPath | None = None,
-    timeout: float = 120,
+    timeout: float = TIMEOUT_S,
     prefetch_bytes: int = PREFETCH_BYTES,
 ) -> Loader:
     """Start a service for a job file, and return a Loader once the data is prepared.

@@ -12,6 +12,7 @@ is arithmetic on lengths, and nothing is fetched.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 
 from seqfeed_service.batching.chunk import chunked, cut_together
 from seqfeed_service.batching.concat import concatenated, join
+from seqfeed_service.batching.context import with_context
 from seqfeed_service.batching.crop import cropped, limited
 from seqfeed_service.batching.draw import MixedVisits, Visits, cached, draw, in_drawn_order
 from seqfeed_service.batching.drops import Drops
@@ -30,7 +32,7 @@ from seqfeed_service.batching.sort import arrange, check_arranged
 from seqfeed_service.batching.splice import sliced
 from seqfeed_service.batching.transform import transformed
 from seqfeed_service.columns.ragged import Ragged
-from seqfeed_service.job.schema import Concat
+from seqfeed_service.job.schema import RAW, Concat
 from seqfeed_service.job.settings import StreamSettings
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.plan.put_back import NO_SLICES, Slices
@@ -164,7 +166,8 @@ def _index_of(source: int, drawn: list[Visits]) -> int:
     return next((at for at, each in enumerate(drawn) if each.source == source), 0)
 
 
-def _source_rows(prepared: PreparedJob, visits: Visits, drops: Drops) -> Rows:
+def _examples(prepared: PreparedJob, visits: Visits, drops: Drops) -> Rows:
+    """Return the examples that are left after their transforms and limits."""
     source = prepared.sources[visits.source]
     config, fields, concat = source.config, source.fields, source.config.concat
     rows, transforms = cached(prepared, visits), config.transforms("example")
@@ -181,8 +184,16 @@ def _source_rows(prepared: PreparedJob, visits: Visits, drops: Drops) -> Rows:
         rows = _joined_groups(prepared, visits, rows, concat, drops)
     if (calls_python or config.grouped) and len(rows):
         rows = limited(prepared, fields, rows, drops)
-    rows, slices = _whole_and_sliced(config, rows, visits)
-    if concat and not config.grouped and len(rows):
+    return rows
+
+
+def _source_rows(prepared: PreparedJob, visits: Visits, drops: Drops) -> Rows:
+    source = prepared.sources[visits.source]
+    config, fields, concat = source.config, source.fields, source.config.concat
+    rows, slices = _whole_and_sliced(config, _examples(prepared, visits, drops), visits)
+    if concat and concat.context and len(rows):
+        rows = with_context(prepared, visits, rows, concat, partial(_examples, prepared), drops)
+    elif concat and not config.grouped and len(rows):
         rows = concatenated(prepared, fields, rows, concat, drops)
     if config.chunk and len(rows):
         rows = chunked(config, rows, config.chunk, drops)
@@ -246,6 +257,7 @@ def _fingerprint(prepared: PreparedJob, rows: Rows) -> bytes:
     """Hash all of the rows but their floats, whose last bits may differ between machines."""
     state = xxhash.xxh3_64()
     exact = [name for name in rows.names if not prepared.dtypes.get(name, "").startswith("float")]
+    exact = [name for name in exact if not name.endswith(RAW)]
     arrays = [rows.ids, *rows.lengths.values()]
     for column in rows.fetch(np.arange(len(rows)), exact).values() if len(rows) else ():
         items = column.flat() if isinstance(column, Ragged) else column

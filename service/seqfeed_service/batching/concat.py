@@ -17,16 +17,19 @@ from seqfeed_service.columns.builder import ColumnBuilder
 from seqfeed_service.columns.column import EXAMPLE_KEY, Columns, as_dicts
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.columns.types import Example
+from seqfeed_service.columns.values import as_arrow, as_text
 from seqfeed_service.fields.alignment import sequence
 from seqfeed_service.fields.edits import Edit, inner_segments, plan_edits
 from seqfeed_service.fields.limits import measured
 from seqfeed_service.fields.source_fields import SourceFields
-from seqfeed_service.job.schema import Concat, ConcatField
+from seqfeed_service.job.schema import RAW, Concat, ConcatField, as_listed
+from seqfeed_service.tokenizers.word_spans import count_words
 from seqfeed_service.transforms.functions import contexts
 from seqfeed_service.util.arrays import (
     Array,
     Ints,
     Mask,
+    counts_before,
     narrowed,
     offsets_of,
     order_by,
@@ -64,12 +67,35 @@ def join(
     rules = dict(concat.fields)
     if concat.groups:
         rules[EXAMPLE_KEY] = ConcatField(separator=concat.delimiter)
+    for name in (each for each in members.names if each.endswith(RAW)):
+        rule = rules.get(name.removesuffix(RAW))
+        rules[name] = ConcatField(
+            separator=" ".join(["", *map(str, as_listed(rule and rule.separator)), ""])
+        )
+    last_leads = bool(concat.context)
     if concat.merge:
-        rows = joined(members, offsets, rules)
+        rows = joined(members, offsets, rules, last_leads=last_leads)
         return _merged(prepared, fields, members, rows, concat.merge, drops)
+    inner = inner_segments(offsets)
+    if fields.config.alignments:
+        members = _with_pairs_shifted(fields, members, inner, concat)
     if concat.fields:
-        members = _edited(prepared, fields, members, inner_segments(offsets), concat)
-    return joined(members, offsets, rules)
+        members = _edited(prepared, fields, members, inner, concat)
+    return joined(members, offsets, rules, last_leads=last_leads)
+
+
+def labels_of(rows: Rows, wanted: Ints, same: str) -> Array:
+    values = rows.fetch(wanted, [same])[same]
+    if isinstance(values, Ragged):
+        raise JobError(f"concat.same names {same!r}, a sequence; name a label")
+    return values
+
+
+def length_limits(fields: SourceFields, rows: Rows, concat: Concat) -> dict[str, int]:
+    limits = concat.max_length or {}
+    if isinstance(limits, int):
+        limits = dict.fromkeys(measured(fields.config, rows.lengths), limits)
+    return limits
 
 
 def _random_choice(
@@ -78,10 +104,7 @@ def _random_choice(
     members = shuffled(len(rows), seed)
     classes = np.zeros(len(rows), np.int64)
     if concat.same:
-        values = rows.fetch(members, [concat.same])[concat.same]
-        if isinstance(values, Ragged):
-            raise JobError(f"concat.same names {concat.same!r}, a sequence; name a label")
-        classes = np.unique(values, return_inverse=True)[1]
+        classes = np.unique(labels_of(rows, members, concat.same), return_inverse=True)[1]
         by_class = order_by(classes)
         members, classes = members[by_class], classes[by_class]
     # A run goes on while its coins say so, and is then cut wherever a row is full.
@@ -101,14 +124,11 @@ def _reach(fields: SourceFields, rows: Rows, members: Ints, concat: Concat) -> I
     """Return, for a row that starts at each member, the first member that it has no room for."""
     count = len(members)
     reach = np.arange(count) + concat.max_segments
-    limits = concat.max_length or {}
-    if isinstance(limits, int):
-        limits = dict.fromkeys(measured(fields.config, rows.lengths), limits)
     lengths = {name: own[members] for name, own in rows.lengths.items()}
     inner, last = (
         plan_edits(lengths, np.full(count, is_inner), concat, fields) for is_inner in (True, False)
     )
-    for name, limit in limits.items():
+    for name, limit in length_limits(fields, rows, concat).items():
         before = offsets_of(inner[name].total)[:-1]
         ends = np.maximum.accumulate(before + last[name].total)
         reach = np.minimum(reach, np.searchsorted(ends, before + limit, "right"))
@@ -140,6 +160,33 @@ def _examples(prepared: PreparedJob, rows: Rows) -> list[Example]:
     return list(as_dicts(content, prepared.dtypes))
 
 
+def _with_pairs_shifted(fields: SourceFields, members: Rows, inner: Mask, concat: Concat) -> Rows:
+    """Make each segment's word alignments index the row that it is to be a part of."""
+    config, edits = fields.config, plan_edits(members.lengths, inner, concat, fields)
+
+    def extents(side: str, wanted: Ints) -> tuple[Ints, Ints]:
+        """Return how many of each segment's items stay, and how many it has in its row."""
+        if side in edits:
+            return edits[side].keep[wanted], edits[side].total[wanted]
+        texts = members.fetch(wanted, [side])[side]
+        words = count_words(as_text(as_arrow(np.asarray(texts).tolist())))
+        return words, words + len(str(concat.fields[side].separator).split())
+
+    def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
+        content = members.fetch(wanted, names)
+        counts = np.diff(np.flatnonzero(~inner[wanted]), prepend=-1)  # Whole rows are fetched.
+        for name in (each for each in config.alignments if each in names):
+            pairs = sequence(content, name)
+            keeps, totals = np.stack([extents(side, wanted) for side in config.linked], axis=2)
+            starts = np.column_stack([counts_before(own, counts) for own in totals.T])
+            stays = (pairs.flat() < keeps.repeat(pairs.lengths, axis=0)).all(axis=1)
+            shifted = narrowed(pairs.flat() + starts.repeat(pairs.lengths, axis=0))
+            content[name] = Ragged.of(shifted, pairs.lengths).only(stays)
+        return content
+
+    return replace(members, fetch=fetch)
+
+
 def _edited(
     prepared: PreparedJob, fields: SourceFields, members: Rows, inner: Mask, concat: Concat
 ) -> Rows:
@@ -160,7 +207,8 @@ def _edited(
 
     def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
         content = members.fetch(wanted, names)
-        return content | {n: edit(n, sequence(content, n), wanted) for n in names if n in edits}
+        edited = [n for n in names if n in edits and n not in fields.config.alignments]
+        return content | {name: edit(name, sequence(content, name), wanted) for name in edited}
 
     return replace(members, lengths={name: each.total for name, each in edits.items()}, fetch=fetch)
 
@@ -202,7 +250,8 @@ def _merged(
     )
     builder = ColumnBuilder(prepared.catalog.fields)
     builder.add(results)
-    kept, content = collect(prepared, fields, rows, builder, drops.bad)
+    kept = np.array(builder.kept, np.int64)
+    kept, content = collect(prepared, fields, rows, kept, builder.columns(), drops.bad)
     drops.drop(name, "rows that concat.merge gave up", len(rows) - len(kept))
     if EXAMPLE_KEY in rows.names and len(kept):
         content |= rows.fetch(kept, [EXAMPLE_KEY])

@@ -12,7 +12,6 @@ from seqfeed_service.batching.prepared_job import PreparedJob
 from seqfeed_service.batching.rows import DrawnSegments, Rows
 from seqfeed_service.columns.column import Columns
 from seqfeed_service.columns.ragged import Ragged
-from seqfeed_service.fields.alignment import linked_fields, sequence
 from seqfeed_service.fields.limits import cropped_lengths, out_of_limits
 from seqfeed_service.fields.source_fields import SourceFields
 from seqfeed_service.job.chat import LOSS_MASK
@@ -30,7 +29,7 @@ def limited(prepared: PreparedJob, fields: SourceFields, rows: Rows, drops: Drop
     if reasons:
         rows = rows.take(np.flatnonzero(~np.any(list(reasons.values()), axis=0)))
     rows = with_answers(prepared, fields, rows, drops)
-    result = cropped(fields, rows)
+    result = cropped(fields, rows, is_tokenized=True)
     # The index has counted the crops of groups, which come here uncut.
     for name in cropped_lengths(fields, rows.lengths) if config.per_example else ():
         if config.field(name).too_long == "crop":
@@ -38,8 +37,13 @@ def limited(prepared: PreparedJob, fields: SourceFields, rows: Rows, drops: Drop
     return result
 
 
-def cropped(fields: SourceFields, rows: Rows) -> Rows:
-    """Cut what `too_long = "crop"` covers. The eos stays, and what refers to it stays valid."""
+def cropped(fields: SourceFields, rows: Rows, *, is_tokenized: bool = False) -> Rows:
+    """Cut what `too_long = "crop"` covers. The eos stays, and what refers to it stays valid.
+
+    `is_tokenized` says that online fields are tokens by now, and so are the pairs that link them.
+    """
+    sides = fields.config.linked
+    links_tokens = is_tokenized or not any(fields.encoder(side).field.online for side in sides)
     lengths = cropped_lengths(fields, rows.lengths)
     lengths = {name: own for name, own in lengths.items() if (own < rows.lengths[name]).any()}
     if not lengths:
@@ -56,12 +60,12 @@ def cropped(fields: SourceFields, rows: Rows) -> Rows:
                 content[name] = _crop(column, lengths[name][wanted], bool(keeps_last))
                 if keeps_last and field.follows and name == field.follows + LOSS_MASK:
                     content[name] = _with_cut_ends_untrained(column, lengths[name][wanted])
-            elif field.type == "word_alignment":
-                sides = linked_fields(fields.encoders)
-                before = np.column_stack([rows.lengths[side][wanted] for side in sides])
-                after = np.column_stack([(rows.lengths | lengths)[side][wanted] for side in sides])
-                has_eos = np.array([bool(fields.encoder(side).back) for side in sides])
-                content[name] = _crop_pairs(sequence(content, name), before, after, has_eos)
+            elif field.type == "word_alignment" and links_tokens:
+                for side, linked in enumerate(sides):
+                    if linked in lengths:
+                        before, after = rows.lengths[linked][wanted], lengths[linked][wanted]
+                        has_eos = bool(fields.encoder(linked).back)
+                        content[name] = column = _crop_pairs(column, side, before, after, has_eos)
         return content
 
     segments = rows.segments and _crop_segments(rows.segments, lengths)
@@ -82,14 +86,13 @@ def _with_cut_ends_untrained(mask: Ragged, lengths: Ints) -> Ragged:
     return Ragged.side_by_side([mask.slices(0, lengths - is_cut), ends])
 
 
-def _crop_pairs(pairs: Ragged, before: Ints, after: Ints, has_eos: np.ndarray) -> Ragged:
-    """Drop each pair that lost one of its tokens. A pair that pointed at an eos moves with it."""
-    owners = np.repeat(np.arange(len(pairs)), pairs.lengths)
-    items, before, after = pairs.flat(), before[owners], after[owners]
-    at_eos = has_eos & (items == before - 1)
-    valid = (at_eos | (items < after - has_eos)).all(axis=1)
-    moved = np.where(at_eos, after - 1, items).astype(items.dtype)
-    return Ragged.of(moved[valid], np.bincount(owners[valid], minlength=len(pairs)))
+def _crop_pairs(pairs: Ragged, side: int, before: Ints, after: Ints, has_eos: bool) -> Ragged:
+    """Drop each pair that lost its token on this side. One that pointed at an eos moves with it."""
+    items, after = pairs.flat().copy(), after.repeat(pairs.lengths)
+    at_eos = has_eos & (items[:, side] == before.repeat(pairs.lengths) - 1)
+    valid = at_eos | (items[:, side] < after - has_eos)
+    items[at_eos, side] = after[at_eos] - 1
+    return Ragged.of(items, pairs.lengths).only(valid)
 
 
 def _crop_segments(segments: DrawnSegments, lengths: dict[str, Ints]) -> DrawnSegments:

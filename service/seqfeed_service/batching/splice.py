@@ -13,21 +13,27 @@ from seqfeed_service.job.schema import ConcatField
 from seqfeed_service.util.arrays import Array, Ints, offsets_of, ranges, sums
 
 
-def joined(members: Rows, offsets: Ints, rules: Mapping[str, ConcatField]) -> Rows:
+def joined(
+    members: Rows, offsets: Ints, rules: Mapping[str, ConcatField], *, last_leads: bool = False
+) -> Rows:
     """Join each run of segments into one row.
 
-    A field that is no sequence gets the first segment's value, unless `rules` say otherwise.
+    The first segment, or the last with `last_leads`, gives the row its id. It also gives the fields
+    that are no sequences, unless `rules` say otherwise.
     """
     counts = np.diff(offsets)
+
+    def leaders(edges: Ints) -> Ints:
+        return edges[1:] - 1 if last_leads else edges[:-1]
 
     def fetch(wanted: Ints, names: Sequence[str]) -> Columns:
         content = members.fetch(ranges(offsets[wanted], counts[wanted]), names)
         edges = offsets_of(counts[wanted])
-        return {name: _join(column, edges, rules.get(name)) for name, column in content.items()}
+        return {n: _join(own, edges, leaders(edges), rules.get(n)) for n, own in content.items()}
 
     segments = members.spelled_out()
     return replace(
-        members.take(offsets[:-1]),
+        members.take(leaders(offsets)),
         lengths={name: sums(own, offsets) for name, own in members.lengths.items()},
         fetch=fetch,
         segments=replace(segments, offsets=segments.offsets[offsets]),
@@ -72,7 +78,7 @@ def overlapping(edges: Ints, lows: Ints, highs: Ints) -> tuple[Ints, Ints, Ints,
     return which, starts, counts, offsets_of(met)
 
 
-def _join(column: Column, edges: Ints, rule: ConcatField | None) -> Column:
+def _join(column: Column, edges: Ints, leaders: Ints, rule: ConcatField | None) -> Column:
     if isinstance(column, Ragged):
         return column.joined(edges)
     if rule and rule.scalar != "first":
@@ -82,7 +88,7 @@ def _join(column: Column, edges: Ints, rule: ConcatField | None) -> Column:
         glue = str(rule.separator).encode() if isinstance(column[0], bytes) else str(rule.separator)
         slices = zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True)
         return objects([glue.join(column[start:stop]) for start, stop in slices])
-    return column.take(edges[:-1])
+    return column.take(leaders)
 
 
 def _slice_segments(

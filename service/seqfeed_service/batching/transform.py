@@ -1,28 +1,30 @@
 """The stages that call the user's Python on each example or row."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from seqfeed.errors import DataError, JobError
 from seqfeed_service.batching.drops import Drops
 from seqfeed_service.batching.prepared_job import PreparedJob
 from seqfeed_service.batching.rows import Rows
-from seqfeed_service.columns.builder import ColumnBuilder
-from seqfeed_service.columns.column import EXAMPLE_KEY, Column, Columns, as_dicts
+from seqfeed_service.columns.builder import ColumnBuilder, Run, with_others
+from seqfeed_service.columns.column import EXAMPLE_KEY, Column, Columns, as_dicts, objects, take
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.columns.types import Example, Unfit
 from seqfeed_service.columns.values import as_column
+from seqfeed_service.fields.alignment import Origin
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.encoder import FieldEncoder
 from seqfeed_service.fields.source_fields import Convert, SourceFields
-from seqfeed_service.job.built_ins import Stage
-from seqfeed_service.transforms.functions import Raised, UserFunction, contexts
-from seqfeed_service.util.arrays import Ints, groups
+from seqfeed_service.job.built_ins import Stage, built_in_transform
+from seqfeed_service.transforms.functions import Draws, Raised, UserFunction, contexts
+from seqfeed_service.util.arrays import Array, Ints, Mask, groups, order_by
 from seqfeed_service.util.hashing import scramble, seed_of
 from seqfeed_service.util.messages import quoted
 
@@ -31,18 +33,34 @@ _BROKEN = re.compile("[\ud800-\udfff]")
 
 
 def transformed(prepared: PreparedJob, fields: SourceFields, rows: Rows, drops: Drops) -> Rows:
-    """Run one source's example transforms, and tokenize its online fields."""
+    """Run one source's example transforms, and tokenize its online fields.
+
+    An example becomes a dict only if some transform is to be called on it.
+    """
     errors, bad_before = drops.bad, drops.bad.count
     content = rows.fetch_all()
     keys = content.pop(EXAMPLE_KEY, None)
     visits = np.stack([rows.ids, rows.passes])
-    examples, builder = as_dicts(content, prepared.dtypes), ColumnBuilder(prepared.catalog.fields)
-    for first in range(0, len(rows), _EXAMPLES_AT_ONCE):
-        some = islice(examples, _EXAMPLES_AT_ONCE)
-        own = visits[:, first : first + _EXAMPLES_AT_ONCE]
-        on_fault = partial(blame, prepared, rows, errors, first=first)
-        builder.add(_call(prepared, fields, "example", some, own, on_fault))
-    made_rows, content = collect(prepared, fields, rows, builder, errors)
+    chosen, is_called = _chosen(prepared, fields, visits), np.zeros(len(rows), bool)
+    for mask in chosen.values():
+        is_called |= mask
+    called, others = np.flatnonzero(is_called), np.flatnonzero(~is_called)
+    examples = as_dicts(take(content, called) if len(others) else content, prepared.dtypes)
+    builder = ColumnBuilder(prepared.catalog.fields)
+    for first in range(0, len(called), _EXAMPLES_AT_ONCE):
+        own = called[first : first + _EXAMPLES_AT_ONCE]
+        some = list[Example | None](islice(examples, len(own)))
+        masks = {number: mask[own] for number, mask in chosen.items()}
+        on_fault = partial(blame, prepared, rows.take(own), errors)
+        builder.add(_call(prepared, fields, "example", some, visits[:, own], on_fault, masks))
+    kept, values = called[builder.kept], builder.columns()
+    if len(others):
+        order = order_by(kept := np.append(kept, others))
+        kept, lacking = kept[order], np.full(len(rows), None, object)
+        for name, made in values.items():
+            stored = content.get(name, lacking).take(others)
+            values[name] = with_others(made, stored, prepared.dtypes[name], order)
+    made_rows, content = collect(prepared, fields, rows, kept, values, errors, are_visits=True)
     bad = errors.count - bad_before
     drops.drop(fields.config.name, "bad after a transform", bad)
     drops.drop(fields.config.name, "by a transform", len(rows) - len(made_rows) - bad)
@@ -51,37 +69,66 @@ def transformed(prepared: PreparedJob, fields: SourceFields, rows: Rows, drops: 
     return rows.take(made_rows).holding(content)
 
 
-def blame(
-    prepared: PreparedJob, rows: Rows, errors: BadRecords, at: int, fault: Raised, first: int = 0
-) -> None:
-    errors.add([f"{prepared.subject(rows, first + at)}: {fault}"])
+def _chosen(prepared: PreparedJob, fields: SourceFields, visits: Ints) -> dict[int, Mask]:
+    """Return, for each example transform of this phase, the examples that it is to be called on."""
+    chosen, config = {}, fields.config
+    for number, _ in prepared.bind(config.transforms("example")):
+        transform = prepared.job.transform[number]
+        chosen[number] = np.ones(visits.shape[1], bool)
+        if (built_in := built_in_transform(transform.call)) and built_in.chooses:
+            draws = Draws(prepared.job.seed, config.name, number, visits)
+            chosen[number] = built_in.chooses(draws, transform.args)
+    return chosen
+
+
+def blame(prepared: PreparedJob, rows: Rows, errors: BadRecords, at: int, fault: Raised) -> None:
+    errors.add([f"{prepared.subject(rows, at)}: {fault}"])
 
 
 def collect(
     prepared: PreparedJob,
     fields: SourceFields,
     rows: Rows,
-    builder: ColumnBuilder,
+    kept: Ints,
+    results: Mapping[str, Run],
     errors: BadRecords,
+    *,
+    are_visits: bool = False,
 ) -> tuple[Ints, Columns]:
-    """Return which of a function's results are good, and their fields as columns."""
-    kept = np.array(builder.kept, np.int64)
+    """Return which of a function's results for the rows `kept` are good, and their columns.
+
+    With `are_visits` the rows are single examples, whose online fields have yet to be tokenized.
+    """
     if not len(kept):
         return kept, {}
+    config = fields.config
     values: dict[str, tuple[Any, Convert]] = {}
+    origins: dict[str, Origin] = {}
     for name in prepared.catalog.fields:
-        encoder, own = fields.encoder(name), builder.values(name)
-        if isinstance(own, Ragged):
+        encoder, own = fields.encoder(name), results[config.online_texts.get(name, name)]
+        origins[name] = Origin(own)
+        if name in config.online_texts:
+            values[name] = _texts(config.online_texts[name], own), objects
+        elif isinstance(own, Ragged):
             values[name] = own, as_column
-            continue
-        if name not in rows.names and all(value is None for value in own):
-            if fields.config.transforms("row"):
-                continue
-            raise _unsupplied(name, fields, rows.names)
-        if encoder.field.sampling or encoder.field.dropout:
-            own = _sampled(prepared, fields, encoder, (rows.passes[kept], rows.ids[kept]), own)
-        values[name] = own, partial(_convert, encoder)
-    made = fields.make(values, np.arange(len(kept)), errors.room, raw=False)
+        elif name not in rows.names and all(value is None for value in own):
+            if not config.transforms("row"):
+                raise _unsupplied(name, fields, rows.names)
+        elif encoder.field.sampling or encoder.field.dropout:
+            seed = seed_of("sampling", prepared.job.seed, config.name, name)
+            origins[name] = Origin(own, seeds := scramble(seed, rows.passes[kept], rows.ids[kept]))
+            values[name] = _sampled(encoder, own, seeds), partial(_convert, encoder)
+        else:
+            values[name] = own, partial(_convert, encoder)
+    in_words = [name for name in config.alignments if config.fields[name].unit == "words"]
+    if (added := set(in_words) - set(rows.names)) and not config.links_text:
+        raise JobError(
+            f"a transform supplies the word alignment {quoted(added)}, so set online = true on "
+            f"{quoted(config.linked)}"
+        )
+    counts_words = are_visits and in_words and config.links_text
+    linked = {side: origins[side] for side in config.linked} if counts_words else None
+    made = fields.make(values, np.arange(len(kept)), errors.room, raw=False, origins=linked)
     bad = [(prepared.subject(rows, kept[at]), why) for at, why in sorted(made.bad.items())]
     errors.add([f"{subject}, after its functions: {why}" for subject, why in bad])
     return kept[made.rows], made.columns
@@ -103,7 +150,8 @@ def row_transformed(prepared: PreparedJob, rows: Rows, content: Columns) -> Colu
 
     by_source = list(groups(rows.sources))
     for source, own in by_source:
-        fields, examples = prepared.sources[source].fields, [results[row] for row in own.tolist()]
+        fields = prepared.sources[source].fields
+        examples: list[Example | None] = [results[row] for row in own.tolist()]
         made = _call(prepared, fields, "row", examples, visits[:, own], partial(fail, own))
         for row, result in zip(own.tolist(), made, strict=True):
             if result is None:
@@ -142,18 +190,28 @@ def _call(
     prepared: PreparedJob,
     fields: SourceFields,
     stage: Stage,
-    examples: Iterable[Example | None],
+    examples: list[Example | None],
     visits: Ints,
     on_fault: Callable[[int, Raised], None],
-) -> Sequence[Example | None]:
-    """Run a source's transforms of one stage. A column of `visits` starts with an id and a pass."""
-    config, listed = fields.config, visits.tolist()
-    ids, passes = listed[:2]
-    subjects, seed, name = prepared.subjects(config.name, ids), prepared.job.seed, config.name
-    for number, function in prepared.bind(config.transforms(stage)):
-        seeds = zip(repeat(seed), repeat(name), zip(*listed, strict=True), repeat(number))
-        own = contexts(fields, ids, passes, seeds)
-        examples = function.on_each(examples, own, subjects, on_fault)
+    chosen: Mapping[int, Mask] | None = None,
+) -> list[Example | None]:
+    """Run a source's transforms of one stage, each on the examples that are chosen for it.
+
+    A column of `visits` starts with an id and a pass.
+    """
+    name = fields.config.name
+    for number, function in prepared.bind(fields.config.transforms(stage)):
+        own = np.flatnonzero(chosen[number]) if chosen else np.arange(len(examples))
+        draws, places = Draws(prepared.job.seed, name, number, visits[:, own]), own.tolist()
+        ids, passes = draws.visits[:2].tolist()
+        results = function.on_each(
+            map(examples.__getitem__, places),
+            contexts(fields, ids, passes, draws.seeds()),
+            prepared.subjects(name, ids),
+            lambda at, fault, places=places: on_fault(places[at], fault),  # type: ignore[misc]
+        )
+        for place, result in zip(places, results, strict=True):
+            examples[place] = result
         if not prepared.job.fields:
             names = set[str]().union(*filter(None, examples))
             if added := names - prepared.catalog.fields.keys():
@@ -161,7 +219,7 @@ def _call(
                     f"{function.call} adds {quoted(added)}, which no batch would carry; declare "
                     "every field that you want under [fields]"
                 )
-    return list(examples)
+    return examples
 
 
 def _convert(encoder: FieldEncoder, values: list[Any]) -> Column:
@@ -185,26 +243,27 @@ def _tokenize(encoder: FieldEncoder, values: list[Any], rows: Iterable[int]) -> 
             values[row] = tokens
 
 
-def _sampled(
-    prepared: PreparedJob,
-    fields: SourceFields,
-    encoder: FieldEncoder,
-    visits: tuple[Ints, Ints],
-    texts: list[Any],
-) -> list[Any]:
-    """Tokenize each text with a sampled segmentation. `visits` are the passes and the ids.
+def _sampled(encoder: FieldEncoder, texts: list[Any], seeds: Array) -> list[Any]:
+    """Tokenize each text with a sampled segmentation.
 
     What is no text, or is not valid Unicode, stays as it is, for `SourceFields.make` to judge.
     """
-    seed = seed_of("sampling", prepared.job.seed, fields.config.name, encoder.name)
     rows = [
         row for row, each in enumerate(texts) if isinstance(each, str) and not _BROKEN.search(each)
     ]
     values = list(texts)
     if rows:
-        tokens = encoder.sampled([texts[row] for row in rows], scramble(seed, *visits)[rows])
+        strings = pa.array([texts[row] for row in rows], pa.large_string())
+        tokens = encoder.sampled(strings, seeds[rows])
         for row, own in zip(rows, tokens.each_row(np.dtype(np.int32)), strict=True):
             values[row] = own
+    return values
+
+
+def _texts(name: str, values: Run) -> list[Any]:
+    # A None is a bad record of the field itself.
+    if isinstance(values, Ragged) or not set(map(type, values)) <= {str, type(None)}:
+        raise JobError(f"--raw needs the text of {name!r}, but a transform has made tokens of it")
     return values
 
 

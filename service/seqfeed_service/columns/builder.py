@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from seqfeed_service.columns.column import Column, objects
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.columns.types import Example
+from seqfeed_service.util.arrays import Ints
 
 Run = Ragged | list[Any]
 
@@ -30,14 +32,33 @@ class ColumnBuilder:
         for name, runs in self._runs.items() if examples else ():
             runs.append(_joined([each.get(name) for each in examples]))
 
+    def columns(self) -> dict[str, Run]:
+        """Return each field's value in each kept result, with None where a result lacked it."""
+        return {name: self.values(name) for name in self._runs}
+
     def values(self, name: str) -> Run:
-        """Return the field's value in each kept result, with None where a result lacked it."""
         runs = self._runs[name]
         raggeds = [run for run in runs if isinstance(run, Ragged)]
-        if len(raggeds) == len(runs) and len({run.dtype for run in raggeds}) == 1:
+        if runs and len(raggeds) == len(runs) and len({run.dtype for run in raggeds}) == 1:
             items = np.concatenate([run.flat() for run in raggeds])
             return Ragged.of(items, np.concatenate([run.lengths for run in raggeds]))
         return [each for run in runs for each in (run.rows() if isinstance(run, Ragged) else run)]
+
+
+def with_others(made: Run, others: Column, dtype: str, order: Ints) -> Run:
+    """Put a field's values in rows that no function was called on behind `made`, and reorder all.
+
+    Those rows come out as if a function had been given them, and had returned them as they were.
+    """
+    if not isinstance(others, Ragged):
+        values: list[Any] = made.rows() if isinstance(made, Ragged) else made
+        return list(objects(values + others.tolist()).take(order).tolist())
+    others = others.astype(np.dtype(dtype or others.dtype))
+    if not len(made):
+        return others
+    if not isinstance(made, Ragged):
+        made = Ragged.of(np.concatenate(made), np.fromiter(map(len, made), np.int64, len(made)))
+    return Ragged.concat([made, others]).take(order)
 
 
 def _joined(values: list[Any]) -> Run:

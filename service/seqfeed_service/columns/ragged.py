@@ -105,6 +105,11 @@ class Ragged:
         """Return the last item of each row where `wanted` is true, and leave other rows empty."""
         return self.slices(self.lengths - wanted, wanted)
 
+    def only(self, is_kept: Array) -> "Ragged":
+        """Return the rows with just some of their items. `is_kept` has an entry for each item."""
+        items = self.flat().compress(is_kept, axis=0)
+        return Ragged.of(items, sums(is_kept, offsets_of(self.lengths)))
+
     def astype(self, dtype: np.dtype[Any]) -> "Ragged":
         return self if dtype == self.dtype else Ragged.of(self.flat().astype(dtype), self.lengths)
 

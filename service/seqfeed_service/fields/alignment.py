@@ -1,96 +1,83 @@
-"""Fields that refer to other fields: followers, and word alignments.
+"""Word alignments, whose pairs link the items of two other fields.
 
-`align_followers` and `shift_pairs` change `columns` in place. They return the rows that cannot be
-mended, each with the reason.
+In a batch, a pair indexes the two rows as they are, special tokens included. Pairs that count words
+become pairs of tokens where their text does: at prepare, or for online fields after the example
+transforms. A linked field without a tokenizer stays text, and its side of a pair counts words.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from seqfeed.errors import JobError
 from seqfeed_service.columns.column import Columns
 from seqfeed_service.columns.ragged import Ragged
+from seqfeed_service.columns.types import Unfit
+from seqfeed_service.columns.values import as_arrow, as_text, pick_values
 from seqfeed_service.fields.encoder import FieldEncoder
-from seqfeed_service.fields.lazy import reference_lengths, with_lengths
-from seqfeed_service.job.chat import LOSS_MASK
-from seqfeed_service.util.arrays import Ints, narrowed
+from seqfeed_service.formats.records import Values
+from seqfeed_service.tokenizers.word_spans import count_words
+from seqfeed_service.util.arrays import Array, Ints, narrowed, offsets_of, ranges, sums
+
+# Two linked words give a pair for each token of one with each of the other.
+_PAIRS_MAX = 1 << 20
 
 
-def align_followers(columns: Columns, encoders: Mapping[str, FieldEncoder]) -> dict[int, str]:
-    """Make each followed field exactly `stride` times as long as its followers."""
-    bad: dict[int, str] = {}
-    settled = set()
-    for name, encoder in encoders.items():
-        field = encoder.field
-        if field.follows is None or name not in columns or field.follows not in columns:
-            continue
-        leader, leading = columns[field.follows], encoders[field.follows]
-        lengths = _lengths(columns, leading)
-        if field.stride == 1 and isinstance(leader, Ragged):
-            columns[name] = _cover_specials(sequence(columns, name), encoder, leader, leading)
-        wanted = _lengths(columns, encoder) * field.stride
-        allowed = 0 if field.follows in settled else field.max_mismatch
-        wrong = (np.abs(wanted - lengths) > allowed) | ((lengths == 0) & (wanted > 0))
-        if leading.lazy:
-            wrong |= (wanted == 0) & (lengths > 0)
-        for row in np.flatnonzero(wrong).tolist():
-            is_mask = name == field.follows + LOSS_MASK
-            advice = "cut the two alike" if is_mask else "check stride, or raise max_mismatch"
-            bad[row] = (
-                f"field {name!r} has {wanted[row] // field.stride} items, so at stride "
-                f"{field.stride} {field.follows!r} should have {wanted[row]}, but it has "
-                f"{lengths[row]}; {advice}"
-            )
-        wanted = np.where(wrong, lengths, wanted)
-        if (wanted != lengths).any():
-            columns[field.follows] = (
-                leader.resized(np.minimum(lengths, wanted), wanted)
-                if isinstance(leader, Ragged)
-                else with_lengths(leader, wanted)
-            )
-        settled.add(field.follows)
-    return bad
+class Origin(NamedTuple):
+    """What a linked field was made from."""
+
+    texts: Values
+    seeds: Array | None = None  # They are those of its random splits, if it has any.
+
+    def of_rows(self, rows: Ints) -> "Origin":
+        return Origin(
+            pick_values(self.texts, rows), None if self.seeds is None else self.seeds[rows]
+        )
 
 
-def shift_pairs(columns: Columns, encoders: Mapping[str, FieldEncoder]) -> dict[int, str]:
-    """Shift word alignments to index the rows as batched, and link the two eos as Marian does."""
-    bad: dict[int, str] = {}
-    for name, encoder in encoders.items():
-        if encoder.field.type != "word_alignment" or name not in columns:
-            continue
-        sides = [encoders[side] for side in linked_fields(encoders)]
-        pairs = sequence(columns, name)
-        lengths = np.column_stack([sequence(columns, side.name).lengths for side in sides])
-        words = lengths - [len(side.front) + len(side.back) for side in sides]
-        owners = np.repeat(np.arange(len(pairs)), pairs.lengths)
-        items = pairs.flat().astype(np.int64)
-        for pair in np.flatnonzero(((items >= words[owners]) | (items < 0)).any(axis=1)).tolist():
-            row = int(owners[pair])
-            bad[row] = (
-                f"field {name!r} has the pair {items[pair, 0]}-{items[pair, 1]}, but the sentences "
-                f"have {words[row, 0]} and {words[row, 1]} tokens; positions count tokens, from 0"
-            )
-        pairs = Ragged.of(narrowed(items + [len(side.front) for side in sides]), pairs.lengths)
-        if all(side.back for side in sides):
-            ends = Ragged.of(narrowed(lengths - 1), np.ones(len(pairs), np.int64))
-            pairs = Ragged.side_by_side([pairs, ends])
+def link_tokens(
+    columns: Columns,
+    encoder: FieldEncoder,
+    sides: Sequence[FieldEncoder],
+    origins: Mapping[str, Origin],
+    is_final: bool,
+) -> dict[int, str]:
+    """Make an alignment index its rows as batched, in place, and return the bad rows with reasons.
+
+    Unless `is_final`, the text is tokenized later, and the pairs are only checked.
+    """
+    name, unit = encoder.name, encoder.field.unit
+    if not is_final and len(origins) < len(sides):
+        return {}  # A transform supplies the rest.
+    pairs = encoder.typed(columns[name])
+    if unit == "words":
+        texts = [_texts(name, side.name, origins) for side in sides]
+        counts = np.column_stack(list(map(count_words, texts)))
+    else:
+        counts = np.column_stack([_plain_lengths(columns, side) for side in sides])
+    pairs, bad = _inside(name, pairs, counts, unit)
+    if not (is_final and (unit == "tokens" or any(side.tokenizer for side in sides))):
         columns[name] = pairs
+        return bad
+    if unit == "words":
+        tokens = [
+            _tokens_of_words(columns, side, own, origins[side.name].seeds, words)
+            for side, own, words in zip(sides, texts, counts.T, strict=True)
+        ]
+        pairs, too_many = _in_tokens(pairs, counts, tokens)
+        why = f"links words so long that they make over {_PAIRS_MAX:,} pairs of tokens"
+        bad |= dict.fromkeys(too_many.tolist(), f"field {name!r} {why}; split those words")
+    fronts = np.array([len(side.front) for side in sides])
+    made = Ragged.of(narrowed(pairs.flat() + fronts), pairs.lengths)
+    if all(side.back for side in sides):  # Marian links the two eos.
+        lengths = np.column_stack([sequence(columns, side.name).lengths for side in sides])
+        ends = Ragged.of(narrowed(lengths - 1), np.ones(len(pairs), np.int64))
+        is_aligned = (pairs.lengths > 0) | (not encoder.field.optional)
+        made = Ragged.side_by_side([made, ends.lasts(is_aligned)])
+    columns[name] = made
     return bad
-
-
-def linked_fields(encoders: Mapping[str, FieldEncoder]) -> list[str]:
-    """Return the two fields that word alignments link, which are the first two of tokens."""
-    tokenized = [name for name, encoder in encoders.items() if encoder.tokenizer]
-    plain = [
-        name
-        for name, encoder in encoders.items()
-        if encoder.field.type in (None, "ints") and not encoder.field.follows
-    ]
-    linked = tokenized if len(tokenized) >= 2 else plain
-    if len(linked) < 2:
-        raise JobError("a word alignment needs two fields of tokens to link")
-    return linked[:2]
 
 
 def sequence(columns: Columns, name: str) -> Ragged:
@@ -100,28 +87,77 @@ def sequence(columns: Columns, name: str) -> Ragged:
     return column
 
 
-def _lengths(columns: Columns, encoder: FieldEncoder) -> Ints:
-    column = columns[encoder.name]
-    if encoder.lazy and not isinstance(column, Ragged) and column.dtype == object:
-        return reference_lengths(column)
-    return sequence(columns, encoder.name).lengths
+def _texts(name: str, side: str, origins: Mapping[str, Origin]) -> pa.Array:
+    try:
+        if side not in origins:
+            raise Unfit("the data lacks it")
+        return as_text(as_arrow(origins[side].texts))
+    except Unfit as fault:
+        raise JobError(f"field {name!r} counts the words of {side!r}, but {fault}") from None
 
 
-def _cover_specials(
-    follower: Ragged, encoder: FieldEncoder, leader: Ragged, leading: FieldEncoder
-) -> Ragged:
-    """Give a follower items for its leader's special tokens, where it lacks them.
+def _plain_lengths(columns: Columns, side: FieldEncoder) -> Ints:
+    if not isinstance(columns.get(side.name), Ragged):
+        raise JobError(
+            f"an alignment counts the tokens of {side.name!r}, which has none; give that a "
+            'tokenizer, or set unit = "words" on the alignment'
+        )
+    return sequence(columns, side.name).lengths - len(side.front) - len(side.back)
 
-    Weights and labels may come for the words alone, or with the eos. A special token gets the
-    weight 1, or the encoder's `special_fill`.
-    """
-    front, back = len(leading.front), len(leading.back)
-    short = leader.lengths - follower.lengths
-    lacks_both = short == front + back
-    if not (front or back) or not short.any():
-        return follower
-    floats = follower.dtype.kind == "f"
-    fill = np.full((1, *follower.item_shape), 1 if floats else encoder.special_fill)
-    fill = fill.astype(follower.dtype) if floats else narrowed(fill)
-    before = Ragged.tiled(fill, (lacks_both | (short == front)) * front)
-    return Ragged.side_by_side([before, follower, Ragged.tiled(fill, lacks_both * back)])
+
+def _inside(name: str, pairs: Ragged, counts: Ints, unit: str) -> tuple[Ragged, dict[int, str]]:
+    """Return the pairs that lie within their sentences, and the rows that have others."""
+    items = pairs.flat()
+    is_outside = (items >= counts.repeat(pairs.lengths, axis=0)) | (items < 0)
+    if not is_outside.any():
+        return pairs, {}
+    bad, is_outside = {}, is_outside[:, 0] | is_outside[:, 1]
+    owners = np.arange(len(pairs)).repeat(pairs.lengths)
+    for row, (source, target) in zip(owners[is_outside].tolist(), items[is_outside], strict=True):
+        bad[row] = (
+            f"field {name!r} has the pair {source}-{target}, but the sentences have "
+            f"{counts[row, 0]} and {counts[row, 1]} {unit}; positions count {unit}, from 0"
+        )
+    return pairs.only(~is_outside), bad
+
+
+def _tokens_of_words(
+    columns: Columns, side: FieldEncoder, texts: pa.Array, seeds: Array | None, words: Ints
+) -> tuple[Ints, Ints]:
+    """Return, for each word of all rows, its first token in its row, and how many it has."""
+    if not side.tokenizer:
+        return ranges(0, words), np.ones(words.sum(), np.int64)
+    lengths = _plain_lengths(columns, side)
+    spans = side.word_spans(texts, sequence(columns, side.name), seeds)
+    # Each row gets one more word, which takes the tokens of any white space at its end.
+    edges = offsets_of(words + 1)
+    firsts, lasts = (own + edges[:-1].repeat(lengths) for own in spans)
+    own = ranges(edges[:-1], words)
+    starts = offsets_of(np.bincount(lasts, minlength=edges[-1]))[own]
+    stops = offsets_of(np.bincount(firsts, minlength=edges[-1]))[own + 1]
+    return starts - offsets_of(lengths)[:-1].repeat(words), stops - starts
+
+
+def _in_tokens(
+    pairs: Ragged, words: Ints, tokens: Sequence[tuple[Ints, Ints]]
+) -> tuple[Ragged, Ints]:
+    """Link all tokens of linked words, in order. Also return the rows that would have too many."""
+    starts, counts = [], []
+    for side, (own_starts, own_counts) in enumerate(tokens):
+        linked = pairs.flat()[:, side] + offsets_of(words[:, side])[:-1].repeat(pairs.lengths)
+        starts.append(own_starts[linked])
+        counts.append(own_counts[linked])
+    edges = offsets_of(pairs.lengths)
+    is_over = sums(counts[0] * counts[1], edges) > _PAIRS_MAX
+    counts[0] *= ~is_over.repeat(pairs.lengths)
+    # With all rows' source tokens numbered through, one number sorts a pair within the whole.
+    reach = np.zeros(len(pairs), np.int64)
+    np.maximum.at(reach, np.arange(len(pairs)).repeat(pairs.lengths), starts[0] + counts[0])
+    rows = offsets_of(reach)
+    sources = ranges(starts[0] + rows[:-1].repeat(pairs.lengths), counts[0])
+    keys = ranges(sources << 32 | starts[1].repeat(counts[0]), counts[1].repeat(counts[0]))
+    keys.sort()
+    keys = keys[np.diff(keys, prepend=-1) > 0]  # A token may lie in several words.
+    lengths = np.diff(keys.searchsorted(rows << 32))
+    items = np.column_stack([(keys >> 32) - rows[:-1].repeat(lengths), keys & 0xFFFFFFFF])
+    return Ragged.of(items, lengths), np.flatnonzero(is_over)

@@ -23,12 +23,14 @@ from seqfeed_service.columns.values import (
     whole_numbers,
 )
 from seqfeed_service.fields.lazy import LazyField
-from seqfeed_service.formats.records import Values
+from seqfeed_service.formats.records import Values, as_list
 from seqfeed_service.job.built_ins import lazy_type
 from seqfeed_service.job.chat import LOSS_MASK, PLAIN
+from seqfeed_service.job.schema import as_listed
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.tokenizers import load_tokenizer
 from seqfeed_service.tokenizers.base import Tokenizer
+from seqfeed_service.tokenizers.word_spans import WordSpans
 from seqfeed_service.util.arrays import Array, narrowed
 from seqfeed_service.util.hashing import uniform
 
@@ -60,7 +62,7 @@ class FieldEncoder:
         self.back = self._special("eos", eos)
         if field.sampling or field.dropout:
             try:  # Refuse now, not in the first window.
-                self.sampled(["a"], np.zeros(1, np.uint64))
+                self.sampled(pa.array(["a"], pa.large_string()), np.zeros(1, np.uint64))
             except JobError as refusal:
                 raise JobError(f"field {name!r}: {refusal}") from None
 
@@ -92,6 +94,7 @@ class FieldEncoder:
         tokens = [tokenizer, self.front, self.back, field.online]
         kind, more = self.lazy.recipe() if self.lazy else (field.type, [])
         more = self.renderer.recipe if self.renderer else more
+        more = [*more, *["words"] * (field.unit == "words"), *["optional"] * field.optional]
         # Saved states hold a fingerprint of this list, so for a given job it may never change.
         return [self.name, self.column, kind, parsed_as, tokens, alignment, *more]
 
@@ -101,9 +104,8 @@ class FieldEncoder:
 
     def ids(self, key: str, tokens: object) -> list[int]:
         """Return the ids of a token, an id, or a list of them, that the job gives under `key`."""
-        listed = [] if tokens is None else tokens if isinstance(tokens, list) else [tokens]
         ids: list[Any] = []
-        for token in listed:
+        for token in as_listed(tokens):
             if not isinstance(token, str):
                 ids.append(token)
             elif self.tokenizer is None:
@@ -128,26 +130,37 @@ class FieldEncoder:
             raise Unfit("it is no list of tokens, so bos, eos and prefix cannot be added")
         return column.framed(self.front, self.back)
 
-    def sampled(self, texts: list[str], seeds: Array) -> Ragged:
+    def sampled(self, texts: pa.Array, seeds: Array) -> Ragged:
         """Do as `encode`, but split each text at random, as `sampling` or `dropout` asks."""
-        field, tokenizer = self.field, self.tokenizer
-        assert tokenizer
-        if field.sampling and field.sampling_nbest > 0:
-            rows = [
-                tokenizer.sample(text, field.sampling, draw, field.sampling_nbest)
-                for text, draw in zip(texts, uniform(seeds).tolist(), strict=True)
-            ]
-            tokens = Ragged.of(narrowed(np.concatenate(rows)), np.array(list(map(len, rows))))
-        elif field.sampling:
-            tokens = tokenizer.sample_all(pa.array(texts, pa.large_string()), field.sampling, seeds)
-        else:
-            strings = pa.array(texts, pa.large_string())
-            tokens = tokenizer.encode_with_dropout(strings, field.dropout, seeds)
-        return tokens.framed(self.front, self.back)
+        assert self.tokenizer
+        return self._split(self.tokenizer, texts, seeds).framed(self.front, self.back)
+
+    def word_spans(self, texts: pa.Array, tokens: Ragged, seeds: Array | None) -> WordSpans:
+        """Return the words of all but the special tokens that this field made of `texts`."""
+        assert self.tokenizer
+        if (splitter := self.tokenizer.splitter) is not self.tokenizer:
+            return splitter.word_spans(texts, self._split(splitter, texts, seeds))
+        counts = tokens.lengths - len(self.front) - len(self.back)
+        return splitter.word_spans(texts, tokens.slices(len(self.front), counts))
+
+    def _split(self, tokenizer: Tokenizer, texts: pa.Array, seeds: Array | None) -> Ragged:
+        field = self.field
+        if seeds is None:
+            return tokenizer.encode_all(texts)
+        if not field.sampling:
+            return tokenizer.encode_with_dropout(texts, field.dropout, seeds)
+        if field.sampling_nbest < 0:
+            return tokenizer.sample_all(texts, field.sampling, seeds)
+        rows = [
+            tokenizer.sample(text, field.sampling, draw, field.sampling_nbest)
+            for text, draw in zip(texts.to_pylist(), uniform(seeds).tolist(), strict=True)
+        ]
+        return Ragged.of(narrowed(np.concatenate(rows)), np.array(list(map(len, rows))))
 
     def convert(self, values: Values) -> Column:
         """Make the field from a column of the data, without its special tokens."""
         field = self.field
+        values = _without_nulls(values) if field.optional else values
         holds_lists = isinstance(values, list) and isinstance(values[0], list | tuple | np.ndarray)
         array = values if holds_lists else as_arrow(values)
         if not holds_lists and (is_text(array) or is_bytes(array)):
@@ -161,7 +174,7 @@ class FieldEncoder:
             column = _whole(column)
         if self.tokenizer and not (isinstance(column, Ragged) and column.dtype.kind in "iu"):
             raise Unfit("it holds neither text nor a list of ids")
-        return self._typed(column) if field.type else column
+        return self.typed(column) if field.type else column
 
     @property
     def _ids_from(self) -> str | None:
@@ -180,7 +193,8 @@ class FieldEncoder:
         floats = np.dtype("float64" if field.dtype == "float64" else "float32")
         return parse_lists(text, floats if field.type == "floats" else np.dtype(np.int64))
 
-    def _typed(self, column: Column) -> Ragged:
+    def typed(self, column: Column) -> Ragged:
+        """Return a column as the kind of sequence that the field's `type` names."""
         if not isinstance(column, Ragged):
             column = Ragged.of(column, np.ones(len(column), np.int64))
         if self.field.type == "floats":
@@ -211,6 +225,15 @@ class FieldEncoder:
 def is_label_name(name: str) -> bool:
     """Hugging Face's models and collators know labels by this word in their name."""
     return "label" in name.lower()
+
+
+def _without_nulls(values: Values) -> Values:
+    """Make an empty alignment of each one that is lacking."""
+    if not isinstance(values, list) and not values.null_count:
+        return values
+    listed = as_list(values)
+    empty = [] if any(isinstance(each, list | tuple | np.ndarray) for each in listed) else ""
+    return [empty if each is None else each for each in listed]
 
 
 def _whole(column: Column) -> Column:

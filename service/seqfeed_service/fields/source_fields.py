@@ -8,8 +8,9 @@ import numpy as np
 from seqfeed_service.columns.column import Column, Columns, take
 from seqfeed_service.columns.types import Unfit
 from seqfeed_service.columns.values import find_unfit, pick_values
-from seqfeed_service.fields.alignment import align_followers, shift_pairs
+from seqfeed_service.fields.alignment import Origin, link_tokens
 from seqfeed_service.fields.encoder import FieldEncoder
+from seqfeed_service.fields.followers import align_followers
 from seqfeed_service.formats.records import Values
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.tokenizers.base import Tokenizer
@@ -44,12 +45,21 @@ class SourceFields:
         return known[field]
 
     def make(
-        self, values: Mapping[str, tuple[Values, Convert]], rows: Ints, limit: int, *, raw: bool
+        self,
+        values: Mapping[str, tuple[Values, Convert]],
+        rows: Ints,
+        limit: int,
+        *,
+        raw: bool,
+        origins: Mapping[str, Origin] | None = None,
     ) -> Made:
         """Convert `rows` of each field's values. It stops looking after `limit` bad rows.
 
         `raw` values come from the data; the others from a function that saw the fields as made.
+        With `origins`, their alignments still count the words of those texts.
         """
+        if raw:
+            origins = {n: Origin(values[n][0]) for n in self.config.linked if n in values}
         columns: Columns = {}
         bad: dict[int, str] = {}
 
@@ -72,9 +82,14 @@ class SourceFields:
                     unfit = find_unfit(convert, picked, limit - len(bad))
                     unfit = unfit or _first_misfit(convert, picked, str(fault))
                     leave_out({row: f"{_label(name)}: {why}" for row, why in unfit.items()})
-        for check in [align_followers, shift_pairs] if raw else [align_followers]:
-            if goes_on():
-                leave_out(check(columns, self.encoders))
+        if goes_on():
+            leave_out(align_followers(columns, self.encoders))
+        for name in self.config.alignments:
+            if origins is not None and name in columns and goes_on():
+                sides = [self.encoders[side] for side in self.config.linked]
+                texts = {side: origin.of_rows(rows) for side, origin in origins.items()}
+                is_final = not (raw and any(side.field.online for side in sides))
+                leave_out(link_tokens(columns, self.encoders[name], sides, texts, is_final))
         return Made(columns, rows, bad) if goes_on() else Made({}, rows[:0], bad)
 
 

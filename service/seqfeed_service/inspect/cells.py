@@ -1,12 +1,44 @@
 """One row's value of one field, as text."""
 
-from functools import cache
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from seqfeed.batch import Batch
 from seqfeed_service.fields.encoder import FieldEncoder
+from seqfeed_service.fields.source_fields import SourceFields
 from seqfeed_service.util.arrays import Array
+
+
+class JobFields:
+    """The fields of all of a job's sources, which say what a batch's values mean."""
+
+    def __init__(self, sources: Iterable[SourceFields]) -> None:
+        self.by_source = {fields.config.name: fields for fields in sources}
+        self._encoders: dict[tuple[str, str], FieldEncoder] = {}
+
+    def encoder(self, source: str, field: str) -> FieldEncoder:
+        if (source, field) not in self._encoders:
+            self._encoders[source, field] = self.by_source[source].encoder(field)
+        return self._encoders[source, field]
+
+    def is_padded(self, batch: Batch, field: str) -> bool:
+        """Tell whether `batch.lengths` describes the field.
+
+        A collate function may make anything.
+        """
+        config = self.by_source[next(each for each in batch.sources if each)].config
+        return field in batch.lengths and field in batch and not config.collate
+
+    def cells(self, batch: Batch, field: str) -> list[Any] | None:
+        """Return each row's value without padding, or None if the field has not one a row."""
+        values = batch[field]
+        if self.is_padded(batch, field):
+            lengths = batch.lengths[field].tolist()
+            return [row[:length] for row, length in zip(values, lengths, strict=True)]
+        has_rows = isinstance(values, list) or (isinstance(values, np.ndarray) and values.ndim)
+        return list(values) if has_rows and len(values) == batch.size else None
 
 
 def is_tokens(value: Any, encoder: FieldEncoder) -> bool:
@@ -22,15 +54,6 @@ def decoded(tokens: Array, encoder: FieldEncoder) -> tuple[bool, str, bool]:
     ids = ids[:-1] if has_eos else ids
     has_bos = encoder.field.bos is not False and ids[:1] == encoder.front[:1]
     return has_bos, encoder.tokenizer.decode(ids[has_bos:]), has_eos
-
-
-@cache
-def hidden_in_front(encoder: FieldEncoder) -> int:
-    """Count the field's bos and prefix tokens for which `decoded` writes nothing."""
-    if not encoder.tokenizer:
-        return 0
-    has_bos = encoder.field.bos is not False
-    return has_bos + sum(not encoder.tokenizer.decode([id_]) for id_ in encoder.front[has_bos:])
 
 
 def numbers(items: Array, encoder: FieldEncoder) -> str:

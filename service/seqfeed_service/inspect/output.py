@@ -2,8 +2,9 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 from seqfeed.errors import Error, printable
 
@@ -32,6 +33,18 @@ def standard_output() -> Iterator[Callable[[str], None]]:
         yield write
     except _Closed:
         return
+
+
+@contextmanager
+def messages_to_standard_error() -> Iterator[None]:
+    """Meanwhile, warnings and what the user's functions print go to standard error."""
+    with redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        yield
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"seqfeed: {one_line(str(message))}", file=sys.stderr)
 
 
 class _Closed(Exception):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from seqfeed.errors import Error, StateError
 from seqfeed.loader import Loader
 from seqfeed.state import from_state
+from seqfeed.warner import warn
 from seqfeed_service.plan.window_plan import WindowPlan
 
 _STATE_BYTES_MAX = 256 << 20  # The Trainer's file also holds the whole run's log.
@@ -47,10 +48,7 @@ class Start(NamedTuple):
             try:
                 loader.load_state_dict(self.state)
             except StateError as refusal:
-                if "allow_changes" not in (why := str(refusal)):
-                    raise
-                cause = re.split(r"\. To go on|; restore its files", why)[0]
-                raise StateError(f"{cause}; give the job as it was when that was saved") from None
+                raise _reworded(refusal, "give the job as it was when that was saved") from None
         if self.step is not None:
             loader.skip(max(self.step - loader.state_dict()["step"], 0))
         if loader.finished:
@@ -58,6 +56,33 @@ class Start(NamedTuple):
             raise Error(f"the job's last phase has already ended, in epoch {loader.epoch}{steps}")
         if not (self.epoch is not None or loader._has_next()):
             next(iter(loader), None)  # It stands at an epoch's end, and the next step is wanted.
+
+
+def go_on(
+    loader: Loader,
+    state: dict[str, Any],
+    path: Path,
+    stop_epoch: int | None,
+    *,
+    allow_changes: bool,
+) -> None:
+    """Go to the state that an earlier `cat` has saved in `path`."""
+    try:
+        loader.load_state_dict(state, "now" if allow_changes else False)
+    except StateError as refusal:
+        advice = "give the job as it was" if allow_changes else "add --allow-changes"
+        why = _reworded(refusal, f"{advice}, or remove the file to start again")
+        raise StateError(f"{path}: {why}") from None
+    if loader.finished or (stop_epoch is not None and loader.epoch >= stop_epoch):
+        warn(f"{path} stands at the end, so nothing is left to write; remove it to start again")
+
+
+def _reworded(refusal: StateError, advice: str) -> StateError:
+    """Replace the advice to pass `allow_changes`, which is for a trainer's code."""
+    if "allow_changes" not in (why := str(refusal)):
+        return refusal
+    cause = re.split(r"\. To go on|; restore its files", why)[0]
+    return StateError(f"{cause}; {advice}")
 
 
 def _read_state(path: Path) -> Any:

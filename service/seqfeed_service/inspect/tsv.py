@@ -1,77 +1,192 @@
-"""`seqfeed cat`: the stream's rows as TSV."""
+"""`seqfeed cat`: the stream's rows as TSV.
 
-from collections.abc import Sequence
-from typing import Any
+A word alignment counts the tokens that its line shows, since a reader of the line gets no others.
+So its pairs move up past each special token that is not written, and those that link one go.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from seqfeed.batch import Batch
 from seqfeed.errors import Error
+from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.fields.encoder import FieldEncoder
-from seqfeed_service.inspect.cells import decoded, hidden_in_front, is_tokens, numbers
+from seqfeed_service.fields.source_fields import SourceFields
+from seqfeed_service.inspect.cells import JobFields, decoded, is_tokens, numbers
 from seqfeed_service.inspect.output import one_line
-from seqfeed_service.inspect.view import View
-from seqfeed_service.util.arrays import Array
+from seqfeed_service.job.schema import RAW, as_listed
+from seqfeed_service.tokenizers.base import Tokenizer
+from seqfeed_service.util.arrays import Ints, Mask, counts_before, groups, offsets_of, ranges
 from seqfeed_service.util.messages import hint
+
+Style = Literal["decoded", "raw", "pieces", "ids"]  # It says how tokenized fields are written.
+_ESCAPED = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
+_SPACED = str.maketrans("\t\n\r", "   ")
 
 
 class TsvWriter:
-    def __init__(self, view: View, fields: Sequence[str], *, ids: bool, terminal: bool) -> None:
-        """Write these fields, or those of the first batch if `fields` is empty."""
-        self._view = view
-        self._fields = list(fields)
-        self._ids = ids
-        self._escape = one_line if terminal else _one_cell
+    def __init__(
+        self, job: JobFields, names: Sequence[str], style: Style, *, terminal: bool
+    ) -> None:
+        """Write these fields, or those of the first batch if `names` is empty."""
+        self._job = job
+        self._names = list(names)
+        self._style = style
+        self._is_terminal = terminal
+        # Sources whose fields are alike are written together.
+        firsts: dict[str, int] = {}
+        self._sources = list(job.by_source.values())
+        self._kinds = {
+            each.config.name: firsts.setdefault(_description(each), number)
+            for number, each in enumerate(self._sources)
+        }
 
     def header(self, batch: Batch) -> str:
-        return "\t".join(map(self._escape, self._fields_of(batch))) + "\n"
+        return "\t".join(self._escaped(self._names_in(batch))) + "\n"
 
-    def lines(self, batch: Batch) -> list[str]:
+    def lines(self, batch: Batch) -> str:
         """Return a line for each row that holds an example."""
-        real = np.flatnonzero(batch.ids >= 0).tolist()
-        columns = [self._column(batch, field, real) for field in self._fields_of(batch)]
-        return ["\t".join(cells) + "\n" for cells in zip(*columns, strict=True)]
+        real, names = np.flatnonzero(batch.ids >= 0), self._names_in(batch)
+        lines = np.full(batch.size + 1, "", object)
+        for fields, rows in self._by_kind(batch, real):
+            columns = [self._escaped(self._column(batch, fields, name, rows)) for name in names]
+            lines[rows] = list(map("\t".join, zip(*columns, strict=True)))
+        return "\n".join(lines[np.append(real, -1)].tolist())
 
-    def _fields_of(self, batch: Batch) -> list[str]:
-        self._fields = self._fields or list(batch)
-        if lacking := [field for field in self._fields if field not in batch]:
-            raise Error(f"the batches have no field {lacking[0]!r}; {hint(lacking[0], batch)}")
-        return self._fields
+    def _names_in(self, batch: Batch) -> list[str]:
+        known = [name for name in batch if not name.endswith(RAW)]
+        self._names = self._names or known
+        if lacking := [name for name in self._names if name not in known]:
+            raise Error(f"the batches have no field {lacking[0]!r}; {hint(lacking[0], known)}")
+        return self._names
 
-    def _column(self, batch: Batch, field: str, rows: list[int]) -> list[str]:
-        values = self._view.cells(batch, field)
+    def _by_kind(self, batch: Batch, rows: Ints) -> Iterator[tuple[SourceFields, Ints]]:
+        kinds = np.zeros(len(rows), np.int64)
+        if any(self._kinds.values()):
+            kinds[:] = [self._kinds[batch.sources[row] or ""] for row in rows.tolist()]
+        return ((self._sources[kind], rows[own]) for kind, own in groups(kinds))
+
+    def _escaped(self, cells: list[str]) -> list[str]:
+        """Off a terminal, touch only what would end a cell or a line: the rest is a trainer's."""
+        if self._is_terminal:
+            return list(map(one_line, cells))
+        if not any(map("".join(cells).__contains__, "\t\n\r")):
+            return cells
+        # An escape would join two words that an alignment counts apart.
+        is_aligned = any(n in self._names for s in self._sources for n in s.config.alignments)
+        return [cell.translate(_SPACED if is_aligned else _ESCAPED) for cell in cells]
+
+    def _column(self, batch: Batch, fields: SourceFields, name: str, rows: Ints) -> list[str]:
+        encoder = self._job.encoder(fields.config.name, name)
+        if name in fields.config.alignments and self._job.is_padded(batch, name):
+            return self._alignments(batch, fields, _unpadded(batch, name, rows), rows)
+        if encoder.tokenizer and self._style == "pieces":
+            tokens = self._tokens(batch, name, rows)
+            tokens = tokens.only(self._is_shown(fields, encoder, tokens))
+            return _joined(_pieces(encoder.tokenizer), tokens.flat(), tokens.lengths, " ")
+        is_raw = bool(encoder.tokenizer) and self._style == "raw"
+        values = self._job.cells(batch, name + RAW * is_raw)
         if values is None:
-            raise Error(f"field {field!r} is not one value a row; name the others with --field")
-        encoder, sources = self._view.encoder, batch.sources
-        for row in rows if not self._ids else ():
-            if encoder(source := sources[row] or "", field).field.type == "word_alignment":
-                values[row] = self._as_written(values[row], batch, row, source)
-        try:
-            return [self._cell(values[row], encoder(sources[row] or "", field)) for row in rows]
-        except UnicodeDecodeError:
-            raise Error(
-                f"field {field!r} holds bytes that are not text; name the others with --field"
-            ) from None
-
-    def _as_written(self, pairs: Array, batch: Batch, row: int, source: str) -> Array:
-        """Shift pairs to count only the tokens that the text shows, so no bos, eos or prefix."""
-        pairs = pairs.astype(np.int64)
-        for side, encoder in enumerate(self._view.linked_encoders(source)):
-            if encoder.tokenizer and encoder.name in batch.lengths:
-                length = int(batch.lengths[encoder.name][row])
-                pairs = pairs[pairs[:, side] < length - len(encoder.back)]
-            pairs[:, side] -= hidden_in_front(encoder)
-            pairs = pairs[pairs[:, side] >= 0]
-        return pairs
+            raise Error(f"field {name!r} is not one value a row; name the others with --field")
+        cells = values if len(rows) == len(values) else [values[row] for row in rows.tolist()]
+        if set(map(type, cells)) != {str}:
+            if is_raw and any(isinstance(cell, np.ndarray) for cell in cells):
+                raise Error(f"field {name!r} is stored as ids, so it has no raw text; use --pieces")
+            cells = [self._cell(cell, encoder) for cell in cells]
+        if is_raw and (prefix := as_listed(encoder.field.prefix)):
+            return [" ".join([*map(str, prefix), cell]) for cell in cells]
+        return cells
 
     def _cell(self, value: Any, encoder: FieldEncoder) -> str:
-        if is_tokens(value, encoder) and not self._ids:
-            return self._escape(decoded(value, encoder)[1])
+        if is_tokens(value, encoder) and self._style != "ids":
+            return decoded(value, encoder)[1]
         if isinstance(value, np.ndarray):
             return numbers(value, encoder)
-        return self._escape(value.decode() if isinstance(value, bytes) else str(value))
+        try:
+            return value.decode() if isinstance(value, bytes) else str(value)
+        except UnicodeDecodeError:
+            advice = "name the others with --field"
+            raise Error(f"field {encoder.name!r} holds bytes that are not text; {advice}") from None
+
+    def _tokens(self, batch: Batch, name: str, rows: Ints) -> Ragged:
+        if not (self._job.is_padded(batch, name) and batch[name].dtype.kind in "iu"):
+            raise Error(f"the batches do not hold the tokens of field {name!r}; try --ids")
+        return _unpadded(batch, name, rows)
+
+    def _alignments(
+        self, batch: Batch, fields: SourceFields, pairs: Ragged, rows: Ints
+    ) -> list[str]:
+        items, is_kept = pairs.flat().reshape(-1, 2), np.ones(pairs.lengths.sum(), bool)
+        for side, name in enumerate(fields.config.linked):
+            encoder = fields.encoder(name)
+            if self._style == "ids" or not encoder.tokenizer:
+                continue
+            if name not in batch:
+                items[:, side] -= len(encoder.front)
+                continue
+            tokens = self._tokens(batch, name, rows)
+            is_shown = self._is_shown(fields, encoder, tokens)
+            places = items[:, side] + offsets_of(tokens.lengths)[:-1].repeat(pairs.lengths)
+            items[:, side] = counts_before(is_shown, tokens.lengths)[places]
+            is_kept &= is_shown[places]
+        kept = Ragged.of(items, pairs.lengths).only(is_kept)
+        # A table has the text of each number as a pair's first half, and then as its second.
+        size = 1 << int(items.max(initial=0)).bit_length()
+        halves = (kept.flat() + np.array([0, size])).reshape(-1)
+        return [line[1:] for line in _joined(_halves(size), halves, 2 * kept.lengths, "")]
+
+    def _is_shown(self, fields: SourceFields, encoder: FieldEncoder, tokens: Ragged) -> Mask:
+        """Tell for each token of all rows whether its line shows it."""
+        assert encoder.tokenizer
+        ids, lengths, decode = tokens.flat(), tokens.lengths, encoder.tokenizer.decode
+        places = ranges(0, lengths)
+        bos = encoder.front[: encoder.field.bos is not False]
+        is_hidden = (places == 0) & np.isin(ids, bos)
+        is_hidden |= (places == lengths.repeat(lengths) - 1) & np.isin(ids, encoder.back)
+        concat, unwritten = fields.config.concat, bos + encoder.back
+        if self._style == "decoded":
+            rule = concat and concat.fields.get(encoder.name)
+            added = encoder.front + encoder.back + encoder.ids("separator", rule and rule.separator)
+            unwritten = [id_ for id_ in added if not decode([id_])]
+        if self._style != "pieces":  # Within a row, only a joined one has special tokens.
+            is_hidden |= np.isin(ids, unwritten) & (bool(concat) | (places < len(encoder.front)))
+        is_shown: Mask = ~is_hidden
+        return is_shown
 
 
-def _one_cell(text: str) -> str:
-    """Escape only what would end a cell or a line, since the rest is a trainer's data."""
-    return text.replace("\t", "\\t").replace("\n", "\\n").replace("\r", "\\r")
+def _description(fields: SourceFields) -> str:
+    """Describe all that decides how a source's rows are written."""
+    tokens = [
+        (each.tokenizer, each.front, each.back, each.field) for each in fields.encoders.values()
+    ]
+    return repr([tokens, bool(fields.config.concat), fields.config.collate])
+
+
+def _unpadded(batch: Batch, name: str, rows: Ints) -> Ragged:
+    padded, lengths = batch[name][rows], batch.lengths[name][rows]
+    return Ragged.of(padded[np.arange(padded.shape[1]) < lengths[:, None]], lengths)
+
+
+def _joined(table: pa.Array, numbers: Ints, lengths: Ints, separator: str) -> list[str]:
+    """Return, for each row, the table's texts at its numbers, joined."""
+    try:
+        rows = pa.LargeListArray.from_arrays(offsets_of(lengths), table.take(numbers))
+    except pa.ArrowIndexError:
+        raise Error("a row has an id that its tokenizer has no piece for; use --ids") from None
+    return list(pc.binary_join(rows, separator).to_numpy(zero_copy_only=False).tolist())
+
+
+@cache
+def _pieces(tokenizer: Tokenizer) -> pa.Array:
+    """A reader splits the line at white space, so a piece shows its own as SentencePiece does."""
+    return pc.replace_substring_regex(pa.array(tokenizer.pieces()), r"\s", "\u2581")
+
+
+@cache
+def _halves(size: int) -> pa.Array:
+    return pa.array([f" {number}-" for number in range(size)] + list(map(str, range(size))))

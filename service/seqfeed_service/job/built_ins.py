@@ -66,6 +66,10 @@ FORMATS = {
 # Each of these modules has a `BuiltInTransform` that is called TRANSFORM.
 TRANSFORMS = {
     "casing": "transforms.casing",
+    "copy_noise": "transforms.copy_noise",
+    "drop_end_punctuation": "transforms.drop_end_punctuation",
+    "terminology": "transforms.terminology",
+    "typos": "transforms.typos",
     "fbank": "audio.fbank",
     "mix_noise": "audio.mix_noise",
     "spec_augment": "audio.spec_augment",
@@ -85,6 +89,10 @@ class BuiltInTransform(NamedTuple):
     augments: bool  # If so, `evaluate` leaves it out.
     # It gets the job and the transform's number in it, and raises a JobError for a mistake.
     check: Callable[["Job", int], None] | None = None
+    may_prepare: bool = False  # Whether it may also be a `[[prepare]]` function.
+    # An example transform that leaves most examples alone says here on which it is to be called.
+    # It gets their `transforms.functions.Draws` and the transform's args, and returns a mask.
+    chooses: Callable[[Any, dict[str, Any]], Any] | None = None
     # A row transform that resizes `args["field"]` says here what it makes of planned lengths. It
     # gets an array of lengths, the field's rate if it has one, and the transform's args.
     output_lengths: Callable[[Any, int | None, dict[str, Any]], Any] | None = None

@@ -141,16 +141,43 @@ def _check_field(config: SourceConfig, name: str, field: Field) -> None:
         raise JobError(f'{where}too_long = "crop" belongs on the field that {name!r} refers to')
     if field.type == "word_alignment":
         _refuse(where, field, ["bos", "eos", "prefix", "follows"], "does not go with an alignment")
-        if any(each.online for each in config.fields.values()):
-            raise JobError(f"{where}type: an alignment cannot link tokens that are made online")
-        if config.chunk or config.pack or (config.concat and not config.concat.merge):
-            raise JobError(f"{where}type: an alignment does not survive concat, chunk or pack")
+        _check_alignment(config, name, field)
+    else:
+        _refuse(where, field, ["unit", "optional"], 'needs type = "word_alignment"')
     for type_name, keys in KEYS_OF_TYPES.items():
         if field.type != type_name:
             _refuse(where, field, keys, f'needs type = "{type_name}"')
     if lazy := lazy_type(field.type):
         _refuse(where, field, ["bos", "eos", "prefix"], f"does not go with {field.type}")
         lazy.check(where, field)
+
+
+def _check_alignment(config: SourceConfig, name: str, field: Field) -> None:
+    where, sides = f"fields.{name}.", {side: config.fields[side] for side in config.linked}
+    if len(sides) < 2:
+        raise JobError(f"{where}type: a word alignment needs two fields of tokens to link")
+    if config.chunk or config.pack:
+        raise JobError(f"{where}type: an alignment does not survive chunk or pack")
+    if any(side.online for side in sides.values()):
+        if field.unit == "tokens":
+            raise JobError(
+                f"{where}type: an alignment cannot link tokens that are made online; if its pairs "
+                'count words, set unit = "words"'
+            )
+        if not config.links_text:
+            raise JobError(f"{name!r} links {quoted(sides)}, so set online = true on both")
+    if field.unit == "words" and any(side.chat or side.type for side in sides.values()):
+        raise JobError(f"{where}unit: words are counted in plain text, which {quoted(sides)} lack")
+    if (concat := config.concat) and not concat.merge:
+        if name in concat.fields:
+            raise JobError(f"concat.fields.{name}: an alignment follows the fields that it links")
+        for side in (n for n, f in sides.items() if field.unit == "words" and not f.tokenizer):
+            glue = concat.fields[side].separator if side in concat.fields else None
+            if not (isinstance(glue, str) and glue[:1].isspace() and glue[-1].isspace()):
+                raise JobError(
+                    f"{name!r} counts the words of {side!r}, so concat.fields.{side}.separator "
+                    'must start and end with a space, as " " does'
+                )
 
 
 def _check_chat(where: str, name: str, field: Field) -> None:
@@ -327,7 +354,7 @@ def _check_functions(job: Job) -> None:
                     f"for a built-in, {hint(function.call, TRANSFORMS)}"
                 )
     for number, function in enumerate(job.prepare):
-        if (built_in := built_in_transform(function.call)) and built_in.stage == "row":
+        if (built_in := built_in_transform(function.call)) and not built_in.may_prepare:
             raise JobError(f"prepare[{number}]: {function.call} is a [[transform]]")
     for number, transform in enumerate(job.transform):
         if not (built_in := built_in_transform(transform.call)):
@@ -343,12 +370,20 @@ def _check_regrouping(job: Job) -> None:
         if table:
             _check_sources(job, key, table)
     if concat := job.concat:
-        ways = concat.given("groups", "choose")
+        ways = concat.given("groups", "choose", "context")
         if len(ways) > 1:
-            raise JobError("concat.groups and concat.choose both choose the parts; keep one")
+            raise JobError(f"concat.{ways[0]} and concat.{ways[1]} both choose the parts; keep one")
         if ways:
-            keys = ["probability", "max_segments", "max_length", "same"]
+            keys = ["probability", "max_segments"] + ["max_length", "same"] * (ways != ["context"])
             _refuse("concat.", concat, keys, f"is for a random choice, not with concat.{ways[0]}")
+        for config in source_configs(job) if concat.context else ():
+            if config.concat and config.source.streaming:
+                raise JobError(
+                    f"concat.context needs an example's neighbours, but source {config.name!r} is "
+                    "streaming; prepare it, or leave it out of concat.sources"
+                )
+            if config.concat and config.sliced_field:
+                raise JobError("concat.context does not go with chunk or pack, which cut rows up")
         if not concat.groups:
             _refuse("concat.", concat, ["delimiter"], "needs concat.groups")
         if concat.merge:

@@ -37,6 +37,11 @@ class ResolvedJob:
     # stands in for each such arg, so that what depends on the job depends on them and on no path.
     arg_files: list[dict[str, list[File]]] = field(default_factory=list)
 
+    def has_documents(self, source: str) -> bool:
+        """Return False if the source's examples are runs of ids that end anywhere."""
+        is_flat = any(shard.format == "tokens" for shard in self.shards[source])
+        return not is_flat or self.job.sources[source].document_end is not None
+
     def pack(self) -> bytes:
         files = [self.shards, self.joins, self.side_files, self.dependencies, self.exclusions]
         values = [

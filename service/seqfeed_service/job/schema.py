@@ -21,6 +21,7 @@ SAMPLE_RATE_MAX = 1_000_000
 CHANNELS_MAX = 1024  # The limit is libsndfile's own.
 INTERLEAVE_MAX = 1024
 PHASES_MAX = 256
+CONTEXT_MAX = 256
 NBEST, NBEST_MAX = 64, 512  # The limit is SentencePiece's own.
 
 
@@ -133,6 +134,8 @@ SECONDS_KEYS = {"min_seconds": "min_length", "max_seconds": "max_length"}
 KEYS_OF_TYPES = {"audio": ("sample_rate", "speeds", "channel", *SECONDS_KEYS, *TIME_KEYS)}
 
 
+# A field whose name ends so holds the text of the field before that. `raw_text.py` explains it.
+RAW = "\0raw"
 CHAT_KEYS = ("template", "tools", "train_on")
 
 
@@ -153,6 +156,8 @@ class FieldOverride(Table):
     sampling_nbest: _Nbest = NBEST
     dropout: Fraction = 0
     max_mismatch: Count = 0
+    unit: Literal["tokens", "words"] = "tokens"
+    optional: bool = False
     speeds: Speeds | None = None
     offset: TimeColumn | None = None
     duration: TimeColumn | None = None
@@ -391,6 +396,7 @@ class Concat(ForSources):
     max_segments: Annotated[int, pydantic.Field(gt=0, le=65_536)] = 2
     max_length: ByField | None = None
     same: Text | None = None
+    context: Annotated[int, pydantic.Field(ge=0, le=CONTEXT_MAX)] = 0
     groups: Text | None = None
     delimiter: Text = ";"
     choose: Call | None = None
@@ -464,3 +470,8 @@ def is_tokenizer_file(tokenizer: str) -> bool:
 def means(source: str, pattern: str) -> bool:
     """Return whether a name or glob in the job file means this source."""
     return source == pattern or fnmatchcase(source, pattern)
+
+
+def as_listed(tokens: object) -> list[object]:
+    """Return a key that takes one token or a list of them as a list."""
+    return [] if tokens is None else tokens if isinstance(tokens, list) else [tokens]

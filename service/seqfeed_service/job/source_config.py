@@ -18,6 +18,7 @@ from seqfeed_service.job.built_ins import (
 )
 from seqfeed_service.job.schema import (
     AUGMENTING_KEYS,
+    RAW,
     Chunk,
     Concat,
     Field,
@@ -54,7 +55,21 @@ class SourceConfig:
         """The declared fields. If there are none, every column becomes a field."""
         return {name: self.field(name) for name in self.job.fields}
 
+    @cached_property
+    def stated_fields(self) -> dict[str, Field]:
+        """Those fields that fingerprints cover, which are all but the raw texts."""
+        return {name: field for name, field in self.fields.items() if not name.endswith(RAW)}
+
+    @cached_property
+    def online_texts(self) -> dict[str, str]:
+        """For each raw text that is taken at each visit, and so is not stored, its field's name."""
+        owners = {name: name.removesuffix(RAW) for name in self.fields if name.endswith(RAW)}
+        return {name: owner for name, owner in owners.items() if self.fields[owner].online}
+
     def field(self, name: str) -> Field:
+        if name.endswith(RAW):
+            owner = name.removesuffix(RAW)
+            return Field.model_construct(column=self.field(owner).column or owner)
         declared = self.job.fields.get(name)
         keys = declared.model_dump(exclude_unset=True) if declared else {}
         if override := self.source.fields.get(name):
@@ -76,6 +91,23 @@ class SourceConfig:
         """Return the lazy type that the source's format gives a column, if it gives one."""
         known = FORMATS.get((self.source.format or "").lower())
         return known.types.get(column.casefold()) if known else None
+
+    @cached_property
+    def alignments(self) -> list[str]:
+        return [name for name, field in self.fields.items() if field.type == "word_alignment"]
+
+    @cached_property
+    def linked(self) -> list[str]:
+        """The two fields that word alignments link, which are the first two of tokens."""
+        tokenized = [name for name, field in self.fields.items() if field.tokenizer]
+        plain = [n for n, f in self.fields.items() if f.type in (None, "ints") and not f.follows]
+        return (tokenized if len(tokenized) >= 2 else plain)[:2] if self.alignments else []
+
+    @cached_property
+    def links_text(self) -> bool:
+        """Whether both linked fields are still text when the example transforms see them."""
+        sides = [self.fields[name] for name in self.linked]
+        return bool(sides) and all(side.online or not side.tokenizer for side in sides)
 
     @cached_property
     def lazy_fields(self) -> list[str]:
@@ -126,6 +158,8 @@ class SourceConfig:
         concat = self.job.concat
         if concat is None or not concat.covers(self.name):
             return None
+        if concat.given("context"):
+            return concat if concat.context else None
         return None if self.job.evaluate and not (concat.groups or concat.choose) else concat
 
     @property

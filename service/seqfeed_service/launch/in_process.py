@@ -10,7 +10,7 @@ from seqfeed.net.protocol import Delivery, Opened, ReaderSpec
 from seqfeed.state import Position
 from seqfeed_service.batching.executor import JobExecutor
 from seqfeed_service.cache.cache import Cache
-from seqfeed_service.job.resolve import resolve
+from seqfeed_service.job.resolve import ResolvedJob, resolve
 from seqfeed_service.job.settings import outline_of, stream_settings
 from seqfeed_service.launch.progress import ProgressBars
 from seqfeed_service.plan.bounds import following_position
@@ -33,12 +33,12 @@ class _Built(NamedTuple):
 class InProcessFeed:
     def __init__(
         self,
-        job: str | os.PathLike[str],
+        job: str | os.PathLike[str] | ResolvedJob,
         cache: str | os.PathLike[str] | None,
         spec: ReaderSpec,
         shared_cache: str | os.PathLike[str] | None = None,
     ) -> None:
-        resolved = resolve(job)
+        resolved = job if isinstance(job, ResolvedJob) else resolve(job)
         self.per_step = stream_settings(resolved.job, spec).batch.per_step
         self.outline = outline_of(resolved.job, self.per_step)
         self._spec = spec._replace(per_step=self.per_step)

@@ -26,7 +26,7 @@ from seqfeed.net.auth import Key, write_key
 from seqfeed.version import VERSION
 from seqfeed_service.cache.folder import cache_folder
 from seqfeed_service.cache.shared import SHARED_VARIABLE, shared_location
-from seqfeed_service.job.resolve import resolve
+from seqfeed_service.job.resolve import ResolvedJob, resolve
 from seqfeed_service.launch.pool import default_workers, python_command
 from seqfeed_service.util.hashing import fingerprint_of
 
@@ -38,15 +38,17 @@ _held: set[int] = set()
 class LocalService:
     def __init__(
         self,
-        job: str | os.PathLike[str],
+        job: str | os.PathLike[str] | ResolvedJob,
         workers: int | None,
         cache: str | os.PathLike[str] | None,
         key: Key | None = None,
         shared_cache: str | os.PathLike[str] | None = None,
+        stdout: int | None = None,
     ) -> None:
         if workers is not None and workers < 1:
             raise JobError("local() needs one worker at least; for none, pass in_process=True")
-        resolved = resolve(job)
+        resolved = job if isinstance(job, ResolvedJob) else resolve(job)
+        self._stdout = stdout
         self._definition = resolved.pack()
         self._settings = (workers or default_workers(), str(cache_folder(cache)))
         self._key, self._shared_cache = key, shared_location(shared_cache)
@@ -78,6 +80,7 @@ class LocalService:
             process = subprocess.Popen(
                 python_command("seqfeed_service.launch.local_main", self._folder, *self._settings),
                 stdin=subprocess.DEVNULL,
+                stdout=self._stdout,
                 pass_fds=[lock.fileno()],
                 start_new_session=True,  # It may outlive this reader, and Ctrl-C is not for it.
                 env=os.environ

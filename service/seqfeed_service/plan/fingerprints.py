@@ -34,7 +34,7 @@ def make_fingerprints(
         [
             config.collate,
             _calls(config, "row"),
-            [_keys_set(f, include=_OUTPUT_KEYS) for f in config.fields.values()],
+            [_keys_set(f, include=_OUTPUT_KEYS) for f in config.stated_fields.values()],
         ]
         for config in configs
     ]
@@ -57,7 +57,9 @@ def source_fingerprints(
     if facts.streaming:  # A first half says in which order its blocks come.
         interleave = config.source.interleave if draw == "shuffle" else None
         series = _short_fingerprint(facts.streaming.blocks, draw, seed, interleave) + series
-    fields = [_keys_set(f, exclude=_RECIPE_KEYS | _OUTPUT_KEYS) for f in config.fields.values()]
+    fields = [
+        _keys_set(f, exclude=_RECIPE_KEYS | _OUTPUT_KEYS) for f in config.stated_fields.values()
+    ]
     tables = (config.concat, config.chunk, config.pack)
     stages = [_keys_set(table, exclude={"sources", "groups"}) for table in tables]
     rows = _short_fingerprint(

@@ -18,7 +18,7 @@ from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.lazy import reference_lengths
 from seqfeed_service.fields.loss_masks import first_trained
 from seqfeed_service.formats.records import Stored
-from seqfeed_service.job.schema import Job
+from seqfeed_service.job.schema import RAW, Job
 from seqfeed_service.prepare.in_place import Contents, InPlace, TokenFile
 from seqfeed_service.prepare.pieces import Located
 from seqfeed_service.prepare.preprocessor import Preprocessor
@@ -121,7 +121,7 @@ def make_block(
         offsets, arrays[f"items/{name}"] = _stored(column)
         if offsets is not None:
             arrays[f"offsets/{name}"] = narrowed(offsets)
-        if not (isinstance(column, Ragged) or name in results[0].lazy_types):
+        if not (isinstance(column, Ragged) or name in results[0].lazy_types or name.endswith(RAW)):
             other_bytes += arrays[f"items/{name}"].nbytes
     if results and preprocessor.config.source.split_columns:
         summary_arrays["split_hashes"] = np.concatenate([result.split_hashes for result in results])

@@ -91,7 +91,8 @@ def _check_sequence_keys(job: Job, fields: dict[str, FieldFacts], sequences: lis
 def _check_source(source: Source, fields: dict[str, FieldFacts], sequences: list[str]) -> None:
     config = source.config
     has_functions = config.may_add_fields
-    has = source.types.keys() | config.job.loss_masks  # A source of plain text stores no mask.
+    # A source of plain text stores no mask, and an online field is its own raw text.
+    has = source.types.keys() | config.job.loss_masks | config.online_texts.keys()
     if (lacking := [name for name in fields if name not in has]) and not has_functions:
         raise JobError(
             f"source {config.name!r} has no column {lacking[0]!r}, only "

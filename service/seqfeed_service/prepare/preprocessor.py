@@ -198,7 +198,9 @@ class Preprocessor:
             may_lack = config.may_add_fields and values_at(encoder.column, records) is None
             if encoder.renderer:
                 values |= self._conversations(encoder, records, done, limit)
-            elif may_lack or name in config.job.loss_masks:
+            elif encoder.field.optional and values_at(encoder.column, records) is None:
+                values[name] = [""] * located.piece.records, encoder.encode
+            elif may_lack or name in config.job.loss_masks or name in config.online_texts:
                 continue
             elif encoder.lazy:
                 values[name] = self._references(encoder.lazy, records, done, limit), objects

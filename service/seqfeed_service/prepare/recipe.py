@@ -24,7 +24,8 @@ class Recipe:
     def __init__(self, cache: Cache, resolved: ResolvedJob, preprocessor: Preprocessor) -> None:
         self._preprocessor = preprocessor
         self._has_checked = False
-        config, encoders = preprocessor.config, preprocessor.fields.encoders.values()
+        config = preprocessor.config
+        encoders = list(map(preprocessor.fields.encoder, config.stated_fields))
         source, functions = config.source, preprocessor.functions
         self._join_shards = [shard for each in resolved.joins[config.name] for shard in each]
         joined = [file for shard in self._join_shards for file in shard.files]
@@ -57,6 +58,7 @@ class Recipe:
             [fingerprint_as_found(cache, file) for file in functions.files_in_args],
             [source.split_columns, source.unique, self.exclusions],
             [encoder.cache_recipe() for encoder in encoders],
+            *sorted(config.fields.keys() - config.stated_fields - config.online_texts.keys()),
         )
 
     def joined_fingerprints(self) -> list[bytes]:

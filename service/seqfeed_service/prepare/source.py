@@ -22,9 +22,7 @@ _FILTER_KEYS = {"split", "unique_keys", "max_length_ratio"}
 class Source(ABC):
     def __init__(self, cache: Cache, resolved: ResolvedJob, config: SourceConfig) -> None:
         self.config = config
-        is_flat = any(shard.format == "tokens" for shard in resolved.shards[config.name])
-        has_documents = not is_flat or config.source.document_end is not None
-        self.fields = SourceFields(config, has_documents=has_documents)
+        self.fields = SourceFields(config, has_documents=resolved.has_documents(config.name))
         self.preprocessor = Preprocessor(resolved, self.fields)
         self._cache = cache
         self._recipe = Recipe(cache, resolved, self.preprocessor)
@@ -77,7 +75,8 @@ class Source(ABC):
 
     def _filters(self) -> list[object]:
         config = self.config
-        limits = [(f.min_length, f.max_length, config.too_long(f)) for f in config.fields.values()]
+        fields = config.stated_fields.values()
+        limits = [(f.min_length, f.max_length, config.too_long(f)) for f in fields]
         # Saved states hold a fingerprint of this, so later keys count only where they are used.
         later = ["drop_keys"] * bool(config.source.drop_keys)
         later += ["count_special"] * (not config.source.count_special)

@@ -22,6 +22,7 @@ from seqfeed_service.files.read_ahead import look_up_again
 from seqfeed_service.files.remote import is_url
 from seqfeed_service.files.streams import reading_ahead
 from seqfeed_service.job.resolve import ResolvedJob
+from seqfeed_service.job.schema import RAW
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.prepare.block_reader import BlockReader
 from seqfeed_service.prepare.blocks import Block, Summary, make_block
@@ -187,7 +188,8 @@ def _content_fingerprint(arrays: Mapping[str, Array], lazy_fields: Sequence[str]
     """Hash a block's items. Floats and references may differ between machines, and are left out."""
     state = xxhash.xxh3_64()
     for key, array in arrays.items():
-        if array.dtype.kind != "f" and key.partition("/")[2] not in lazy_fields:
+        name = key.partition("/")[2]
+        if array.dtype.kind != "f" and name not in lazy_fields and not name.endswith(RAW):
             state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return state.intdigest()
 

@@ -10,6 +10,7 @@ from seqfeed.errors import JobError
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.job.schema import NBEST
 from seqfeed_service.tokenizers.offsets import Widths
+from seqfeed_service.tokenizers.word_spans import WordSpans, spans_at
 from seqfeed_service.util.arrays import Array, Ints
 
 _NOT_UNIGRAM = "sampling needs a SentencePiece unigram model; for a BPE model, set dropout"
@@ -41,6 +42,10 @@ class Tokenizer(ABC):
         """Return the text that `ids` stand for."""
 
     @abstractmethod
+    def pieces(self) -> list[str]:
+        """Return the text that names each id, from 0 up to `size`."""
+
+    @abstractmethod
     def token_id(self, token: str) -> int | None:
         """Return the id of one whole token, such as "<s>", or None if there is no such token."""
 
@@ -51,6 +56,15 @@ class Tokenizer(ABC):
     def encode_with_offsets(self, texts: pa.Array) -> tuple[Ragged, Ints, Ints]:
         """Do as `encode_all`. Also return the character at which each token starts, and stops."""
         raise NotImplementedError
+
+    @property
+    def splitter(self) -> "Tokenizer":
+        """The tokenizer that splits the text. It is another if this one only numbers the pieces."""
+        return self
+
+    def word_spans(self, texts: pa.Array, tokens: Ragged) -> WordSpans:
+        """Return the words of each of `tokens`, which are the splitter's own for `texts`."""
+        return spans_at(texts, tokens.lengths, *self.encode_with_offsets(texts)[1:])
 
     def added_tokens(self) -> list[str]:
         """Return the texts that are one token wherever they stand."""
@@ -95,6 +109,9 @@ class Bytes(Tokenizer):
 
     def decode(self, ids: Iterable[int]) -> str:
         return bytes(int(each) for each in ids if 0 <= each < 256).decode(errors="replace")
+
+    def pieces(self) -> list[str]:
+        return [*(f"<0x{byte:02X}>" for byte in range(256)), "<pad>", "<s>", "</s>"]
 
     def token_id(self, token: str) -> int | None:
         return ord(token) if len(token.encode()) == 1 else None

@@ -35,6 +35,7 @@ class Dropout:
     ) -> None:
         """SentencePiece drops a merge for good. `tokenizers` draws again in each round."""
         self._symbols, self._drops_for_good = Symbols(symbols), drops_for_good
+        self.widths = self._symbols.counts  # It says how many symbols each id stands for.
         self._numbers = PairTable({merge[:2]: number for number, merge in enumerate(merges)})
         table = np.array(merges, np.int64).reshape(-1, 4).T.copy()
         self._lefts, self._rights, self._merged, self._ranks = table

@@ -18,6 +18,7 @@ from seqfeed_service.tokenizers.base import Tokenizer
 from seqfeed_service.tokenizers.chat_templates import chat_templates
 from seqfeed_service.tokenizers.dropout import Dropout, Merge
 from seqfeed_service.tokenizers.offsets import Widths
+from seqfeed_service.tokenizers.word_spans import WordSpans, spans_at
 from seqfeed_service.tokenizers.words import encode_by_words
 from seqfeed_service.util.arrays import Array, Ints, narrowed, offsets_of, ranges
 from seqfeed_service.util.hashing import fingerprint_of
@@ -77,6 +78,19 @@ class HuggingFace(Tokenizer):
         tokens = _ids_of(encodings)
         words = np.fromiter(chain.from_iterable(each.word_ids for each in encodings), np.int64)
         return self._dropout.split(tokens, Ragged.of(words, tokens.lengths), dropout, seeds)
+
+    def word_spans(self, texts: pa.Array, tokens: Ragged) -> WordSpans:
+        usual, starts, stops = self.encode_with_offsets(texts)
+        spans = spans_at(texts, usual.lengths, starts, stops)
+        if np.array_equal(usual.flat(), tokens.flat()) or self._dropout is None:
+            return spans
+        # Under dropout, a token lies where the usual split has its first and its last symbol.
+        edges, own = (offsets_of(self._dropout.widths[each.flat()]) for each in (usual, tokens))
+        firsts, lasts = edges.searchsorted(own[:-1], "right"), edges.searchsorted(own[1:])
+        return WordSpans(spans.firsts[firsts - 1], spans.lasts[lasts - 1])
+
+    def pieces(self) -> list[str]:
+        return [self._model.id_to_token(id_) or "<unk>" for id_ in range(self.size)]
 
     def added_tokens(self) -> list[str]:
         return [token.content for token in self._model.get_added_tokens_decoder().values()]

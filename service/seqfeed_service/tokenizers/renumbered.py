@@ -12,7 +12,8 @@ import pyarrow as pa
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.job.schema import NBEST
 from seqfeed_service.tokenizers.base import Tokenizer
-from seqfeed_service.tokenizers.sentencepiece import SPACE, SentencePiece
+from seqfeed_service.tokenizers.sentencepiece import SentencePiece
+from seqfeed_service.tokenizers.space_marks import SPACE
 from seqfeed_service.tokenizers.vocabulary import Vocabulary
 from seqfeed_service.util.arrays import Array, groups, narrowed, offsets_of
 from seqfeed_service.util.hashing import fingerprint_of
@@ -29,6 +30,10 @@ class Renumbered(Tokenizer):
         pieces = model.pieces()
         self._ids, self._known = self._ids_of(pieces), set(pieces)
 
+    @property
+    def splitter(self) -> Tokenizer:
+        return self._model
+
     def encode_all(self, texts: pa.Array) -> Ragged:
         return self._renumbered(self._model.encode_all(texts), texts)
 
@@ -36,6 +41,9 @@ class Renumbered(Tokenizer):
         hidden = self.specials.values()
         pieces = self._vocabulary.decode(each for each in ids if each >= 0 and each not in hidden)
         return pieces.replace(" ", "").replace(SPACE, " ").removeprefix(" ")
+
+    def pieces(self) -> list[str]:
+        return self._vocabulary.pieces()
 
     def token_id(self, token: str) -> int | None:
         return self._vocabulary.token_id(token)

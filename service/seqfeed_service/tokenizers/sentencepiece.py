@@ -12,14 +12,15 @@ from seqfeed_service.job.schema import NBEST
 from seqfeed_service.tokenizers.base import Tokenizer
 from seqfeed_service.tokenizers.dropout import Dropout, Merge
 from seqfeed_service.tokenizers.piece_types import BPE, UNIGRAM, model_type, user_defined
+from seqfeed_service.tokenizers.space_marks import SPACE, SpaceMarks
 from seqfeed_service.tokenizers.unigram import UnigramSampler
+from seqfeed_service.tokenizers.word_spans import WordSpans
 from seqfeed_service.util.arrays import Array, Ints, narrowed
 from seqfeed_service.util.hashing import fingerprint_of
 
 # Each worker uses a few threads, so that the cores stay busy while the last blocks are prepared.
 _THREADS = min(os.cpu_count() or 1, 4)
 _THREADED_TEXTS_MIN = 256
-SPACE = "\u2581"
 
 
 class SentencePiece(Tokenizer):
@@ -53,6 +54,9 @@ class SentencePiece(Tokenizer):
         ids = narrowed(np.array([id_ for each in found for id_ in each["ids"]], np.int64))
         return Ragged.of(ids, np.array([len(each["ids"]) for each in found])), starts, stops
 
+    def word_spans(self, texts: pa.Array, tokens: Ragged) -> WordSpans:
+        return self._marks.spans(texts, tokens)
+
     def encode(self, text: str) -> list[int]:
         return list(self._model.encode(text))
 
@@ -60,7 +64,6 @@ class SentencePiece(Tokenizer):
         return str(self._model.decode([int(each) for each in ids if 0 <= each < len(self._scores)]))
 
     def pieces(self) -> list[str]:
-        """Return all pieces, in the order of their ids."""
         return list(self._model.id_to_piece(list(range(self.size))))
 
     def split(self, text: str) -> list[str]:
@@ -112,6 +115,10 @@ class SentencePiece(Tokenizer):
         """Whether each id is a user-defined symbol, or None if none is."""
         found = user_defined(self._model.serialized_model_proto())
         return found if found.any() else None
+
+    @cached_property
+    def _marks(self) -> SpaceMarks:
+        return SpaceMarks(self._model, self.pieces())
 
     @cached_property
     def _type(self) -> object:

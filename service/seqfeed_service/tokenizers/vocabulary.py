@@ -14,7 +14,8 @@ from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.columns.types import Unfit
 from seqfeed_service.columns.values import split_words
 from seqfeed_service.tokenizers.base import Tokenizer
-from seqfeed_service.util.arrays import narrowed
+from seqfeed_service.tokenizers.word_spans import WordSpans, count_words
+from seqfeed_service.util.arrays import Array, counts_before, narrowed
 from seqfeed_service.util.hashing import fingerprint_of
 
 # Marian's YAML library takes these for text. PyYAML refuses them, or ends a line at them.
@@ -44,7 +45,7 @@ class Vocabulary(Tokenizer):
         self.specials = {kind: id_ for kind, id_ in found.items() if id_ is not None}
 
     def encode_all(self, texts: pa.Array) -> Ragged:
-        lengths, words = split_words(texts, lambda each: pc.split_pattern(each, " "))
+        lengths, words = _split(texts)
         distinct = words.dictionary_encode()
         types = distinct.dictionary.to_pylist()
         ids = [self._ids.get(word, self.unknown_id) for word in types]
@@ -54,6 +55,14 @@ class Vocabulary(Tokenizer):
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self._tokens.get(int(each), "<unk>") for each in ids)
+
+    def word_spans(self, texts: pa.Array, tokens: Ragged) -> WordSpans:
+        counts = count_words(_split(texts)[1])  # A token may hold white space of another kind.
+        firsts = counts_before(counts, tokens.lengths)
+        return WordSpans(firsts, firsts + np.maximum(counts - 1, 0))
+
+    def pieces(self) -> list[str]:
+        return [self._tokens.get(id_, "<unk>") for id_ in range(self.size)]
 
     def token_id(self, token: str) -> int | None:
         return self._ids.get(token)
@@ -69,6 +78,10 @@ class Vocabulary(Tokenizer):
             self._tokens[old_id] = there or token
             return old_id
         return self._ids.get(token, old_id if there == old_name else None)
+
+
+def _split(texts: pa.Array) -> tuple[Array, pa.Array]:
+    return split_words(texts, lambda each: pc.split_pattern(each, " "))
 
 
 def from_mapping(tree: Any) -> Vocabulary:

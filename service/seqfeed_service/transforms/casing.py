@@ -1,15 +1,17 @@
 """The built-in `casing` transform."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from seqfeed.errors import JobError
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
 from seqfeed_service.job.schema import Job
+from seqfeed_service.transforms.words import check_texts
+from seqfeed_service.util.arrays import Mask
 
 if TYPE_CHECKING:  # A job's check imports this module, and should not load Arrow.
-    from seqfeed_service.transforms.functions import Context
+    from seqfeed_service.transforms.functions import Context, Draws
 
 
 def casing(
@@ -34,7 +36,7 @@ def casing(
 
 def _title(text: str) -> str:
     # str.title would also start a word after an apostrophe: "Don'T".
-    return " ".join(word.capitalize() for word in text.split(" "))
+    return " ".join(map(str.capitalize, text.split(" ")))
 
 
 def _check(job: Job, number: int) -> None:
@@ -45,12 +47,16 @@ def _check(job: Job, number: int) -> None:
         raise JobError(f"{where}: lower, upper and title are probabilities, 1 at most in all")
     if not isinstance(args.get("fields"), list):
         raise JobError(f"{where}.fields must list the fields to recase")
-    for name in args["fields"] if job.fields else ():
-        field = job.fields.get(str(name))
-        if field is None or (field.tokenizer and not field.online):
-            raise JobError(
-                f"{where}.fields: {name!r} must be a field of text, or have online = true"
-            )
+    check_texts(job, number, args["fields"])
 
 
-TRANSFORM = BuiltInTransform(casing, "example", augments=True, check=_check)
+def _chooses(draws: "Draws", args: dict[str, Any]) -> Mask:
+    # The margin is for rounding. The function itself decides.
+    odds = sum(args.get(key, 0) for key in ("lower", "upper", "title"))
+    chosen: Mask = draws.first_of_rng() < odds + 1e-9
+    return chosen
+
+
+TRANSFORM = BuiltInTransform(
+    casing, "example", augments=True, check=_check, may_prepare=True, chooses=_chooses
+)

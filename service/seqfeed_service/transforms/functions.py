@@ -22,7 +22,9 @@ from seqfeed_service.job.built_ins import built_in_transform
 from seqfeed_service.tokenizers.base import Tokenizer
 from seqfeed_service.transforms.modules import JobModule
 from seqfeed_service.util.activity import activity
+from seqfeed_service.util.arrays import Array, Ints
 from seqfeed_service.util.generators import Generators
+from seqfeed_service.util.hashing import seed_of, uniform
 
 _OWN_MODULES = re.compile(r"(seqfeed_service|importlib|ast)(\..*)?")
 Id = int | Callable[[], int]  # At prepare, an id may cost a count of all the files before its own.
@@ -73,6 +75,15 @@ class Context:
         """Return the tokenizer of `field` in this source. Raise LookupError if it has none."""
         return self._fields.tokenizer(field)
 
+    def alignments(self, field: str) -> dict[str, int]:
+        """Return the word alignments that link `field`, each with its side in their pairs: 0 or 1.
+
+        A transform that adds, removes or moves the field's words has to change these too.
+        """
+        config = self._fields.config
+        sides = [side for side, name in enumerate(config.linked) if name == field]
+        return {name: side for side in sides for name in config.alignments}
+
     def sample_rate(self, field: str) -> int:
         """Return how many samples a second `field` has.
 
@@ -89,6 +100,28 @@ def contexts(
 ) -> Iterator[Context]:
     """Yield a context for each of one function's calls on examples of one source."""
     return map(Context, repeat(fields), ids, passes, repeat(Generators(seeds)), count())
+
+
+class Draws(NamedTuple):
+    """The randomness of one transform's calls on some examples of one source."""
+
+    seed: int  # This is the job's.
+    source: str
+    number: int  # This is the transform's, in the job.
+    visits: Ints  # Each column starts with an example's id and pass.
+
+    def seeds(self) -> Iterator[object]:
+        """Yield the seed of each call's `context.rng`."""
+        visits = zip(*self.visits.tolist(), strict=True)
+        return zip(repeat(self.seed), repeat(self.source), visits, repeat(self.number))
+
+    def uniform(self) -> Array:
+        """Return a float in [0, 1) for each example. It has no bearing on `context.rng`."""
+        return uniform(seed_of("chosen", self.seed, self.source, self.number), *self.visits)
+
+    def first_of_rng(self) -> Array:
+        """Return what each call's `context.rng.random()` gives first. It costs more."""
+        return Generators(self.seeds()).first_draws()
 
 
 class Raised(Exception):

@@ -32,6 +32,12 @@ def sums(values: Array, offsets: Array) -> Ints:
     return np.diff(offsets_of(values)[offsets])
 
 
+def counts_before(counts: Array, lengths: Ints) -> Ints:
+    """Return, for each item of runs with these lengths, the sum of `counts` before it there."""
+    running = offsets_of(counts)
+    return running[:-1] - running[offsets_of(lengths)[:-1]].repeat(lengths)
+
+
 def stable_order(keys: Array) -> Ints:
     """Return the order that sorts whole numbers, none negative. Ties keep their order."""
     bits, key_bits = len(keys).bit_length(), int(keys.max(initial=0)).bit_length()

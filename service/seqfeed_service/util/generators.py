@@ -19,6 +19,8 @@ from seqfeed_service.util.hashing import fingerprints_of
 
 _POOL_WORDS = 4
 _STATE_WORDS = 4  # PCG64 asks for so many words of 64 bits.
+_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
+_Wide = tuple[Array, Array]  # These are the upper and lower halves of numbers of 128 bits.
 
 
 class Generators:
@@ -29,6 +31,17 @@ class Generators:
     def __getitem__(self, number: int) -> Generator:
         entropies, states = self._hashed
         return Generator(PCG64(_Hashed(entropies[number], states[number])))  # type: ignore[arg-type]
+
+    def first_draws(self) -> Array:
+        """Return what each generator's first `random()` gives, without making the generators."""
+        words = self._hashed[1].T
+        start, stream = (words[0], words[1]), (words[2], words[3])
+        increment = stream[0] << 1 | stream[1] >> 63, stream[1] << 1 | 1
+        # Seeding takes two steps from 0, and adds the start between them. Drawing takes a third.
+        high, low = _step(_step(_added(increment, start), increment), increment)
+        folded, turn = high ^ low, high >> 58
+        draws: Array = ((folded >> turn | folded << (-turn & 63)) >> 11) / float(1 << 53)
+        return draws
 
     @cached_property
     def _hashed(self) -> tuple[list[bytes], Array]:
@@ -55,6 +68,21 @@ class _Hashed(ISpawnableSeedSequence):
     @cached_property
     def _real(self) -> SeedSequence:
         return SeedSequence(int.from_bytes(self._entropy))
+
+
+def _step(state: _Wide, increment: _Wide) -> _Wide:
+    """Return PCG64's next state, which is this one times the multiplier, plus the increment."""
+    (high, low), (by_high, by_low) = state, divmod(_MULTIPLIER, 1 << 64)
+    # NumPy has no upper half of a product, so that is put together from those of 32-bit halves.
+    (a, b), (c, d) = (low >> 32, low & 0xFFFFFFFF), divmod(by_low, 1 << 32)
+    middle = a * d + (b * d >> 32)
+    carry = a * c + (middle >> 32) + ((middle & 0xFFFFFFFF) + b * c >> 32)
+    return _added((high * by_low + low * by_high + carry, low * by_low), increment)
+
+
+def _added(one: _Wide, other: _Wide) -> _Wide:
+    low = one[1] + other[1]
+    return one[0] + other[0] + (low < one[1]), low
 
 
 def _states(entropy: Array) -> Array:

@@ -26,3 +26,8 @@ def test_a_generator_spawns_and_pickles_as_numpys_own():
     for _ in range(2):
         assert [each.random() for each in ours.spawn(2)] == [e.random() for e in theirs.spawn(2)]
     assert pickle.loads(pickle.dumps(ours)).random() == theirs.random()
+
+
+def test_the_first_draws_are_numpys_own():
+    generators = Generators(range(500))
+    assert generators.first_draws().tolist() == [generators[n].random() for n in range(500)]
