@@ -70,7 +70,7 @@ def nemo_manifests(files: list[File]) -> list[File]:
             whole[folder] += [file] * is_json
         elif parent in sets:
             sharded[parent] += [file] * (is_json and name == SHARDED_MANIFESTS)
-        else:
+        elif is_json or not sets:
             others.append(file)
     for folder in sorted(sets):
         if len(whole[folder]) > 1 or not (whole[folder] or sharded[folder]):

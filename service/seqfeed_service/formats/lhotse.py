@@ -14,7 +14,7 @@ from seqfeed_service.formats.common.commands import decoded_by
 from seqfeed_service.formats.common.rowwise import BadRecord, Row
 from seqfeed_service.formats.excerpt import Excerpt
 from seqfeed_service.formats.records import Piece, Reading, Records, select
-from seqfeed_service.job.schema import SAMPLE_RATE_MAX
+from seqfeed_service.job.schema import SAMPLE_RATE_MAX, int_if_whole
 from seqfeed_service.job.shards import Shard
 
 _KEYS = ("type", "id", "start", "duration", "channel", "recording", "supervisions", "custom")
@@ -28,6 +28,7 @@ _NO_CUT = "it is not a cut; make cuts of recordings and supervisions with `lhots
 _SHAR_SUFFIXES = ("flac", "wav", "mp3", "opus", "ogg", "original")
 _SPEED_MIN, _SPEED_MAX = 0.25, 4
 _NUDGE_S = 1e-9
+_NUMBER_MAX = 1e12
 _OVERHANG_MAX_S = 0.05  # Rounding to frames or milliseconds moves an edge by less.
 
 
@@ -67,9 +68,9 @@ def _load(piece: Piece, makers: dict[str, Callable[[Row], Any]], reading: Readin
 
 
 def _typed(table: Any, key: str, *types: type) -> Any:
-    value = table.get(key) if isinstance(table, dict) else None
-    is_huge = type(value) is int and abs(value) >> 63
-    if type(value) not in types or is_huge:
+    value = int_if_whole(table.get(key)) if isinstance(table, dict) else None
+    is_wild = isinstance(value, int | float) and not abs(value) < _NUMBER_MAX  # So is NaN.
+    if type(value) not in types or is_wild:
         raise BadRecord(f"its {key} is {value!r:.40}, which is not as Lhotse writes it")
     return value
 

@@ -16,6 +16,7 @@ from seqfeed_service.formats import jsonl
 from seqfeed_service.formats.common.rowwise import BadRecord
 from seqfeed_service.formats.excerpt import Excerpt
 from seqfeed_service.formats.records import Piece, Reading, Records, select
+from seqfeed_service.job.schema import int_if_whole
 from seqfeed_service.job.shards import Shard
 
 _KEYS = ("audio_filepath", "shard_id", "offset", "duration")
@@ -56,7 +57,7 @@ def _audio(tar_folder: str, path: Any, shard_id: Any, offset: Any, duration: Any
     duration = duration or None  # NeMo takes 0 for the rest of the recording.
     if shard_id is None:
         return Excerpt(path, offset, duration)
-    if type(shard_id) is not int:
+    if type(shard_id := int_if_whole(shard_id)) is not int:
         raise BadRecord(f"its shard_id is {shard_id!r:.40}, where a whole number is needed")
     names = tuple(dict.fromkeys([path, _REPEAT.sub("", path)]))
     return Excerpt(f"audio_{shard_id}.tar", offset, duration, members=names, folder=tar_folder)

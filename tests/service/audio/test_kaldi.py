@@ -168,6 +168,16 @@ def test_mistakes_in_the_job(data):
         samples(data, {"offset": "text"})
 
 
+def test_speakers_choose_a_subset_and_another_file_is_joined(data):
+    write_kaldi(data, spk=["ann", "di"], utt2lang=["d de", "c fr", "b en", "a nl"])
+    assert columns(data, ["utt"], key="speaker", keep_keys="data/spk") == {"utt": ["a", "d"]}
+    halves = [columns(data, ["utt"], split=s, split_by="speaker") for s in ([0, 0.5], [0.5, 1])]
+    assert sorted(halves[0]["utt"] + halves[1]["utt"]) == ["a", "b", "c", "d"]
+    table = {"files": "data/utt2lang", "format": "tsv", "delimiter": " ", "columns": ["u", "lang"]}
+    found = columns(data, ["lang"], key="utt", join=[table | {"key": "u"}])
+    assert found == {"lang": ["en", "nl", "fr", "de"]}
+
+
 def test_a_glob_names_several_folders(tmp_path):
     for number in (10, 2):
         write_kaldi(tmp_path / f"split/{number}", wav_scp=[f"u{number} a.wav"])

@@ -23,7 +23,7 @@ from support.speech import (
 
 LHOTSE = {"format": "lhotse"}
 TALK, STEREO = noise(32_000), np.stack([noise(16_000, 1), noise(16_000, 2)], axis=1)
-CUTS = [cut("a", 0.5, 0.125), cut("b.1/c", 0, 2)]
+CUTS = [cut("a", 0.5, 0.125), cut("b.1/c", 0, 2, recording={"sampling_rate": 16000.0}, channel=0.0)]
 CLIPS = [TALK[8000:10_000], TALK]
 
 
@@ -122,6 +122,7 @@ def test_a_plain_command_and_a_path_into_a_tar(tmp_path):
         (cut("a", 0, 1, "", "shar"), "must be cuts.NUMBER.jsonl"),
         (cut("a", 0, 1, channel=[0, 1]), r"its channels \[0, 1\] are neither"),
         (cut("a", None, 1), "its start is None"),
+        (cut("a", np.nan, 1), "its start is nan"),
         (cut("a", 1, 2), "ends at 3 s"),
         (cut("a", 0, 1, supervisions=[]), "no supervision, and so no text"),
         (cut("a", 0, 1, supervisions=[supervision(0, 1, None)]), "a supervision without text"),

@@ -22,7 +22,7 @@ ENTRIES = [
     {"audio_filepath": "_data_talk.wav", "offset": 1.5, "duration": 0.25, "shard_id": 0},
     {"audio_filepath": "_data_talk-sub1.wav", "offset": 0.5, "duration": 1, "shard_id": 0},
     {"audio_filepath": "_data_two-sub1.wav", "duration": 0.1, "shard_id": 1},
-    {"audio_filepath": "_data_one.flac", "duration": 0.1, "shard_id": 1},
+    {"audio_filepath": "_data_one.flac", "duration": 0.1, "shard_id": 1.0},
 ]
 CLIPS = [TALK[24_000:28_000], TALK[8000:24_000], TWO, ONE]
 WHOLE = "set/tarred_audio_manifest.json"
@@ -62,6 +62,13 @@ def test_a_folder_with_just_sharded_manifests_and_archives_that_lie_elsewhere(tm
     assert_same(samples(tmp_path, "set"), CLIPS)
     for files in ("all.json", "set/sharded_manifests"):
         assert_same(samples(tmp_path, files, {"root": "set"}), CLIPS)
+
+
+def test_a_folder_of_buckets(tmp_path):
+    for name in ("bucket1", "bucket2"):
+        shutil.copytree(tmp_path / "set", tmp_path / "all" / name)
+    (tmp_path / "all/metadata.yaml").write_text("version: 0\n")
+    assert_same(samples(tmp_path, "all"), CLIPS * 2)
 
 
 def test_a_set_in_an_object_store(tmp_path):
