@@ -97,7 +97,7 @@ def compressed_matrix(kind, low, span, shape, *stored):
 
 def write_ark(path, contents):
     """Return the lines of its scp file, which name it without a folder."""
-    content, lines = b"", []
+    content, lines = bytearray(), []
     for key, own in contents.items():
         content += f"{key} ".encode()
         lines.append(f"{key} {Path(path).name}:{len(content)}")

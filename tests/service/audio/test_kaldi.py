@@ -3,6 +3,7 @@
 import gzip
 import shutil
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -12,7 +13,7 @@ from seqfeed_service.formats.common import lines
 from seqfeed_service.formats.common.commands import decoded_by
 from seqfeed_service.formats.common.rowwise import BadRecord
 from seqfeed_service.formats.excerpt import Excerpt
-from support.containers import read_fields
+from support.containers import read_fields, read_raw
 from support.jobs import read_epoch, write_job, write_jsonl
 from support.speech import (
     AUDIO,
@@ -171,11 +172,29 @@ def test_mistakes_in_the_job(data):
 def test_speakers_choose_a_subset_and_another_file_is_joined(data):
     write_kaldi(data, spk=["ann", "di"], utt2lang=["d de", "c fr", "b en", "a nl"])
     assert columns(data, ["utt"], key="speaker", keep_keys="data/spk") == {"utt": ["a", "d"]}
-    halves = [columns(data, ["utt"], split=s, split_by="speaker") for s in ([0, 0.5], [0.5, 1])]
+    halves = [columns(data, ["utt"], split=s, split_by="speaker") for s in ([0, 0.8], [0.8, 1])]
     assert sorted(halves[0]["utt"] + halves[1]["utt"]) == ["a", "b", "c", "d"]
     table = {"files": "data/utt2lang", "format": "tsv", "delimiter": " ", "columns": ["u", "lang"]}
     found = columns(data, ["lang"], key="utt", join=[table | {"key": "u"}])
     assert found == {"lang": ["en", "nl", "fr", "de"]}
+
+
+def test_a_folder_and_its_archives_in_an_object_store(data):
+    write_kaldi(
+        data, feats_scp=write_ark(data / "a.ark", dict.fromkeys("abcd", plain_matrix(MATRIX)))
+    )
+    url, memory = f"memory://{data.parent.name}", fsspec.filesystem("memory")
+    memory.put(str(data), url, recursive=True)
+    try:
+        assert [each["text"] for each in read_raw(url, format="kaldi")] == COLUMNS["text"]
+        for name in ("a.ark", "talk.wav", "call.flac"):
+            (data / name).unlink()
+        keys = {"fields": {"feats": {"root": url}}, "source": KALDI}
+        job = audio_job(data.parent, "data", {"root": url}, **keys)
+        assert_same(heard(job), CLIPS)
+        assert_same(heard(job, "feats"), [MATRIX] * 4)
+    finally:
+        memory.rm(url, recursive=True)
 
 
 def test_a_glob_names_several_folders(tmp_path):
