@@ -7,6 +7,7 @@ from seqfeed.api import connect, local
 from seqfeed.batch import Batch, Segment, in_order
 from seqfeed.errors import AuthError, DataError, Error, JobError, StateError, Unavailable
 from seqfeed.loader import Loader
+from seqfeed.sequences import Sequences
 from seqfeed.version import VERSION
 
 __version__ = VERSION
@@ -18,6 +19,7 @@ __all__ = [
     "JobError",
     "Loader",
     "Segment",
+    "Sequences",
     "StateError",
     "Unavailable",
     "connect",

@@ -25,12 +25,12 @@ from seqfeed_service.batching.context import with_context
 from seqfeed_service.batching.crop import cropped, limited
 from seqfeed_service.batching.draw import MixedVisits, Visits, cached, draw, in_drawn_order
 from seqfeed_service.batching.drops import Drops
+from seqfeed_service.batching.examples import transformed
 from seqfeed_service.batching.pack import packed, scattered
 from seqfeed_service.batching.prepared_job import PreparedJob
 from seqfeed_service.batching.rows import Rows, interleaved, no_rows, stacked
 from seqfeed_service.batching.sort import arrange, check_arranged
 from seqfeed_service.batching.splice import sliced
-from seqfeed_service.batching.transform import transformed
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.job.schema import RAW, Concat
 from seqfeed_service.job.settings import StreamSettings

@@ -1,20 +1,17 @@
-"""The stages that call the user's Python on each example or row."""
+"""Calls the user's Python on examples or rows, and makes columns of what it returns."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from seqfeed.errors import DataError, JobError
-from seqfeed_service.batching.drops import Drops
 from seqfeed_service.batching.prepared_job import PreparedJob
 from seqfeed_service.batching.rows import Rows
-from seqfeed_service.columns.builder import ColumnBuilder, Run, with_others
-from seqfeed_service.columns.column import EXAMPLE_KEY, Column, Columns, as_dicts, objects, take
+from seqfeed_service.columns.column import EXAMPLE_KEY, Column, Columns, as_dicts, objects
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.columns.types import Example, Unfit
 from seqfeed_service.columns.values import as_column
@@ -22,63 +19,12 @@ from seqfeed_service.fields.alignment import Origin
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.encoder import FieldEncoder
 from seqfeed_service.fields.source_fields import Convert, SourceFields
-from seqfeed_service.job.built_ins import Stage, built_in_transform
 from seqfeed_service.transforms.functions import Draws, Raised, UserFunction, contexts
-from seqfeed_service.util.arrays import Array, Ints, Mask, groups, order_by
+from seqfeed_service.util.arrays import Array, Ints, Mask, groups
 from seqfeed_service.util.hashing import scramble, seed_of
 from seqfeed_service.util.messages import quoted
 
-_EXAMPLES_AT_ONCE = 2048  # The objects of so many stay in the processor's cache.
 _BROKEN = re.compile("[\ud800-\udfff]")
-
-
-def transformed(prepared: PreparedJob, fields: SourceFields, rows: Rows, drops: Drops) -> Rows:
-    """Run one source's example transforms, and tokenize its online fields.
-
-    An example becomes a dict only if some transform is to be called on it.
-    """
-    errors, bad_before = drops.bad, drops.bad.count
-    content = rows.fetch_all()
-    keys = content.pop(EXAMPLE_KEY, None)
-    visits = np.stack([rows.ids, rows.passes])
-    chosen, is_called = _chosen(prepared, fields, visits), np.zeros(len(rows), bool)
-    for mask in chosen.values():
-        is_called |= mask
-    called, others = np.flatnonzero(is_called), np.flatnonzero(~is_called)
-    examples = as_dicts(take(content, called) if len(others) else content, prepared.dtypes)
-    builder = ColumnBuilder(prepared.catalog.fields)
-    for first in range(0, len(called), _EXAMPLES_AT_ONCE):
-        own = called[first : first + _EXAMPLES_AT_ONCE]
-        some = list[Example | None](islice(examples, len(own)))
-        masks = {number: mask[own] for number, mask in chosen.items()}
-        on_fault = partial(blame, prepared, rows.take(own), errors)
-        builder.add(_call(prepared, fields, "example", some, visits[:, own], on_fault, masks))
-    kept, values = called[builder.kept], builder.columns()
-    if len(others):
-        order = order_by(kept := np.append(kept, others))
-        kept, lacking = kept[order], np.full(len(rows), None, object)
-        for name, made in values.items():
-            stored = content.get(name, lacking).take(others)
-            values[name] = with_others(made, stored, prepared.dtypes[name], order)
-    made_rows, content = collect(prepared, fields, rows, kept, values, errors, are_visits=True)
-    bad = errors.count - bad_before
-    drops.drop(fields.config.name, "bad after a transform", bad)
-    drops.drop(fields.config.name, "by a transform", len(rows) - len(made_rows) - bad)
-    if keys is not None and len(made_rows):
-        content[EXAMPLE_KEY] = keys.take(made_rows)
-    return rows.take(made_rows).holding(content)
-
-
-def _chosen(prepared: PreparedJob, fields: SourceFields, visits: Ints) -> dict[int, Mask]:
-    """Return, for each example transform of this phase, the examples that it is to be called on."""
-    chosen, config = {}, fields.config
-    for number, _ in prepared.bind(config.transforms("example")):
-        transform = prepared.job.transform[number]
-        chosen[number] = np.ones(visits.shape[1], bool)
-        if (built_in := built_in_transform(transform.call)) and built_in.chooses:
-            draws = Draws(prepared.job.seed, config.name, number, visits)
-            chosen[number] = built_in.chooses(draws, transform.args)
-    return chosen
 
 
 def blame(prepared: PreparedJob, rows: Rows, errors: BadRecords, at: int, fault: Raised) -> None:
@@ -90,7 +36,7 @@ def collect(
     fields: SourceFields,
     rows: Rows,
     kept: Ints,
-    results: Mapping[str, Run],
+    results: Columns,
     errors: BadRecords,
     *,
     are_visits: bool = False,
@@ -105,7 +51,9 @@ def collect(
     values: dict[str, tuple[Any, Convert]] = {}
     origins: dict[str, Origin] = {}
     for name in prepared.catalog.fields:
-        encoder, own = fields.encoder(name), results[config.online_texts.get(name, name)]
+        encoder, column = fields.encoder(name), results.get(config.online_texts.get(name, name))
+        own: Any = [None] * len(kept) if column is None else column
+        own = own.tolist() if isinstance(own, np.ndarray) else own
         origins[name] = Origin(own)
         if name in config.online_texts:
             values[name] = _texts(config.online_texts[name], own), objects
@@ -152,7 +100,8 @@ def row_transformed(prepared: PreparedJob, rows: Rows, content: Columns) -> Colu
     for source, own in by_source:
         fields = prepared.sources[source].fields
         examples: list[Example | None] = [results[row] for row in own.tolist()]
-        made = _call(prepared, fields, "row", examples, visits[:, own], partial(fail, own))
+        bound = prepared.bind(fields.config.transforms("row"))
+        made = call_each(prepared, fields, bound, examples, visits[:, own], partial(fail, own))
         for row, result in zip(own.tolist(), made, strict=True):
             if result is None:
                 raise DataError(
@@ -186,21 +135,21 @@ def call_on_many(function: UserFunction, subject: str, *arguments: object) -> An
         raise DataError(f"{subject}: {fault}") from None
 
 
-def _call(
+def call_each(
     prepared: PreparedJob,
     fields: SourceFields,
-    stage: Stage,
+    bound: Iterable[tuple[int, UserFunction]],
     examples: list[Example | None],
     visits: Ints,
     on_fault: Callable[[int, Raised], None],
     chosen: Mapping[int, Mask] | None = None,
 ) -> list[Example | None]:
-    """Run a source's transforms of one stage, each on the examples that are chosen for it.
+    """Run these transforms, each on the examples that are chosen for its number.
 
     A column of `visits` starts with an id and a pass.
     """
     name = fields.config.name
-    for number, function in prepared.bind(fields.config.transforms(stage)):
+    for number, function in bound:
         own = np.flatnonzero(chosen[number]) if chosen else np.arange(len(examples))
         draws, places = Draws(prepared.job.seed, name, number, visits[:, own]), own.tolist()
         ids, passes = draws.visits[:2].tolist()
@@ -213,13 +162,16 @@ def _call(
         for place, result in zip(places, results, strict=True):
             examples[place] = result
         if not prepared.job.fields:
-            names = set[str]().union(*filter(None, examples))
-            if added := names - prepared.catalog.fields.keys():
-                raise JobError(
-                    f"{function.call} adds {quoted(added)}, which no batch would carry; declare "
-                    "every field that you want under [fields]"
-                )
+            check_declared(prepared, function, set[str]().union(*filter(None, examples)))
     return examples
+
+
+def check_declared(prepared: PreparedJob, function: UserFunction, names: Iterable[str]) -> None:
+    if not prepared.job.fields and (added := set(names) - prepared.catalog.fields.keys()):
+        raise JobError(
+            f"{function.call} adds {quoted(added)}, which no batch would carry; declare every "
+            "field that you want under [fields]"
+        )
 
 
 def _convert(encoder: FieldEncoder, values: list[Any]) -> Column:
@@ -260,7 +212,7 @@ def _sampled(encoder: FieldEncoder, texts: list[Any], seeds: Array) -> list[Any]
     return values
 
 
-def _texts(name: str, values: Run) -> list[Any]:
+def _texts(name: str, values: Ragged | list[Any]) -> list[Any]:
     # A None is a bad record of the field itself.
     if isinstance(values, Ragged) or not set(map(type, values)) <= {str, type(None)}:
         raise JobError(f"--raw needs the text of {name!r}, but a transform has made tokens of it")

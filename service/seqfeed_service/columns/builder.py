@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from seqfeed_service.columns.column import Column, objects
+from seqfeed_service.columns.column import Columns, objects
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.columns.types import Example
-from seqfeed_service.util.arrays import Ints
 
 Run = Ragged | list[Any]
 
@@ -32,40 +31,34 @@ class ColumnBuilder:
         for name, runs in self._runs.items() if examples else ():
             runs.append(_joined([each.get(name) for each in examples]))
 
-    def columns(self) -> dict[str, Run]:
-        """Return each field's value in each kept result, with None where a result lacked it."""
-        return {name: self.values(name) for name in self._runs}
+    def columns(self) -> Columns:
+        """Return the fields that any kept result has, with None where one lacked it."""
+        made = {name: self.values(name) for name in self._runs}
+        return {
+            name: own if isinstance(own, Ragged) else objects(own)
+            for name, own in made.items()
+            if isinstance(own, Ragged) or any(each is not None for each in own)
+        }
 
     def values(self, name: str) -> Run:
         runs = self._runs[name]
         raggeds = [run for run in runs if isinstance(run, Ragged)]
-        if runs and len(raggeds) == len(runs) and len({run.dtype for run in raggeds}) == 1:
+        if (
+            runs
+            and len(raggeds) == len(runs)
+            and len({(r.dtype, r.item_shape) for r in raggeds}) == 1
+        ):
             items = np.concatenate([run.flat() for run in raggeds])
             return Ragged.of(items, np.concatenate([run.lengths for run in raggeds]))
         return [each for run in runs for each in (run.rows() if isinstance(run, Ragged) else run)]
 
 
-def with_others(made: Run, others: Column, dtype: str, order: Ints) -> Run:
-    """Put a field's values in rows that no function was called on behind `made`, and reorder all.
-
-    Those rows come out as if a function had been given them, and had returned them as they were.
-    """
-    if not isinstance(others, Ragged):
-        values: list[Any] = made.rows() if isinstance(made, Ragged) else made
-        return list(objects(values + others.tolist()).take(order).tolist())
-    others = others.astype(np.dtype(dtype or others.dtype))
-    if not len(made):
-        return others
-    if not isinstance(made, Ragged):
-        made = Ragged.of(np.concatenate(made), np.fromiter(map(len, made), np.int64, len(made)))
-    return Ragged.concat([made, others]).take(order)
-
-
 def _joined(values: list[Any]) -> Run:
     """Join arrays only where that loses nothing, since later results may be of other kinds."""
-    if set(map(type, values)) != {np.ndarray} or set(map(attrgetter("ndim"), values)) != {1}:
+    if set(map(type, values)) != {np.ndarray}:
         return values
-    dtype, *others = set(map(attrgetter("dtype"), values))
-    if others or dtype.kind not in "biuf":
+    (dtype, ndim), *others = set(map(attrgetter("dtype", "ndim"), values))
+    shapes = {each.shape[1:] for each in values} if ndim > 1 else {()}
+    if others or not ndim or dtype.kind not in "biuf" or len(shapes) > 1 or 0 in shapes.pop():
         return values
     return Ragged.of(np.concatenate(values), np.fromiter(map(len, values), np.int64, len(values)))

@@ -93,6 +93,7 @@ class BuiltInTransform(NamedTuple):
     # An example transform that leaves most examples alone says here on which it is to be called.
     # It gets their `transforms.functions.Draws` and the transform's args, and returns a mask.
     chooses: Callable[[Any, dict[str, Any]], Any] | None = None
+    replaces: bool = False  # Whether nothing is left of an example that it chooses.
     # A row transform that resizes `args["field"]` says here what it makes of planned lengths. It
     # gets an array of lengths, the field's rate if it has one, and the transform's args.
     output_lengths: Callable[[Any, int | None, dict[str, Any]], Any] | None = None

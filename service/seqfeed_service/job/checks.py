@@ -357,7 +357,12 @@ def _check_functions(job: Job) -> None:
         if (built_in := built_in_transform(function.call)) and not built_in.may_prepare:
             raise JobError(f"prepare[{number}]: {function.call} is a [[transform]]")
     for number, transform in enumerate(job.transform):
-        if not (built_in := built_in_transform(transform.call)):
+        built_in = built_in_transform(transform.call)
+        if transform.batched and (built_in or stage_of(transform) != "example"):
+            raise JobError(
+                f'transform[{number}].batched is for your own functions at stage "example"'
+            )
+        if not built_in:
             continue
         if stage_of(transform) != built_in.stage:
             raise JobError(f"transform[{number}]: {transform.call} has the {built_in.stage} stage")

@@ -376,6 +376,7 @@ class Prepare(Function):
 class Transform(Function):
     stage: Stage | None = None
     augment: bool | None = None
+    batched: bool = False
     phases: Names | None = None
 
     def runs_in(self, phase: str | None) -> bool:

@@ -73,6 +73,10 @@ def check_can_put_back(job: Job, order: str) -> None:
     for config in source_configs(job):
         concat = config.concat
         causes = [f"concat.{key}" for key in concat.given("groups", "merge")] if concat else []
+        # It draws anew for an example that is put back, whose slices would then be other ones.
+        causes += [
+            "a batched transform" for _, each in config.transforms("example") if each.batched
+        ]
         causes += [f"order {order!r}"] * order.startswith("sorted")
         if config.sliced_field and causes:
             raise JobError(

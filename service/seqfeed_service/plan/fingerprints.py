@@ -75,7 +75,7 @@ def has_same_order(old: SourceFingerprints, new: SourceFingerprints) -> bool:
 
 def _calls(config: SourceConfig, stage: Stage) -> list[object]:
     listed = config.transforms(stage)
-    return [(number, each.call, each.args, *(each.phases or ())) for number, each in listed]
+    return [(n, t.call, t.args, *(t.phases or ()), *[True] * t.batched) for n, t in listed]
 
 
 def _keys_set(table: BaseModel | None, **which: Any) -> object:

@@ -90,5 +90,5 @@ def _check(job: Job, number: int) -> None:
 
 
 TRANSFORM = BuiltInTransform(
-    copy_noise, "example", augments=True, check=_check, chooses=by_probability
+    copy_noise, "example", augments=True, check=_check, chooses=by_probability, replaces=True
 )

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from itertools import count, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Context:
     """The second argument of a user's function, which tells it what example it is given.
 
     `pass_number` counts the passes through the example's source, from 0. It is always 0 in a
-    `[[prepare]]` function.
+    `[[prepare]]` function. For a batched transform, it and `id` are arrays.
     """
 
     def __init__(
@@ -122,6 +122,13 @@ class Draws(NamedTuple):
     def first_of_rng(self) -> Array:
         """Return what each call's `context.rng.random()` gives first. It costs more."""
         return Generators(self.seeds()).first_draws()
+
+
+def batch_context(fields: SourceFields, draws: Draws) -> Context:
+    """Return the context of a batched call. Its `id` and `pass_number` are arrays."""
+    ids, passes = draws.visits.copy()
+    seed = (draws.seed, draws.source, draws.visits.astype("<i8").tobytes(), draws.number)
+    return Context(fields, cast(int, ids), cast(int, passes), Generators([seed]), 0)
 
 
 class Raised(Exception):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import seqfeed
-from seqfeed_service.batching import transform
+from seqfeed_service.batching import examples
 from seqfeed_service.columns.builder import ColumnBuilder
 from seqfeed_service.columns.ragged import Ragged
 from support.jobs import pairs_job, reference, snapshots
@@ -52,14 +52,14 @@ def test_the_stream_is_the_same_however_few_are_taken_at_once(tmp_path, monkeypa
     job = job_calling(tmp_path, "thin", "vary")
     with reference(job) as loader:
         expected = snapshots(loader)
-    monkeypatch.setattr(transform, "_EXAMPLES_AT_ONCE", at_once)
+    monkeypatch.setattr(examples, "_EXAMPLES_AT_ONCE", at_once)
     with reference(job) as loader:
         assert snapshots(loader) == expected
 
 
 @pytest.mark.parametrize("name", ["fail", "spoil"])
 def test_a_fault_names_its_own_example(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(transform, "_EXAMPLES_AT_ONCE", 2)
+    monkeypatch.setattr(examples, "_EXAMPLES_AT_ONCE", 2)
     job = job_calling(tmp_path, "thin", name)
     with pytest.raises(seqfeed.DataError, match=r"'a', example 33\b"), reference(job) as loader:
         list(loader)
