@@ -20,7 +20,7 @@ from seqfeed_service.job.chat import LOSS_MASK, PLAIN
 from seqfeed_service.job.checks import check_job
 from seqfeed_service.job.explain import explain
 from seqfeed_service.job.file_args import file_args_of
-from seqfeed_service.job.schema import Field, Job, is_tokenizer_file, means
+from seqfeed_service.job.schema import SECONDS_KEYS, Field, Job, is_tokenizer_file, means
 from seqfeed_service.job.settings import BY_LENGTH
 from seqfeed_service.job.source_config import source_configs
 from seqfeed_service.util.messages import hint
@@ -158,6 +158,7 @@ def _disinherit(base: Raw, child: Raw) -> None:
     for table, key in _find_keys(base, dropped):
         del table[key]
     _drop_limit_in_other_unit(base, child)
+    _drop_field_limits_in_other_unit(base, child)
     if "phase" in dropped and "phase" not in child and isinstance(base.get("transform"), list):
         listed = base["transform"]  # One that runs only in some phases goes with them.
         base["transform"] = [t for t in listed if not (isinstance(t, dict) and "phases" in t)]
@@ -187,6 +188,19 @@ def _drop_limit_in_other_unit(base: Raw, child: Raw) -> None:
         tokens = inherited.pop("max_tokens", None)
         if isinstance(tokens, dict) and tokens.keys() - timed:
             inherited["max_tokens"] = {n: each for n, each in tokens.items() if n not in timed}
+
+
+def _drop_field_limits_in_other_unit(base: Raw, child: Raw) -> None:
+    """Let a field's `max_seconds` in the child replace its `max_length` in the base, and so on."""
+    inherited, own = base.get("fields"), child.get("fields")
+    if not (isinstance(inherited, dict) and isinstance(own, dict)):
+        return
+    for name in inherited.keys() & own.keys():
+        if isinstance(inherited[name], dict) and isinstance(own[name], dict):
+            given = {
+                key for pair in SECONDS_KEYS.items() if own[name].keys() & pair for key in pair
+            }
+            inherited[name] = {k: each for k, each in inherited[name].items() if k not in given}
 
 
 def _narrow(stage: Any, sources: Raw) -> bool:

@@ -110,6 +110,14 @@ def test_a_sources_limit_replaces_the_jobs_in_either_unit(tmp_path):
         assert_same(found, CLIPS[:count])
 
 
+def test_a_childs_limit_replaces_its_bases_in_either_unit(tmp_path):
+    files, limits = write_clips(tmp_path, CLIPS), [{"max_seconds": 0.5}, {"max_length": 16_015}]
+    for inherited, own, count in [(*limits, 2), (*limits[::-1], 1)]:
+        base = audio_job(tmp_path, files, AT_16K | inherited)
+        child = write_job(tmp_path, "child", extends=base.name, fields={"audio": own})
+        assert_same(heard(child), CLIPS[:count])
+
+
 @pytest.mark.parametrize(
     ("keys", "why"),
     [
