@@ -1,6 +1,6 @@
 """`[concat]`: chooses which of one source's examples make a row, and joins them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -77,11 +77,33 @@ def join(
         rows = joined(members, offsets, rules, last_leads=last_leads)
         return _merged(prepared, fields, members, rows, concat.merge, drops)
     inner = inner_segments(offsets)
+    _warn_of_lost_text(prepared, fields.config.name, members, rules, concat, drops)
     if fields.config.alignments:
         members = _with_pairs_shifted(fields, members, inner, concat)
     if concat.fields:
         members = _edited(prepared, fields, members, inner, concat)
     return joined(members, offsets, rules, last_leads=last_leads)
+
+
+def _warn_of_lost_text(
+    prepared: PreparedJob,
+    source: str,
+    members: Rows,
+    rules: Mapping[str, ConcatField],
+    concat: Concat,
+    drops: Drops,
+) -> None:
+    """Beside a sequence, text may be a label. In a job with none, it is what was to be joined."""
+    if measured(prepared.sources[members.sources[0]].config, members.lengths):
+        return
+    for name, facts in prepared.catalog.fields.items():
+        is_joined = name in rules and rules[name].separator is not None
+        if facts.kind == "text" and prepared.is_output(name) and not is_joined and name != concat.same:
+            text = (
+                f"source {source!r}: concat keeps the text of field {name!r} of one part only; to "
+                f'join it, set concat.fields.{name}.separator = " "'
+            )
+            drops.warnings.append((f"concat: {name}", text))
 
 
 def labels_of(rows: Rows, wanted: Ints, same: str) -> Array:
@@ -255,10 +277,14 @@ def _merged(
     drops.drop(name, "rows that concat.merge gave up", len(rows) - len(kept))
     if EXAMPLE_KEY in rows.names and len(kept):
         content |= rows.fetch(kept, [EXAMPLE_KEY])
-    made = rows.take(kept).holding(content)
-    # Only the function knows where the segments went, so the first one is given the whole row.
-    segments, extents = made.spelled_out(), {}
-    for name, lengths in made.lengths.items():
+    # Only the function knows where the segments went.
+    return as_one_sequence(rows.take(kept).holding(content))
+
+
+def as_one_sequence(rows: Rows) -> Rows:
+    """Give each row's first segment all of the row, so that its positions do not restart."""
+    segments, extents = rows.spelled_out(), {}
+    for name, lengths in rows.lengths.items():
         extents[name] = np.zeros(len(segments.ids), np.int64)
         extents[name][segments.offsets[:-1]] = lengths
-    return replace(made, segments=replace(segments, lengths=extents))
+    return replace(rows, segments=replace(segments, lengths=extents))

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqfeed_service.batching.concat import join, labels_of, length_limits
+from seqfeed_service.batching.concat import as_one_sequence, join, labels_of, length_limits
 from seqfeed_service.batching.draw import Visits
 from seqfeed_service.batching.drops import Drops
 from seqfeed_service.batching.prepared_job import PreparedJob
@@ -64,9 +64,9 @@ def with_context(
     owner = np.concatenate(owners)
     offsets = offsets_of(np.bincount(owner))
     made = join(prepared, fields, stacked(members).take(order_by(owner)), offsets, concat, drops)
-    if not prepared.job.evaluate or concat.merge:
-        return made
-    return replace(made, repeated=_before_last(made, measured(fields.config, made.lengths)))
+    if prepared.job.evaluate and not concat.merge:
+        made = replace(made, repeated=_before_last(made, measured(fields.config, made.lengths)))
+    return as_one_sequence(made)  # The context is there to be attended to.
 
 
 def _before_last(rows: Rows, names: list[str]) -> dict[str, Ints]:

@@ -212,7 +212,12 @@ def _widths(
     if layout.shapes and layout.heights is not None:
         widths = prepared.output_lengths(name, layout.shapes.of(name))
         if (lengths > widths.repeat(layout.heights)).any():
-            raise DataError(f"field {name!r} has rows longer than the shape that they were cut for")
+            is_alignment = name in prepared.sources[0].config.alignments
+            advice = "; make batch.shapes a table by field, with more room for this one's pairs"
+            raise DataError(
+                f"field {name!r} has rows longer than the shape that they were cut for, up to "
+                f"{lengths.max():,}{advice * is_alignment}"
+            )
         return widths
     wanted = lengths
     if name in rows.room:

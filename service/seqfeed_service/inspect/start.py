@@ -70,8 +70,10 @@ def go_on(
     try:
         loader.load_state_dict(state, "now" if allow_changes else False)
     except StateError as refusal:
-        advice = "give the job as it was" if allow_changes else "add --allow-changes"
-        why = _reworded(refusal, f"{advice}, or remove the file to start again")
+        advice = "give the job as it was, or remove the file to start again"
+        if not allow_changes:
+            advice += "; to go on with other weights, sources or batches, add --allow-changes"
+        why = _reworded(refusal, advice)
         raise StateError(f"{path}: {why}") from None
     if loader.finished or (stop_epoch is not None and loader.epoch >= stop_epoch):
         warn(f"{path} stands at the end, so nothing is left to write; remove it to start again")

@@ -16,6 +16,7 @@ from seqfeed.errors import JobError
 from seqfeed_service.columns.column import EXAMPLE_KEY, objects
 from seqfeed_service.columns.types import Unfit
 from seqfeed_service.columns.values import as_arrow, as_column, as_text, pick_values
+from seqfeed_service.fields.alignment_checks import misnamed, unit_findings
 from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.encoder import FieldEncoder
 from seqfeed_service.fields.lazy import Cell, LazyField, Reference
@@ -200,6 +201,7 @@ class Preprocessor:
                 values |= self._conversations(encoder, records, done, limit)
             elif encoder.field.optional and values_at(encoder.column, records) is None:
                 values[name] = [""] * located.piece.records, encoder.encode
+                done.findings += misnamed(self.fields, records.names, len(done.rows))
             elif may_lack or name in config.job.loss_masks or name in config.online_texts:
                 continue
             elif encoder.lazy:
@@ -232,6 +234,9 @@ class Preprocessor:
         for name in made.columns:
             if name != EXAMPLE_KEY:
                 self._look_at(name, values[name][0], done)
+            if name in config.alignments:
+                raw = {field: own for field, (own, _) in values.items()}
+                done.findings += unit_findings(self.fields, name, made.columns, raw, made.rows)
 
     def _look_at(self, name: str, raw: Values, done: Preprocessed) -> None:
         """Note what a block needs to know of a field, beyond its column."""
@@ -310,4 +315,6 @@ class Preprocessor:
     ) -> JobError:
         text = no_column(column, located.shard, names_near(column, records), self.config.source)
         order = "Those are what [[prepare]] returns" if after_functions else "[[prepare]] is later"
+        is_alignment = any(self.fields.encoder(n).column == column for n in self.config.alignments)
+        text += ". If a source may lack it, give the field optional = true" * is_alignment
         return JobError(text + f". {order}" * bool(self.functions))

@@ -129,8 +129,8 @@ class _Args(NoiseArgs):
 
 def _check(job: Job, number: int) -> None:
     check_noise(job, number, _Args, both_sides=True)
-    transform, where = job.transform[number], f"transform[{number}].args"
-    args = _Args.model_validate(transform.args)
+    where = f"transform[{number}].args"
+    args = _Args.model_validate(job.transform[number].args)
     if args.replace + args.augment > 1 + 1e-9:
         raise JobError(f"{where}: replace and augment are shares of the edits, 1 at most in all")
     try:
@@ -139,7 +139,7 @@ def _check(job: Job, number: int) -> None:
         slots = []
     if slots != [["src"], ["trg"]]:
         raise JobError(f"{where}.template needs {{src}} and {{trg}}, once each and set apart")
-    for config in (each for each in source_configs(job) if transform.covers(each.name)):
+    for config in (each for each in source_configs(job) if number in dict(each.transforms("example"))):
         is_in_words = config.alignments and config.fields[config.alignments[0]].unit == "words"
         if not is_in_words or sorted(args.fields) != sorted(config.linked):
             raise JobError(

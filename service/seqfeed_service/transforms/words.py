@@ -47,14 +47,17 @@ def check_noise(job: Job, number: int, table: type[NoiseArgs], *, both_sides: bo
     """With `both_sides`, the transform has to get both of the fields that an alignment links."""
     check_args(job, number, table)
     transform, where = job.transform[number], f"transform[{number}].args.fields"
+    configs = [each for each in source_configs(job) if number in dict(each.transforms("example"))]
+    if not configs:
+        return  # An evaluation inherits it, and may well have removed one of its fields.
     check_texts(job, number, names := transform.args["fields"])
     if len(set(names)) < len(names):
         raise JobError(f"{where} names a field twice")
     if both_sides and len(names) < 2:
         raise JobError(f"{where}: {transform.call} changes source and target alike, so name both")
-    for config in source_configs(job):
+    for config in configs:
         named = [side for side in config.linked if side in names]
-        if both_sides and len(named) == 1 and transform.covers(config.name):
+        if both_sides and len(named) == 1:
             raise JobError(f"{where} must name both {quoted(config.linked)}, which are aligned")
 
 

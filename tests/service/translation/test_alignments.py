@@ -166,11 +166,12 @@ def test_joined_rows_keep_each_part_linked(tmp_path, online, rule, how):
     assert max(len(parts) for batch in batches for parts in batch.segments) >= 3
     for batch in batches:
         for row, parts in enumerate(batch.segments):
-            wanted = []
+            wanted, starts = [], [0, 0]
             for part in parts:
-                starts = [part.extents[name][0] for name in SIDES]
                 pairs = alone[part.id][2][: -1 if rule and part is not parts[-1] else None]
                 wanted += [[source + starts[0], target + starts[1]] for source, target in pairs]
+                starts[0] += len(alone[part.id][0]) + (len(rule.get("separator", ())) - 1 if rule else 0)
+                starts[1] += len(alone[part.id][1])
             assert batch["links"][row, : batch.lengths["links"][row]].tolist() == wanted
 
 
@@ -241,6 +242,38 @@ def test_words_that_would_make_millions_of_pairs_are_a_bad_record(tmp_path):
     records = [{"src": "a" * 100_000, "trg": "b" * 100_000, "links": as_text([(0, 0)])}]
     with pytest.raises(DataError, match=r"line 1: .* over 1,048,576 pairs"):
         read_epoch(aligned_job(tmp_path, records, {"tokenizer": "bytes"}))
+
+
+def test_pairs_that_count_words_but_are_said_to_count_tokens_are_warned_of(tmp_path):
+    records, side = aligned_records(150), {"tokenizer": model_file(tmp_path)}
+    with pytest.warns(match=r'of field .links. reach no further .* set unit = "words"'):
+        read_epoch(aligned_job(tmp_path, records, side, {"unit": "tokens"}))
+    for record, (*_, pairs) in zip(records, triples(aligned_job(tmp_path, records, side)), strict=True):
+        record["links"] = as_text(pairs[:-1])
+    read_epoch(aligned_job(tmp_path, records, side, {"unit": "tokens"}))  # A warning would fail.
+
+
+def test_an_optional_alignment_under_another_name_is_warned_of(tmp_path):
+    records = [{"src": "a", "trg": "b", "Alignment": "0-0"}]
+    with pytest.warns(match="1 examples have no alignment.* the column 'Alignment'"):
+        read_epoch(aligned_job(tmp_path, records, links={"optional": True}))
+    with pytest.raises(JobError, match="give the field optional = true"):
+        read_epoch(aligned_job(tmp_path, records))
+
+
+def test_an_evaluation_may_leave_out_the_alignment_that_its_noise_needs(tmp_path):
+    aligned_job(tmp_path, RECORDS, transform=ALL_NOISE)
+    job = write_job(tmp_path, "dev", extends="train.toml", evaluate=True, fields={"links": False})
+    assert rows(read_epoch(job), "src") == [record["src"] for record in RECORDS]
+
+
+def test_shapes_need_room_for_the_pairs(tmp_path):
+    batch, side = {"max_rows": 4, "shapes": [80]}, {"tokenizer": "bytes"}
+    with pytest.raises(DataError, match=r"'links' .* make batch\.shapes a table by field"):
+        read_epoch(aligned_job(tmp_path, RECORDS, side, batch=batch))
+    batch["shapes"] = {"src": [80], "trg": [80], "links": [512]}
+    batches = read_epoch(aligned_job(tmp_path, RECORDS, side, batch=batch))
+    assert {each["links"].shape for each in batches} == {(4, 512, 2)}
 
 
 ONLINE = {"tokenizer": "bytes", "online": True}

@@ -76,11 +76,16 @@ def test_a_context_does_not_reach_past_an_example_that_was_dropped(tmp_path, by)
 def test_an_evaluation_keeps_the_context_and_scores_each_token_once(tmp_path):
     job = context_job(tmp_path, evaluate=True)
     assert texts(job) == USUAL
-    labels = [n for batch in read_epoch(job) for n in batch.labels("text").reshape(-1) if n >= 0]
-    assert labels.count(EOS) == 10
-    assert sorted(n for n in labels if n != EOS) == [
-        n for n, row in enumerate(USUAL) if len(row) == 1
-    ]
+    batches = read_epoch(job)
+    labels = [n for batch in batches for n in batch.labels("text").reshape(-1) if n >= 0]
+    assert sorted(labels) == [*range(10), *[EOS] * 10]
+    assert all((batch.positions("text")[:, 1] == 1).all() for batch in batches)
+
+
+def test_text_that_is_not_joined_is_warned_of_where_there_are_no_sequences(tmp_path):
+    keys = {"fields": {"links": {"output": False}}, "concat": {"fields": {"src": {"separator": " "}}}}
+    with pytest.warns(match='field .trg. of one part only; .*concat.fields.trg.separator = " "'):
+        read_epoch(aligned_job(tmp_path, aligned_records(9), **keys))
 
 
 def test_a_sentence_has_the_same_noise_as_a_context(tmp_path):

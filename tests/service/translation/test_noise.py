@@ -1,5 +1,6 @@
 """The built-ins that put noise into text. `tests/parity` holds them against OpusTrainer."""
 
+import json
 import random
 import re
 from collections import Counter
@@ -13,6 +14,7 @@ import seqfeed
 from seqfeed import JobError
 from support.containers import saved
 from support.jobs import read_epoch, reference, rows, snapshots, write_job
+from support.processes import run_seqfeed
 from support.translation import (
     ALL_NOISE,
     SIDES,
@@ -90,6 +92,8 @@ def test_copied_noise_is_the_same_on_both_sides_and_within_its_sizes(tmp_path):
     assert {(len(src.split()), links) for src, _, links in found} == {(1, "0-0"), (2, "0-0 1-1")}
     assert {len(word) for src, *_ in found for word in src.split()} == {3, 4}
     assert len({ord(src[0]) >> 7 for src, *_ in found}) > 19
+    report = json.loads(run_seqfeed("inspect", tmp_path / "train.toml", "--json").stdout)
+    assert report["sources"]["a"]["in_windows"]["dropped"] == {"replaced by copy_noise": 300}
 
 
 def test_hints_are_for_words_that_are_aligned_one_to_one_and_differ(tmp_path):
@@ -244,6 +248,7 @@ def test_noise_needs_no_alignment_and_no_declared_fields(tmp_path):
         ({"transform": [noise("terminology", 1, template="{src} {trg")]}, "set apart"),
         ({"transform": [noise("terminology", 1, replace=0.6, augment=0.6)]}, "1 at most in all"),
         ({"transform": [noise("terminology", 1)], "fields": {"links": {}}}, "word_alignment"),
+        ({"transform": [noise("casing", 1)]}, "takes the probabilities lower, upper and title"),
         ({"prepare": [noise("typos", 1)]}, r"typos is a \[\[transform\]\]"),
         (
             {"transform": [noise("copy_noise", 1, ["src", "doc"])], "fields": {"doc": {}}},

@@ -80,6 +80,11 @@ def test_each_source_is_written_with_its_own_column_prefix_and_tokenizer(tmp_pat
     assert cat(job, "--pieces") == [["<0x61> <0x62>"], [pieces]]
 
 
+def test_pairs_turn_round_with_the_columns(tmp_path):
+    job = aligned_job(tmp_path, [{"src": "a", "trg": "b c", "links": "0-1"}])
+    assert cat(job, "--field=trg", "--field=src", "--field=links") == [["b c", "a", "1-0"]]
+
+
 def test_a_tab_becomes_a_space_where_an_alignment_counts_the_words(tmp_path):
     job = aligned_job(tmp_path, [{"src": "a\tb", "trg": "c\nd", "links": "1-1"}])
     assert cat(job, "--raw") == [["a b", "c d", "1-1"]]
@@ -154,7 +159,7 @@ def test_a_changed_job_needs_allow_changes(tmp_path):
         state.write_text(json.dumps(loader.state_dict()))
     wanted = cat(job, "--raw")[taken:]
     job = piped_job(tmp_path, batch=BATCH | {"max_tokens": 300})
-    with pytest.raises(Error, match=r"state\.json: .*add --allow-changes, or remove the file"):
+    with pytest.raises(Error, match=r"state\.json: .*remove the file .* add --allow-changes"):
         cat(job, "--raw", "--save-state", state)
     assert sorted(cat(job, "--raw", "--save-state", state, "--allow-changes")) == sorted(wanted)
 
