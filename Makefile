@@ -5,7 +5,7 @@ LOWEST := $(VENV)-lowest
 # Between them, these use every dependency but Ray and torch.
 LOWEST_TESTS := \
 	$(addprefix tests/service/,audio cache chat cli fields files formats inspect job prepare) \
-	$(addprefix tests/service/,util/test_generators.py tokenizers/test_words.py) \
+	$(addprefix tests/service/,util/test_generators.py tokenizers/test_fast.py) \
 	$(addprefix tests/service/coordinator/test_,misconduct.py refused_keys.py) \
 	tests/deploy/test_deploy.py tests/release/test_streams.py tests/project/test_install.py
 

@@ -98,7 +98,12 @@ def _warn_of_lost_text(
         return
     for name, facts in prepared.catalog.fields.items():
         is_joined = name in rules and rules[name].separator is not None
-        if facts.kind == "text" and prepared.is_output(name) and not is_joined and name != concat.same:
+        if (
+            facts.kind == "text"
+            and prepared.is_output(name)
+            and not is_joined
+            and name != concat.same
+        ):
             text = (
                 f"source {source!r}: concat keeps the text of field {name!r} of one part only; to "
                 f'join it, set concat.fields.{name}.separator = " "'

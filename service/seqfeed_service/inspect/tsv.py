@@ -134,7 +134,9 @@ class TsvWriter:
             places = items[:, side] + offsets_of(tokens.lengths)[:-1].repeat(pairs.lengths)
             items[:, side] = counts_before(is_shown, tokens.lengths)[places]
             is_kept &= is_shown[places]
-        if [name for name in self._names if name in fields.config.linked][::-1] == fields.config.linked:
+        if [name for name in self._names if name in fields.config.linked][
+            ::-1
+        ] == fields.config.linked:
             items = items[:, ::-1]  # A reader takes the first column for the source.
         kept = Ragged.of(items, pairs.lengths).only(is_kept)
         # A table has the text of each number as a pair's first half, and then as its second.

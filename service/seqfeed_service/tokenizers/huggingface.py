@@ -3,7 +3,7 @@
 import json
 import posixpath
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -17,9 +17,9 @@ from seqfeed_service.files.streams import open_raw
 from seqfeed_service.tokenizers.base import Tokenizer
 from seqfeed_service.tokenizers.chat_templates import chat_templates
 from seqfeed_service.tokenizers.dropout import Dropout, Merge
+from seqfeed_service.tokenizers.fast import FastEncoder, kind_of
 from seqfeed_service.tokenizers.offsets import Widths
 from seqfeed_service.tokenizers.word_spans import WordSpans, spans_at
-from seqfeed_service.tokenizers.words import encode_by_words
 from seqfeed_service.util.arrays import Array, Ints, narrowed, offsets_of, ranges
 from seqfeed_service.util.hashing import fingerprint_of
 
@@ -44,7 +44,9 @@ class HuggingFace(Tokenizer):
         model.no_padding()
         if getattr(model.model, "dropout", None):
             model.model.dropout = None  # Its draws cannot be seeded, unlike those of `dropout`.
-        self._keeps_words_apart = _keeps_words_apart(model)
+        self._fast = FastEncoder(model, partial(_encode, model))
+        # These tokens are the text's bytes in order, so a table gives their offsets.
+        self._has_plain_offsets = kind_of(model) in ("GPT-2", "SmolLM2")
         self.size = max(model.get_vocab().values(), default=-1) + 1
         self.unknown_id = _unknown_id(model)
         added = sorted(model.get_added_tokens_decoder().items())
@@ -56,12 +58,10 @@ class HuggingFace(Tokenizer):
         self.options = [model.encode_special_tokens, flags]
 
     def encode_all(self, texts: pa.Array) -> Ragged:
-        if self._keeps_words_apart:
-            return encode_by_words(texts, self._encode)
-        return self._encode(texts)
+        return self._fast.encode(texts)
 
     def encode_with_offsets(self, texts: pa.Array) -> tuple[Ragged, Ints, Ints]:
-        if not self._keeps_words_apart:
+        if not self._has_plain_offsets:
             return self._with_own_offsets(texts)
         ids = self.encode_all(texts)
         starts, stops, lengths = self._widths.offsets(ids)
@@ -106,11 +106,6 @@ class HuggingFace(Tokenizer):
         id_: int | None = self._model.token_to_id(token)
         return id_
 
-    def _encode(self, texts: pa.Array) -> Ragged:
-        strings = texts.to_numpy(zero_copy_only=False).tolist()
-        encode = self._model.encode_batch_fast
-        return _ids_of(encode(strings, add_special_tokens=False))
-
     def _with_own_offsets(self, texts: pa.Array) -> tuple[Ragged, Ints, Ints]:
         encodings = self._model.encode_batch(texts.to_pylist(), add_special_tokens=False)
         pairs = chain.from_iterable(each.offsets for each in encodings)
@@ -143,6 +138,11 @@ class HuggingFace(Tokenizer):
         return Widths.of_vocabulary(self.size, self._model.get_vocab(False), added)
 
 
+def _encode(model: Any, texts: pa.Array) -> Ragged:
+    strings = texts.to_numpy(zero_copy_only=False).tolist()
+    return _ids_of(model.encode_batch_fast(strings, add_special_tokens=False))
+
+
 def _ids_of(encodings: list[Any]) -> Ragged:
     rows = [each.ids for each in encodings]
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
@@ -155,25 +155,6 @@ def _unknown_id(model: Any) -> int | None:
         return model.token_to_id(token) if (token := model.model.unk_token) else None
     id_: int | None = json.loads(model.to_str())["model"]["unk_id"]  # Unigram does not show it.
     return id_
-
-
-def _keeps_words_apart(model: Any) -> bool:
-    """Return whether the model is sure to give a word the same ids wherever it stands.
-
-    GPT-2's pattern ends a match where white space follows anything else, never looks behind, and
-    looks ahead only from white space. The model then sees each match by itself. Splitting off
-    digits first, as SmolLM2 does, only adds ends that depend on the word alone.
-    """
-    splitter = json.loads(model.pre_tokenizer.__getstate__()) if model.pre_tokenizer else {}
-    steps = splitter.get("pretokenizers", [splitter])
-    added = model.get_added_tokens_decoder().values()
-    return (
-        model.normalizer is None
-        and [each.get("type") for each in steps] in (["ByteLevel"], ["Digits", "ByteLevel"])
-        and steps[-1]["use_regex"]
-        and not steps[-1]["add_prefix_space"]
-        and not any(token.rstrip or {" ", "\n"} & set(token.content) for token in added)
-    )
 
 
 def from_file(path: str, content: bytes) -> HuggingFace:

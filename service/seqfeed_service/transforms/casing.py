@@ -42,7 +42,9 @@ def _title(text: str) -> str:
 def _check(job: Job, number: int) -> None:
     where, args = f"transform[{number}].args", job.transform[number].args
     if unknown := sorted(args.keys() - {"fields", "lower", "upper", "title"}):
-        raise JobError(f"{where}.{unknown[0]}: casing takes the probabilities lower, upper and title")
+        raise JobError(
+            f"{where}.{unknown[0]}: casing takes the probabilities lower, upper and title"
+        )
     odds = [args.get(key, 0) for key in ("lower", "upper", "title")]
     are_numbers = all(isinstance(each, int | float) and each >= 0 for each in odds)
     if not are_numbers or sum(odds) > 1 + 1e-9:

@@ -139,7 +139,9 @@ def _check(job: Job, number: int) -> None:
         slots = []
     if slots != [["src"], ["trg"]]:
         raise JobError(f"{where}.template needs {{src}} and {{trg}}, once each and set apart")
-    for config in (each for each in source_configs(job) if number in dict(each.transforms("example"))):
+    for config in (
+        each for each in source_configs(job) if number in dict(each.transforms("example"))
+    ):
         is_in_words = config.alignments and config.fields[config.alignments[0]].unit == "words"
         if not is_in_words or sorted(args.fields) != sorted(config.linked):
             raise JobError(

@@ -170,7 +170,9 @@ def test_joined_rows_keep_each_part_linked(tmp_path, online, rule, how):
             for part in parts:
                 pairs = alone[part.id][2][: -1 if rule and part is not parts[-1] else None]
                 wanted += [[source + starts[0], target + starts[1]] for source, target in pairs]
-                starts[0] += len(alone[part.id][0]) + (len(rule.get("separator", ())) - 1 if rule else 0)
+                starts[0] += len(alone[part.id][0]) + (
+                    len(rule.get("separator", ())) - 1 if rule else 0
+                )
                 starts[1] += len(alone[part.id][1])
             assert batch["links"][row, : batch.lengths["links"][row]].tolist() == wanted
 
@@ -248,7 +250,9 @@ def test_pairs_that_count_words_but_are_said_to_count_tokens_are_warned_of(tmp_p
     records, side = aligned_records(150), {"tokenizer": model_file(tmp_path)}
     with pytest.warns(match=r'of field .links. reach no further .* set unit = "words"'):
         read_epoch(aligned_job(tmp_path, records, side, {"unit": "tokens"}))
-    for record, (*_, pairs) in zip(records, triples(aligned_job(tmp_path, records, side)), strict=True):
+    for record, (*_, pairs) in zip(
+        records, triples(aligned_job(tmp_path, records, side)), strict=True
+    ):
         record["links"] = as_text(pairs[:-1])
     read_epoch(aligned_job(tmp_path, records, side, {"unit": "tokens"}))  # A warning would fail.
 

@@ -83,7 +83,10 @@ def test_an_evaluation_keeps_the_context_and_scores_each_token_once(tmp_path):
 
 
 def test_text_that_is_not_joined_is_warned_of_where_there_are_no_sequences(tmp_path):
-    keys = {"fields": {"links": {"output": False}}, "concat": {"fields": {"src": {"separator": " "}}}}
+    keys = {
+        "fields": {"links": {"output": False}},
+        "concat": {"fields": {"src": {"separator": " "}}},
+    }
     with pytest.warns(match='field .trg. of one part only; .*concat.fields.trg.separator = " "'):
         read_epoch(aligned_job(tmp_path, aligned_records(9), **keys))
 
