@@ -4,8 +4,9 @@ Bad audio raises Unfit, with a message that continues the file's name: "is cut s
 """
 
 import io
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import cache
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from seqfeed_service.audio import containers, mp3, ogg
 from seqfeed_service.audio.byte_ranges import ByteRange, open_range
 from seqfeed_service.columns.types import Unfit
 from seqfeed_service.fields.lazy import LENGTH_MAX
+from seqfeed_service.files.remote import is_url
 from seqfeed_service.job.schema import SAMPLE_RATE_MAX
 from seqfeed_service.util.arrays import Array
 
@@ -34,6 +36,7 @@ _MP3_UNSOUGHT_FRAMES = 1 << 20
 _VORBIS_BLOCK_FRAMES_MAX = 8192
 _FULL_LOG_CHARACTERS = 2000
 _SPHERE_HEADER_BYTES = 1024
+_READ_DIRECTLY = (b"fLaC", b"RIFF")
 # libsndfile decodes these from their start only.
 _UNSEEKABLE = ("DPCM", "DWVW", "G72", "GSM", "NMS")
 # This is further than soxr's filter reaches, in samples at the lower of the two rates.
@@ -102,7 +105,8 @@ def decode(
     `channel`, all of them are averaged.
     """
     clip = clip or range(header.frames)
-    with _source(content) as file:
+
+    def fill(file: Any) -> None:
         for start, target in slices:
             with _opened(file) as sound:
                 if (sound.frames, sound.samplerate) != (header.frames, header.rate):
@@ -118,6 +122,15 @@ def decode(
             own = samples[start - int(low * ratio) :][: len(target)]
             np.clip(own, -1, 1, out=target[: len(own)])
             target[len(own) :] = min(max(samples[-1], -1), 1)
+
+    # libsndfile is faster where it reads a file by itself, but a failed read then passes for
+    # damage. So after any fault the file is read again through Python, which tells the two apart.
+    if isinstance(content, ByteRange) and not (content.offset or is_url(content.path)):
+        with suppress(Unfit), open(content.path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size == content.size and file.read(4) in _READ_DIRECTLY:
+                return fill(file)
+    with _source(content) as file:
+        return fill(file)
 
 
 class Changed(Unfit):
@@ -145,7 +158,9 @@ def _opened(file: Any) -> Iterator[Any]:
     soundfile, _ = libraries()
     file.seek(0)
     try:
-        with soundfile.SoundFile(file) as sound:
+        # libsndfile closes a descriptor even when it fails, so it gets one of its own.
+        own = os.dup(file.fileno()) if isinstance(file, io.FileIO) else file
+        with soundfile.SoundFile(own) as sound:
             # Else soundfile seeks after each read, which restarts a lossy decoder.
             sound.seekable = lambda: False
             yield sound

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import xxhash
 
 from seqfeed.errors import DataError
 from seqfeed_service.cache.entry import Entry
-from seqfeed_service.columns.column import EXAMPLE_KEY, Column, concat, type_of
+from seqfeed_service.columns.column import EXAMPLE_KEY, Column, concat, objects, type_of
 from seqfeed_service.columns.ragged import Ragged, address_of
 from seqfeed_service.columns.types import ColumnType, Unfit
 from seqfeed_service.fields.bad_records import BadRecords
@@ -185,7 +186,10 @@ class Block:
         done = whole.slices(starts - lacking * rows, offsets[rows + 1] - starts - lacking)
         if kind == "sequence":
             return done.framed(*self.lacking[name])
-        buffers = [None, pa.py_buffer(offsets_of(done.lengths)), pa.py_buffer(done.flat())]
-        string_type = pa.large_string() if kind == "text" else pa.large_binary()
-        strings = pa.Array.from_buffers(string_type, len(rows), buffers)
+        edges = offsets_of(done.lengths)
+        if kind == "bytes":  # Arrow would first import pandas, which holds up the first batch.
+            content = done.flat().data
+            return objects([bytes(content[start:stop]) for start, stop in pairwise(edges.tolist())])
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(done.flat())]
+        strings = pa.Array.from_buffers(pa.large_string(), len(rows), buffers)
         return np.asarray(strings.to_numpy(zero_copy_only=False))
