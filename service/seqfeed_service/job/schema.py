@@ -339,6 +339,7 @@ class Until(Table):
 
 class PhaseBatch(Table):
     max_tokens: ByField | None = None
+    max_seconds: AboveZero | None = None
     max_rows: Length | None = None
     per_step: PerStep | None = None
 

@@ -68,13 +68,14 @@ def test_max_seconds_carries_through_phases_until_one_limits_the_audio(make_job)
         {"name": "text", "until": until, "batch": {"max_tokens": {"text": 1000}}},
         {"name": "audio", "until": until, "batch": {"max_tokens": {"audio": 16000}}},
         {"name": "last", "until": until, "batch": {"max_tokens": {"text": 2000}}},
+        {"name": "seconds", "until": until, "batch": {"max_seconds": 0.5}},
     ]
     largest = {}
     with reference(make_job(batch={"max_seconds": 0.5}, phase=phases)) as loader:
         while not loader.finished:
             for batch in loader:
                 largest[batch.phase] = max(largest.get(batch.phase, 0), batch["audio"].size)
-    assert [-(-size // 8000) for size in largest.values()] == [1, 1, 2, 2]
+    assert [-(-size // 8000) for size in largest.values()] == [1, 1, 2, 2, 1]
 
 
 @pytest.mark.parametrize(
