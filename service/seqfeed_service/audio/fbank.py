@@ -12,7 +12,7 @@ import pydantic
 from numpy.lib.stride_tricks import sliding_window_view
 
 from seqfeed_service.audio.features import check_samples
-from seqfeed_service.audio.mel import MelEnergies
+from seqfeed_service.audio.mel import MelFilters
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
 from seqfeed_service.job.checks import check_args
@@ -27,6 +27,7 @@ _PREEMPHASIS = np.float32(0.97)
 _LOWEST_HZ = 20
 _FULL_SCALE = 32768  # Kaldi reads 16-bit samples as whole numbers.
 _FLOOR = np.finfo(np.float32).eps
+_FRAMES_AT_ONCE = 256  # So that they stay in the processor's cache.
 
 
 def fbank(
@@ -45,37 +46,52 @@ def frame_count(samples: Array | int, rate: int, snip_edges: bool) -> Array:
 def log_mel(samples: Array, rate: int, bins: int, snip_edges: bool) -> Array:
     """Return features of the shape [frames, bins], from samples in [-1, 1]."""
     width, shift = _frame_sizes(rate)
-    if not (count := int(frame_count(len(samples), rate, snip_edges))):
-        return np.empty((0, bins), np.float32)
+    energies = np.empty((int(frame_count(len(samples), rate, snip_edges)), bins), np.float32)
+    if not len(energies):
+        return energies
     if not snip_edges:
         samples = np.pad(samples, (width // 2 - shift // 2, width), "symmetric")
-    sums = np.einsum("ij->i", sliding_window_view(samples, width)[::shift][:count])
+    window, filters = _window(width), _filters(rate, bins)
+    frames = sliding_window_view(samples, width)[::shift][: len(energies)]
     # Pre-emphasis is linear, so it is done once for all the frames that share a sample. It would
     # treat a frame's first sample apart, but the window is 0 there.
-    emphasized = np.empty_like(samples)
-    emphasized[0] = 0
-    np.multiply(samples[:-1], -_PREEMPHASIS, out=emphasized[1:])
-    emphasized += samples
-    energies = _energies(rate, bins).of(emphasized, sums / width * (1 - _PREEMPHASIS))
+    emphasized = samples.copy()
+    emphasized[1:] -= _PREEMPHASIS * samples[:-1]
+    emphasized = sliding_window_view(emphasized, width)[::shift][: len(energies)]
+    buffer = np.zeros((min(len(frames), _FRAMES_AT_ONCE), _fft_size(rate)), np.float32)
+    for start in range(0, len(frames), _FRAMES_AT_ONCE):
+        own = slice(start, start + _FRAMES_AT_ONCE)
+        padded = buffer[: len(frames[own])]
+        offsets = frames[own].mean(axis=1, keepdims=True) * (1 - _PREEMPHASIS)
+        np.multiply(emphasized[own] - offsets, window, out=padded[:, :width])
+        energies[own] = filters.energies(padded)
+    energies *= np.float32(_FULL_SCALE * buffer.shape[1]) ** 2
     np.log(np.maximum(energies, _FLOOR, out=energies), out=energies)
     return energies
 
 
 @lru_cache
-def _energies(rate: int, bins: int) -> MelEnergies:
-    """The filters are triangles that are evenly spaced in mel, from 20 Hz to half the rate."""
+def _filters(rate: int, bins: int) -> MelFilters:
+    """Return triangles that are evenly spaced in mel from 20 Hz to half the rate."""
 
     def mel(hertz: Array) -> Array:
         return np.asarray(1127 * np.log1p(hertz / 700))
 
-    width, shift = _frame_sizes(rate)
-    size = 1 << (width - 1).bit_length()
+    size = _fft_size(rate)
     low, high = mel(np.array([_LOWEST_HZ, rate / 2]))
     centres, step = np.linspace(low, high, bins + 2, retstep=True)
     distances = np.abs(mel(np.arange(size // 2) * rate / size)[:, None] - centres[1:-1])
-    weights = np.pad(np.maximum(1 - distances / step, 0), ((0, 1), (0, 0)))
-    window = np.hanning(width) ** 0.85  # It is Povey's, which is Kaldi's default.
-    return MelEnergies(window * _FULL_SCALE, shift, size, weights)
+    return MelFilters(np.maximum(1 - distances / step, 0).astype(np.float32))
+
+
+@lru_cache
+def _window(width: int) -> Array:
+    """Return Povey's window, which is Kaldi's default."""
+    return np.asarray(np.hanning(width) ** 0.85, np.float32)
+
+
+def _fft_size(rate: int) -> int:
+    return 1 << (_frame_sizes(rate)[0] - 1).bit_length()
 
 
 def _frame_sizes(rate: int) -> tuple[int, int]:

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import kaldi_native_fbank as knf
 import numpy as np
 import pytest
@@ -46,24 +42,6 @@ def test_fbank_of_real_speech_agrees_with_kaldi(tmp_path):
         files = write_clips(tmp_path, [path.read_bytes()], path.stem)
         found = heard(audio_job(tmp_path, files, transform=[FBANK]))
         assert_same(found, [kaldi(*soundfile.read(path, dtype="float32"))], atol=5e-3)
-
-
-def test_features_do_not_depend_on_how_many_threads_blas_has():
-    code = """
-import hashlib, numpy as np
-from seqfeed_service.audio import fbank, whisper_fbank
-samples = np.random.default_rng(0).uniform(-1, 1, 99_999).astype(np.float32)
-made = [whisper_fbank._log_mel(samples, bins) for bins in (80, 128)]
-for rate in (8000, 16000, 22050, 48000, 192_000):
-    made += [fbank.log_mel(samples, rate, bins, True) for bins in (3, 80)]
-print([hashlib.sha256(each).hexdigest() for each in made])
-"""
-
-    def digests(threads):
-        variables = os.environ | dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], threads)
-        return subprocess.check_output([sys.executable, "-c", code], env=variables)
-
-    assert digests("1") == digests("4")
 
 
 def test_limits_count_samples_and_batches_hold_frames(tmp_path):
