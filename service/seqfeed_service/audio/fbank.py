@@ -55,15 +55,17 @@ def log_mel(samples: Array, rate: int, bins: int, snip_edges: bool) -> Array:
     frames = sliding_window_view(samples, width)[::shift][: len(energies)]
     # Pre-emphasis is linear, so it is done once for all the frames that share a sample. It would
     # treat a frame's first sample apart, but the window is 0 there.
-    emphasized = samples.copy()
-    emphasized[1:] -= _PREEMPHASIS * samples[:-1]
+    emphasized = np.empty_like(samples)
+    emphasized[0] = 0
+    np.multiply(samples[:-1], _PREEMPHASIS, out=emphasized[1:])
+    np.subtract(samples, emphasized, out=emphasized)
+    offsets = frames.mean(axis=1, keepdims=True) * (1 - _PREEMPHASIS)
     emphasized = sliding_window_view(emphasized, width)[::shift][: len(energies)]
     buffer = np.zeros((min(len(frames), _FRAMES_AT_ONCE), _fft_size(rate)), np.float32)
     for start in range(0, len(frames), _FRAMES_AT_ONCE):
         own = slice(start, start + _FRAMES_AT_ONCE)
         padded = buffer[: len(frames[own])]
-        offsets = frames[own].mean(axis=1, keepdims=True) * (1 - _PREEMPHASIS)
-        np.multiply(emphasized[own] - offsets, window, out=padded[:, :width])
+        np.multiply(emphasized[own] - offsets[own], window, out=padded[:, :width])
         energies[own] = filters.energies(padded)
     energies *= np.float32(_FULL_SCALE * buffer.shape[1]) ** 2
     np.log(np.maximum(energies, _FLOOR, out=energies), out=energies)

@@ -28,9 +28,9 @@ class MelFilters:
         squares = np.fft.rfft(frames, norm="forward").view(np.float32)
         squares *= squares
         powers = np.ascontiguousarray((squares[:, 0::2] + squares[:, 1::2]).T)
-        sums = np.zeros((self.bins, len(frames)), np.float32)
+        sums, scratch = np.zeros((2, self.bins, len(frames)), np.float32)
         for frequencies, weights in self._taps:
-            terms = powers.take(frequencies, axis=0)
+            terms = powers.take(frequencies, 0, scratch[: len(frequencies)], mode="clip")
             terms *= weights
             sums[self.bins - len(terms) :] += terms
         return sums.T

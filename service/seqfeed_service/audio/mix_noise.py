@@ -15,7 +15,6 @@ from seqfeed_service.audio.noise_files import NoiseFiles
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
 from seqfeed_service.job.checks import check_args
-from seqfeed_service.job.row_hooks import RowHooks
 from seqfeed_service.job.schema import Fraction, Job, Names, Table, Text
 from seqfeed_service.util.arrays import Array
 
@@ -83,5 +82,12 @@ def _check(job: Job, number: int) -> None:
     check_samples(job, number)
 
 
-TRANSFORM = BuiltInTransform(mix_noise, "row", augments=True, check=_check, file_args=("files",))
-HOOKS = RowHooks(check_one_rate, open_files=NoiseFiles)
+TRANSFORM = BuiltInTransform(
+    mix_noise,
+    "row",
+    augments=True,
+    check=_check,
+    check_rate=check_one_rate,
+    file_args=("files",),
+    open_files=NoiseFiles,
+)

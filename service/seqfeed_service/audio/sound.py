@@ -119,8 +119,12 @@ def decode(
                 low, high = _frames_for(start, len(target), ratio, len(clip))
                 _go_to(sound, clip.start + low, header.seek_max)
                 samples = _resampled(_read(sound, high - low, channel), ratio)
+                is_in_range = ratio == 1 and sound.subtype.startswith("PCM")
             own = samples[start - int(low * ratio) :][: len(target)]
-            np.clip(own, -1, 1, out=target[: len(own)])
+            if is_in_range:
+                target[: len(own)] = own
+            else:
+                np.clip(own, -1, 1, out=target[: len(own)])
             target[len(own) :] = min(max(samples[-1], -1), 1)
 
     # libsndfile is faster where it reads a file by itself, but a failed read then passes for
@@ -248,7 +252,8 @@ def _blocks(sound: Any, frames: int) -> Iterator[Array]:
     for start in range(0, frames, size):
         wanted = min(size, frames - start)
         if sound.subtype == "PCM_16":  # libsndfile would convert it a few KB at a time.
-            block = sound.read(wanted, "int16") * np.float32(2**-15)
+            block = sound.read(wanted, "int16").astype(np.float32)
+            block *= np.float32(2**-15)
         else:
             block = sound.read(wanted, "float32")
         if len(block) < wanted:

@@ -16,7 +16,6 @@ from seqfeed_service.audio.mel import MelFilters
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
 from seqfeed_service.job.checks import check_args
-from seqfeed_service.job.row_hooks import RowHooks
 from seqfeed_service.job.schema import Job, Table, Text
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.util.arrays import Array
@@ -121,6 +120,12 @@ def _output_lengths(samples: Array, rate: int | None, args: dict[str, Any]) -> A
 
 
 TRANSFORM = BuiltInTransform(
-    whisper_fbank, "row", augments=False, check=_check, output_lengths=_output_lengths
+    whisper_fbank,
+    "row",
+    augments=False,
+    check=_check,
+    output_lengths=_output_lengths,
+    real_lengths=_real_frames,
+    row_bytes_min=_FRAMES * _BINS * 4,
+    check_rate=_check_rate,
 )
-HOOKS = RowHooks(_check_rate, real_lengths=_real_frames, row_bytes_min=_FRAMES * _BINS * 4)

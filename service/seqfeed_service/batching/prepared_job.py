@@ -11,7 +11,6 @@ from seqfeed_service.batching.rows import Rows
 from seqfeed_service.cache.cache import Cache
 from seqfeed_service.job.built_ins import TRANSFORMS, built_in_transform
 from seqfeed_service.job.resolve import ResolvedJob
-from seqfeed_service.job.row_hooks import row_hooks
 from seqfeed_service.job.schema import Transform
 from seqfeed_service.prepare.catalog import Catalog
 from seqfeed_service.prepare.inference import infer_fields
@@ -27,7 +26,7 @@ class WindowFunctions:
         self.transforms: list[UserFunction] = []
         for each, files in zip(job.transform, resolved.arg_files, strict=True):
             args = dict(each.args)
-            if open_files := row_hooks(each.call).open_files:
+            if (built_in := built_in_transform(each.call)) and (open_files := built_in.open_files):
                 args |= {key: open_files(own, cache, resolved.run) for key, own in files.items()}
             self.transforms.append(UserFunction(each.call, folders, args))
         joiners = {job.concat.choose, job.concat.merge} if job.concat else set()
@@ -66,9 +65,9 @@ class PreparedJob:
         self.has_own_row_stage = any(call not in TRANSFORMS for call in row_calls)
         for own in self.sources:
             for _, transform in own.config.transforms("row") if own.types else ():
-                if check_rate := row_hooks(transform.call).check_rate:
+                if (built_in := built_in_transform(transform.call)) and built_in.check_rate:
                     name = transform.args["field"]
-                    check_rate(own.config, name, own.fields.lazy[name].rate)
+                    built_in.check_rate(own.config, name, own.fields.lazy[name].rate)
 
     def in_phase(self, phase: str | None, pack_length: int | None) -> "PreparedJob":
         """Return the job as it builds the windows of one phase."""
@@ -112,8 +111,9 @@ class PreparedJob:
         for source, own in groups(rows.sources) if name in self._resizers else ():
             is_planned = True
             for _, transform in self.sources[source].config.transforms("row"):
-                is_planned &= transform.call in TRANSFORMS
-                hook = row_hooks(transform.call).real_lengths
+                built_in = built_in_transform(transform.call)
+                is_planned &= built_in is not None
+                hook = built_in.real_lengths if built_in else None
                 if hook and transform.args["field"] == name:
                     real = made.copy() if real is None else real
                     planned = rows.lengths[name][own]

@@ -97,7 +97,16 @@ class BuiltInTransform(NamedTuple):
     # A row transform that resizes `args["field"]` says here what it makes of planned lengths. It
     # gets an array of lengths, the field's rate if it has one, and the transform's args.
     output_lengths: Callable[[Any, int | None, dict[str, Any]], Any] | None = None
+    # One that pads rows itself says here how many of the items are real, by planned length.
+    real_lengths: Callable[[Any], Any] | None = None
+    row_bytes_min: int = 0  # It makes about so much of even the shortest row.
+    # Once a source is prepared, it gets the source's config, `args["field"]`, and that field's
+    # rate or None. It raises a JobError if the transform cannot work at that rate.
+    check_rate: Callable[[Any, str, int | None], None] | None = None
     file_args: tuple[str, ...] = ()  # These args name files, as a source's `files` does.
+    # It gets the files of one of those, the cache and the run. The function is called with the
+    # result in place of that arg.
+    open_files: Callable[[Any, Any, str], object] | None = None
 
 
 def is_function(format_name: str) -> bool:

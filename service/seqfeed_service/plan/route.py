@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from seqfeed.state import Position
-from seqfeed_service.job.row_hooks import row_hooks
+from seqfeed_service.job.built_ins import built_in_transform
 from seqfeed_service.plan.stream import Stream
 from seqfeed_service.plan.window_plan import Window, WindowPlan
 
@@ -93,9 +93,8 @@ def _parts_of(stream: Stream, plan: WindowPlan) -> list[Part]:
 
 def _built_bytes(stream: Stream, window: Window) -> int:
     """Estimate a window's size once it is built. A built-in may pad short rows many times over."""
-    row_bytes = max(
-        (row_hooks(each.call).row_bytes_min for each in stream.job.transform), default=0
-    )
+    built_ins = filter(None, (built_in_transform(each.call) for each in stream.job.transform))
+    row_bytes = max((each.row_bytes_min for each in built_ins), default=0)
     return max(stream.size_bytes(window), row_bytes * window.size)
 
 
