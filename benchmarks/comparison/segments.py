@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from comparison import speech
-from comparison.speech import BATCH_SAMPLES, BINS, FBANK, HOURS, RATE, frame_sums, joined_clips
+from comparison.speech import BATCH_SAMPLES, BINS, HOURS, RATE, frame_sums, joined_clips
 from comparison.work import Batch, Contender, Corpus, Data, Totals, Work
 
 SNR_DB, NOISY_SHARE = (10, 20), 0.5  # These are the defaults of both contenders.
@@ -35,7 +35,11 @@ max_seconds = {BATCH_SAMPLES // RATE}
 [[transform]]
 call = "mix_noise"
 args = {{ field = "audio", files = "noise", snr = {list(SNR_DB)}, probability = {NOISY_SHARE} }}
-{FBANK}"""
+
+[[transform]]
+call = "fbank"
+args = {{ field = "audio", bins = {BINS}, snip_edges = false, fast = true }}
+"""
 
 
 def make(clips: Path, folder: Path, scale: float) -> Data:

@@ -2,6 +2,9 @@
 
 All frames of a row go through each step at once, which is several times as fast as
 kaldi-native-fbank. The tests hold the two against each other.
+
+With `fast`, matrix products take the place of the FFT. They round differently, and a job's values
+may never change, so they are not the default.
 """
 
 from functools import lru_cache
@@ -13,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from seqfeed_service.audio.features import check_samples
 from seqfeed_service.audio.mel import MelFilters
+from seqfeed_service.audio.mel_products import MelEnergies
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
 from seqfeed_service.job.checks import check_args
@@ -31,10 +35,15 @@ _FRAMES_AT_ONCE = 256  # So that they stay in the processor's cache.
 
 
 def fbank(
-    row: Example, context: "Context", field: str, bins: int = 80, snip_edges: bool = True
+    row: Example,
+    context: "Context",
+    field: str,
+    bins: int = 80,
+    snip_edges: bool = True,
+    fast: bool = False,
 ) -> Example:
     samples = np.asarray(row[field], np.float32)
-    return row | {field: log_mel(samples, context.sample_rate(field), bins, snip_edges)}
+    return row | {field: log_mel(samples, context.sample_rate(field), bins, snip_edges, fast)}
 
 
 def frame_count(samples: Array | int, rate: int, snip_edges: bool) -> Array:
@@ -43,37 +52,57 @@ def frame_count(samples: Array | int, rate: int, snip_edges: bool) -> Array:
     return np.asarray(np.maximum(count, 0))
 
 
-def log_mel(samples: Array, rate: int, bins: int, snip_edges: bool) -> Array:
+def log_mel(samples: Array, rate: int, bins: int, snip_edges: bool, fast: bool = False) -> Array:
     """Return features of the shape [frames, bins], from samples in [-1, 1]."""
     width, shift = _frame_sizes(rate)
-    energies = np.empty((int(frame_count(len(samples), rate, snip_edges)), bins), np.float32)
-    if not len(energies):
-        return energies
+    if not (count := int(frame_count(len(samples), rate, snip_edges))):
+        return np.empty((0, bins), np.float32)
     if not snip_edges:
         samples = np.pad(samples, (width // 2 - shift // 2, width), "symmetric")
-    window, filters = _window(width), _filters(rate, bins)
-    frames = sliding_window_view(samples, width)[::shift][: len(energies)]
+    frames = sliding_window_view(samples, width)[::shift][:count]
     # Pre-emphasis is linear, so it is done once for all the frames that share a sample. It would
     # treat a frame's first sample apart, but the window is 0 there.
     emphasized = np.empty_like(samples)
     emphasized[0] = 0
     np.multiply(samples[:-1], _PREEMPHASIS, out=emphasized[1:])
     np.subtract(samples, emphasized, out=emphasized)
-    offsets = frames.mean(axis=1, keepdims=True) * (1 - _PREEMPHASIS)
-    emphasized = sliding_window_view(emphasized, width)[::shift][: len(energies)]
-    buffer = np.zeros((min(len(frames), _FRAMES_AT_ONCE), _fft_size(rate)), np.float32)
-    for start in range(0, len(frames), _FRAMES_AT_ONCE):
-        own = slice(start, start + _FRAMES_AT_ONCE)
-        padded = buffer[: len(frames[own])]
-        np.multiply(emphasized[own] - offsets[own], window, out=padded[:, :width])
-        energies[own] = filters.energies(padded)
-    energies *= np.float32(_FULL_SCALE * buffer.shape[1]) ** 2
+    means = np.einsum("ij->i", frames) / width if fast else frames.mean(axis=1)
+    offsets = means * (1 - _PREEMPHASIS)
+    if fast:
+        energies = _by_products(rate, bins).of(emphasized, offsets)
+    else:
+        energies = _by_fft(emphasized, offsets, rate, bins)
     np.log(np.maximum(energies, _FLOOR, out=energies), out=energies)
     return energies
 
 
+def _by_fft(samples: Array, offsets: Array, rate: int, bins: int) -> Array:
+    """Return [frames, bins]. Each offset makes a frame, and is taken off its samples."""
+    (width, shift), filters = _frame_sizes(rate), _filters(rate, bins)
+    frames = sliding_window_view(samples, width)[::shift][: len(offsets)]
+    energies = np.empty((len(frames), bins), np.float32)
+    buffer = np.zeros((min(len(frames), _FRAMES_AT_ONCE), _fft_size(rate)), np.float32)
+    for start in range(0, len(frames), _FRAMES_AT_ONCE):
+        own = slice(start, start + _FRAMES_AT_ONCE)
+        padded = buffer[: len(frames[own])]
+        np.multiply(frames[own] - offsets[own, None], _window(width), out=padded[:, :width])
+        energies[own] = filters.energies(padded)
+    energies *= np.float32(_FULL_SCALE * buffer.shape[1]) ** 2
+    return energies
+
+
+@lru_cache
+def _by_products(rate: int, bins: int) -> MelEnergies:
+    (width, shift), weights = _frame_sizes(rate), np.pad(_weights(rate, bins), ((0, 1), (0, 0)))
+    return MelEnergies(_window(width) * _FULL_SCALE, shift, _fft_size(rate), weights)
+
+
 @lru_cache
 def _filters(rate: int, bins: int) -> MelFilters:
+    return MelFilters(_weights(rate, bins))
+
+
+def _weights(rate: int, bins: int) -> Array:
     """Return triangles that are evenly spaced in mel from 20 Hz to half the rate."""
 
     def mel(hertz: Array) -> Array:
@@ -83,7 +112,7 @@ def _filters(rate: int, bins: int) -> MelFilters:
     low, high = mel(np.array([_LOWEST_HZ, rate / 2]))
     centres, step = np.linspace(low, high, bins + 2, retstep=True)
     distances = np.abs(mel(np.arange(size // 2) * rate / size)[:, None] - centres[1:-1])
-    return MelFilters(np.maximum(1 - distances / step, 0).astype(np.float32))
+    return np.asarray(np.maximum(1 - distances / step, 0), np.float32)
 
 
 @lru_cache
@@ -104,6 +133,7 @@ class _Args(Table):
     field: Text
     bins: Annotated[int, pydantic.Field(ge=3, le=1024)] = 80
     snip_edges: bool = True
+    fast: bool = False
 
 
 def _check(job: Job, number: int) -> None:

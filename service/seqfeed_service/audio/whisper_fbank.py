@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from seqfeed.errors import JobError
 from seqfeed_service.audio.features import check_one_rate, check_samples, real_frames_key
-from seqfeed_service.audio.mel import MelFilters
+from seqfeed_service.audio.mel_products import MelEnergies
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
 from seqfeed_service.job.checks import check_args
@@ -29,8 +29,6 @@ _WIDTH, _SHIFT = 400, 160
 _FRAMES = _SAMPLES // _SHIFT
 _BINS = 80
 _LOG_FLOOR, _LOG_RANGE = -10, 8  # These are powers of ten.
-_FRAMES_AT_ONCE = 256  # So that they stay in the processor's cache.
-_WINDOW = np.hanning(_WIDTH + 1)[:-1].astype(np.float32)
 # Slaney's mel scale is linear up to this knee, and logarithmic above it.
 _KNEE_HZ, _KNEE_MEL, _LOG_PER_MEL = 1000, 15, np.log(6.4) / 27
 
@@ -54,15 +52,11 @@ def _log_mel(samples: Array, bins: int) -> Array:
     heard = min(_real_frames(len(samples) + _WIDTH // 2), _FRAMES)
     silence = min(2 * _WIDTH, _SAMPLES - len(samples))
     samples = np.pad(np.pad(samples, (0, silence)), _WIDTH // 2, "reflect")
-    frames = sliding_window_view(samples, _WIDTH)[::_SHIFT][:heard]
+    logs = _energies(bins).of(samples, np.zeros(heard, np.float32))
+    np.log10(np.maximum(logs, 10.0**_LOG_FLOOR), out=logs)
     features = np.empty((_FRAMES, bins), np.float32)
-    logs = features[:heard]
-    for start in range(0, heard, _FRAMES_AT_ONCE):
-        own = slice(start, start + _FRAMES_AT_ONCE)
-        logs[own] = _filters(bins).energies(frames[own] * _WINDOW)
-    np.log10(np.maximum(logs * _WIDTH**2, 10.0**_LOG_FLOOR), out=logs)
     lowest = max(logs.max() - _LOG_RANGE, np.float32(_LOG_FLOOR))
-    logs[:] = (np.maximum(logs, lowest) + 4) / 4
+    features[:heard] = (np.maximum(logs, lowest) + 4) / 4
     features[heard:] = (lowest + 4) / 4
     return features
 
@@ -73,8 +67,8 @@ def _real_frames(samples: Any) -> Any:
 
 
 @lru_cache
-def _filters(bins: int) -> MelFilters:
-    """Return triangles of equal area, which are evenly spaced in mel up to half the rate."""
+def _energies(bins: int) -> MelEnergies:
+    """The filters are triangles of equal area, evenly spaced in mel up to half the rate."""
     mels = np.linspace(0, _KNEE_MEL + np.log(_RATE / 2 / _KNEE_HZ) / _LOG_PER_MEL, bins + 2)
     above = np.exp((mels - _KNEE_MEL) * _LOG_PER_MEL)
     edges = _KNEE_HZ * np.where(mels < _KNEE_MEL, mels / _KNEE_MEL, above)
@@ -83,7 +77,7 @@ def _filters(bins: int) -> MelFilters:
         np.interp(hertz, corners, [0, 2 / (corners[2] - corners[0]), 0])
         for corners in sliding_window_view(edges, 3)
     ]
-    return MelFilters(np.array(triangles, np.float32).T)
+    return MelEnergies(np.hanning(_WIDTH + 1)[:-1], _SHIFT, _WIDTH, np.array(triangles).T)
 
 
 class _Args(Table):

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import kaldi_native_fbank as knf
 import numpy as np
 import pytest
@@ -22,16 +26,26 @@ def kaldi(samples, rate, bins=80, snip_edges=True):
     return np.array(frames, np.float32).reshape(-1, bins)
 
 
+@pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize("snip_edges", [True, False])
 @pytest.mark.parametrize(("rate", "bins"), [(16000, 80), (8000, 40), (22050, 80), (44100, 23)])
-def test_fbank_agrees_with_kaldi(tmp_path, rate, bins, snip_edges):
+def test_fbank_agrees_with_kaldi(tmp_path, rate, bins, snip_edges, fast):
     clips = [noise(count, count) for count in (30, 150, 399, 400, 560, 5000, 50_000)]
     clips += [np.zeros(2000, np.float32), noise(3000) + np.float32(0.25)]
     clips.append(np.full(2000, 0.25, np.float32))
     files = write_clips(tmp_path, [encoded(each, rate) for each in clips])
-    args = {"field": "audio", "bins": bins, "snip_edges": snip_edges}
+    args = {"field": "audio", "bins": bins, "snip_edges": snip_edges, "fast": fast}
     found = heard(audio_job(tmp_path, files, transform=[FBANK | {"args": args}]))
     assert_same(found, [kaldi(each, rate, bins, snip_edges) for each in clips], atol=5e-3)
+
+
+def test_fast_changes_only_the_rounding(tmp_path):
+    files = write_clips(tmp_path, [noise(50_000)])
+    [usual], [fast] = (
+        heard(audio_job(tmp_path, files, transform=[FBANK | {"args": {"field": "audio", **args}}]))
+        for args in ({}, {"fast": True})
+    )
+    assert 0 < np.abs(np.subtract(usual, fast)).max() < 2e-3
 
 
 @needs_shared
@@ -42,6 +56,24 @@ def test_fbank_of_real_speech_agrees_with_kaldi(tmp_path):
         files = write_clips(tmp_path, [path.read_bytes()], path.stem)
         found = heard(audio_job(tmp_path, files, transform=[FBANK]))
         assert_same(found, [kaldi(*soundfile.read(path, dtype="float32"))], atol=5e-3)
+
+
+def test_features_do_not_depend_on_how_many_threads_blas_has():
+    code = """
+import hashlib, numpy as np
+from seqfeed_service.audio import fbank, whisper_fbank
+samples = np.random.default_rng(0).uniform(-1, 1, 99_999).astype(np.float32)
+made = [whisper_fbank._log_mel(samples, bins) for bins in (80, 128)]
+for rate in (8000, 16000, 22050, 48000, 192_000):
+    made += [fbank.log_mel(samples, rate, bins, True, fast=True) for bins in (3, 80)]
+print([hashlib.sha256(each).hexdigest() for each in made])
+"""
+
+    def digests(threads):
+        variables = os.environ | dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], threads)
+        return subprocess.check_output([sys.executable, "-c", code], env=variables)
+
+    assert digests("1") == digests("4")
 
 
 def test_limits_count_samples_and_batches_hold_frames(tmp_path):
