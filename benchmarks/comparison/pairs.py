@@ -39,6 +39,8 @@ def make_transform(corpora: Path, folder: Path, scale: float) -> Data:
     count = _scaled(PAIRS, scale)
     job = Corpora(corpora).write_ids(folder, count, SHARDS)
     job.write_text(job.read_text() + _DROP_WORDS)
+    batched = job.read_text().replace('drop_words"', 'drop_words_at_once"\nbatched = true')
+    (folder / "batched.toml").write_text(batched)
     shutil.copy(word_dropout.__file__, folder)
     tokens = _tokens_in(folder)
     expected = _unpadded_totals(count, tokens)
@@ -138,7 +140,8 @@ TRANSFORM = _work(
     make=make_transform,
     tolerance={"real": 0.01, "src": 0.02},  # Each side draws its own random numbers.
     contenders=(
-        Contender("seqfeed", "seqfeed", "with_seqfeed:ids"),
+        Contender("seqfeed-batched", "seqfeed, batched", "with_seqfeed:batched", epochs=3),
+        Contender("seqfeed", "seqfeed, on each example", "with_seqfeed:ids"),
         _torch("torch", "DataLoader of examples", "with_torch:examples"),
         _torch("torch-windows", "DataLoader of whole windows", "with_torch:windows"),
         _torch("torch-seeded", "Whole windows, a generator an example", "with_torch:seeded"),

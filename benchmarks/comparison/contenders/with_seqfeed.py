@@ -36,6 +36,7 @@ def serve(job: str, folder: Path, workers: int, *, cold: bool = False) -> Iterat
 
 
 ids = partial(serve, "ids.toml")
+batched = partial(serve, "batched.toml")
 text = partial(serve, "text.toml")
 text_cold = partial(text, cold=True)
 packing = partial(serve, "job.toml")
