@@ -135,9 +135,10 @@ class Prober:
 
     def _recording(self, cell: Cell) -> _Recording:
         value, holder = self._plain(cell.value), cell.holder
-        name, path = "its audio", ""
+        name, path, root = "its audio", "", self._root
         if isinstance(value, Excerpt):
-            path = under(self._root or value.folder, value.path)
+            root = None if value.is_beside else root
+            path = under(root or value.folder, value.path)
             inner = f"/{value.members[0]}" if value.members else f":{value.byte}" * bool(value.byte)
             name = printable(beside(holder, path) + inner)
         try:
@@ -148,7 +149,7 @@ class Prober:
                 content = ByteRange(holder, *value)
             header = sound.probe(content, thorough=self._thorough)
         except Missing as fault:
-            raise Unfit(f"{name} {fault}; {how_paths_count(self._root)}") from None
+            raise Unfit(f"{name} {fault}; {how_paths_count(root)}") from None
         except Unfit as fault:
             raise Unfit(f"{name} {fault}") from None
         except OSError as fault:

@@ -64,7 +64,8 @@ def least_shapes(
         if lengths.max() > shapes[-1]:
             raise DataError(
                 f"{prepared.subject(rows, order[lengths.argmax()])} has length {lengths.max()}, "
-                f"and the longest of {key} is {shapes[-1]}; add a longer one, or set max_length"
+                f"and the longest of {key} is {shapes[-1]}; add a longer one, or set max_length. "
+                "Lengths count items as they are stored, and not seconds or frames of features"
             )
         chosen: Ints = np.array(shapes)[np.searchsorted(shapes, lengths)]
         return chosen

@@ -20,3 +20,4 @@ class Excerpt:
     members: tuple[str, ...] = ()  # If the path is a tar archive, the names that it may have there.
     byte: int = 0  # If the path is a Kaldi archive, where the recording starts in it.
     folder: str = ""  # Without a `root`, the path counts from here, as seen from the manifest.
+    is_beside: bool = False  # The file belongs to the manifest, so no `root` applies to it.

@@ -121,7 +121,8 @@ def _place(source: Row, tar: str | None, cut_id: str) -> Excerpt:
             raise BadRecord(
                 "its audio is in a Shar archive, so this file must be cuts.NUMBER.jsonl"
             )
-        return Excerpt(tar, members=tuple(f"{cut_id}.{suffix}" for suffix in _SHAR_SUFFIXES))
+        members = tuple(f"{cut_id}.{suffix}" for suffix in _SHAR_SUFFIXES)
+        return Excerpt(tar, members=members, is_beside=True)
     if kind not in ("file", "url", "command"):
         raise BadRecord(f"its recording has a source of the type {kind[:40]!r}, which is not read")
     if not (path := _typed(source, "source", str)):

@@ -177,6 +177,12 @@ def test_a_shar_folder(tmp_path):
         samples(tmp_path, "shar/*.tar")
 
 
+def test_a_root_does_not_move_the_archives_of_a_shar_folder(tmp_path):
+    write_shar(tmp_path / "shar", 0, {"a": CLIPS[0]})
+    write_shar(tmp_path / "other", 0, {"a": CLIPS[1]})
+    assert_same(samples(tmp_path, "shar", {"root": "other"}), CLIPS[:1])
+
+
 def test_a_shar_folder_whose_archive_is_lost_or_cut(tmp_path):
     write_shar(tmp_path / "shar", 0, {"a": TALK})
     tar = tmp_path / "shar/recording.000000.tar"
