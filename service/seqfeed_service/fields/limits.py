@@ -54,10 +54,11 @@ def out_of_limits(
             over = reasons[f"{name} is too long"] = among & (lengths[name] > field.max_length)
             if config.too_long(field) == "fail" and over.any():
                 row = int(over.argmax())
-                cause = ", which max_seconds sets" * bool(field.max_seconds)
+                rate = field.sample_rate
+                seconds = f", or max_seconds of {field.max_length / rate:g}" if rate else ""
                 raise DataError(
                     f"{name_row(row)}: field {name!r} has length {lengths[name][row]}, over its "
-                    f"max_length of {field.max_length}{cause}; raise that, or set too_long to "
+                    f"max_length of {field.max_length}{seconds}; raise that, or set too_long to "
                     '"drop" or "crop"' + " in the evaluation's own job file" * config.job.evaluate
                 )
     if ratio := config.source.max_length_ratio:

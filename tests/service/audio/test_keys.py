@@ -99,7 +99,7 @@ def test_seconds_crop_bound_speeds_and_fail_an_evaluation(tmp_path):
     cropped = heard(audio_job(tmp_path, files, half | {"too_long": "crop"}))
     assert_same(cropped, [clip[:8000] for clip in CLIPS])
     assert_same(heard(audio_job(tmp_path, files, half | {"speeds": [0.9]})), CLIPS[:1])
-    with pytest.raises(DataError, match="over its max_length of 8000"):
+    with pytest.raises(DataError, match=r"max_length of 8000, or max_seconds of 0\.5"):
         heard(audio_job(tmp_path, files, half, evaluate=True))
 
 
