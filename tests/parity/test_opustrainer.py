@@ -85,7 +85,8 @@ def test_marian_trains_from_the_pipe_with_guided_alignment_is_killed_and_goes_on
     after = costs(second.stderr)
     assert 20 < min(after) <= max(before) + 10
     assert after[max(after)] < before[10]
-    lines = (tmp_path / "second.tsv").read_text().split("\n")[:-1]
+    # tee ends with its reader, which may be within a line or a character.
+    lines = (tmp_path / "second.tsv").read_bytes().rpartition(b"\n")[0].decode().split("\n")
     assert step > 0
     assert lines == whole[500 * step :][: len(lines)] != []
 
