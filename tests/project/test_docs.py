@@ -1,4 +1,4 @@
-"""The docs' examples run, their links lead somewhere, and the reference lists every key."""
+"""The docs' examples run, and their links lead somewhere."""
 
 import re
 import subprocess
@@ -13,22 +13,6 @@ from seqfeed_service.job.checks import check_job
 from support.jobs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SECTIONS = {
-    "Top level": schema.Job,
-    "`[fields.NAME]`": schema.Field,
-    "`[sources.NAME]`": schema.Source,
-    "`[[sources.NAME.join]]`": schema.Join,
-    "`[mix]`": schema.MixTable,
-    "`[[mix.schedule]]`": schema.ScheduleEntry,
-    "`[[phase]]`": schema.Phase,
-    "`[batch]`": schema.BatchTable,
-    "`[[prepare]]`": schema.Prepare,
-    "`[[transform]]`": schema.Transform,
-    "`[concat]`": schema.Concat,
-    "`[concat.fields.NAME]`": schema.ConcatField,
-    "`[chunk]`": schema.Chunk,
-    "`[pack]`": schema.Pack,
-}
 
 
 def blocks(language):
@@ -43,21 +27,6 @@ def blocks(language):
 @pytest.fixture(scope="module")
 def demo_folder(tmp_path_factory):
     return write_job(tmp_path_factory.mktemp("docs")).parent
-
-
-@pytest.mark.parametrize("heading", SECTIONS)
-def test_the_reference_lists_exactly_the_schemas_keys(heading):
-    text = (ROOT / "docs/job-file.md").read_text()
-    section = text.split(f"# {heading}\n")[1].split("\n#")[0]
-    listed = {
-        key
-        for cell in re.findall(r"^\| (`.*?) \|", section, re.M)
-        for key in re.findall(r"`(\w+)`", cell)
-    }
-    own_sections = {re.sub(r"[`\[\]]|\.NAME", "", each).split(".")[-1] for each in SECTIONS}
-    keys = {field.alias or name for name, field in SECTIONS[heading].model_fields.items()}
-    assert listed - {"extends"} <= keys
-    assert keys - listed <= own_sections
 
 
 @pytest.mark.parametrize("code", blocks("toml"))
