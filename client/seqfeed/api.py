@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -58,8 +59,9 @@ def connect(
 
 
 def local(
-    job: str | os.PathLike[str],
+    job: str | os.PathLike[str] | Mapping[str, Any],
     *,
+    overrides: Mapping[str, Any] | Sequence[str] | None = None,
     workers: int | None = None,
     cache: str | os.PathLike[str] | None = None,
     shared_cache: str | os.PathLike[str] | None = None,
@@ -73,13 +75,17 @@ def local(
     timeout: float = TIMEOUT_S,
     prefetch_bytes: int = PREFETCH_BYTES,
 ) -> Loader:
-    """Start a service for a job file, and return a Loader once the data is prepared.
+    """Start a service for a job, and return a Loader once the data is prepared.
 
-    The ranks on this machine share the service, and it ends when the last has left. The arguments
-    that are not listed here are those of `connect`.
+    The ranks on this machine that have the same job and overrides share the service, and it ends
+    when the last has left. The arguments that are not listed here are those of `connect`.
 
     Args:
-        job: The path of the job file.
+        job: The path of a job file, or a dict with the same keys. A dict's paths and modules are
+            found from the working folder.
+        overrides: Values that replace the job's, by their dotted keys, as in
+            `{"batch.max_tokens": 8192}`. None removes a key. It may also be a list of `KEY=VALUE`
+            strings, which are read as the commands read `--set`.
         workers: How many worker processes to start. The default is one a core, and 16 at most.
         cache: The folder for prepared data. The default is `$SEQFEED_CACHE`, or else the user's
             cache folder.
@@ -96,11 +102,11 @@ def local(
 
         if workers:
             raise JobError("in_process=True uses no workers; leave one of the two out")
-        feed: Feed = InProcessFeed(job, cache, spec, shared_cache)
+        feed: Feed = InProcessFeed(job, cache, spec, shared_cache, overrides)
     else:
         from seqfeed_service.launch.local import LocalService
 
-        service = LocalService(job, workers, cache, key, shared_cache)
+        service = LocalService(job, workers, cache, key, shared_cache, overrides=overrides)
         feed = RemoteFeed(service.address, spec, timeout, prefetch_bytes, service, key)
     loader = Loader(feed, spec.rank, spec.world_size)
     try:

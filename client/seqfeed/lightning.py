@@ -9,7 +9,7 @@ come a batch too late. So it is given an empty batch, which is filled only when 
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from seqfeed.adapters.accumulation import steady_accumulation
@@ -25,7 +25,7 @@ with needs("seqfeed.lightning", "lightning"):
 
 __all__ = ["DataModule"]
 
-Opener = str | os.PathLike[str] | Callable[[], Loader]
+Opener = str | os.PathLike[str] | Mapping[str, Any] | Callable[[], Loader]
 # Comparing the ranks makes the host wait for the device, so it is not done at every step.
 _STEPS_BETWEEN_CHECKS = 8
 
@@ -33,9 +33,10 @@ _STEPS_BETWEEN_CHECKS = 8
 class DataModule(LightningDataModule):  # type: ignore[misc]
     """Feeds Lightning's Trainer from seqfeed, and keeps the position in its checkpoints.
 
-    Each of `train`, `val`, `test` and `predict` is a job file, or a function that returns a Loader
-    and is called once the ranks are known. `allow_changes` is passed to `Loader.load_state_dict` at
-    a resume.
+    Each of `train`, `val`, `test` and `predict` is a job file, a job as a dict, or a function that
+    returns a Loader and is called once the ranks are known. `overrides` holds the overrides of each
+    job under its name, as in `{"train": {"batch.max_tokens": 8192}}`. `allow_changes` is passed to
+    `Loader.load_state_dict` at a resume.
 
     Steps get a `seqfeed.torch.TorchBatch`. `per_step` sets `accumulate_grad_batches`, and the
     batch's `loss_scale` undoes Lightning's division by it.
@@ -48,6 +49,7 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         test: Opener | None = None,
         predict: Opener | None = None,
         *,
+        overrides: Mapping[str, Mapping[str, Any] | Sequence[str]] | None = None,
         allow_changes: AllowChanges = False,
     ) -> None:
         super().__init__()
@@ -59,6 +61,13 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
                 raise JobError(
                     f"{name} is a Loader made before Lightning has started its ranks; "
                     "pass a function that makes it, or the job file"
+                )
+        self._overrides = overrides or {}
+        for name in self._overrides:
+            if (opener := self._openers.get(name)) is None or callable(opener):
+                raise JobError(
+                    f"overrides names {name!r}, which is none of this DataModule's job files or "
+                    'dicts; write them by job, as in {"train": {"batch.max_tokens": 8192}}'
                 )
         self._loaders: dict[str, Loader] = {}
         self._opened_early: set[str] = set()  # These were opened before the rank was known.
@@ -75,7 +84,11 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
             if (opener := self._openers[name]) is None:
                 raise JobError(f"this DataModule was given no {name} stream")
             with default_rank(place):
-                self._loaders[name] = opener() if callable(opener) else local(opener)
+                self._loaders[name] = (
+                    opener()
+                    if callable(opener)
+                    else local(opener, overrides=self._overrides.get(name))
+                )
             if not place:
                 self._opened_early.add(name)
         loader = self._loaders[name]

@@ -13,6 +13,7 @@ from seqfeed_service.cli.options import (
     JobFile,
     Order,
     PerStep,
+    Set,
     State,
     Step,
     absolute,
@@ -22,6 +23,7 @@ from seqfeed_service.inspect.output import standard_output
 
 def cat(
     job: JobFile,
+    overrides: Set = None,
     fields: Annotated[
         list[str] | None,
         typer.Option(
@@ -66,6 +68,7 @@ def cat(
     from seqfeed_service.inspect.pipe import open_job, saving_state, write_batches
     from seqfeed_service.inspect.start import Start, go_on
     from seqfeed_service.inspect.tsv import Style, TsvWriter
+    from seqfeed_service.job.resolve import resolve
 
     styles: dict[Style, bool] = {"raw": raw, "pieces": pieces, "ids": ids}
     style, *others = [name for name, is_asked in styles.items() if is_asked] or ["decoded"]
@@ -77,9 +80,10 @@ def cat(
     save_state = absolute(save_state)
     saved = Start.of(None, save_state, None) if save_state and save_state.exists() else None
     spec = ReaderSpec(None, 0, 1, per_step or (saved or start).per_step, order)
+    resolved = resolve(job, overrides)
     with (
         standard_output() as write,
-        open_job(job, cache, spec, workers, fields if raw else None) as (loader, job_fields),
+        open_job(resolved, cache, spec, workers, fields if raw else None) as (loader, job_fields),  # type: ignore[arg-type, unused-ignore]
     ):
         if epochs or not saved:  # The epochs count from the first run's start.
             start.go(loader)

@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from seqfeed_service.cli.options import CacheFolder, JobFile, Order, PerStep
+from seqfeed_service.cli.options import CacheFolder, JobFile, Order, PerStep, Set
 from seqfeed_service.inspect.output import one_line, standard_output
 from seqfeed_service.inspect.prose import report_lines
 
 
 def inspect(
     job: JobFile,
+    overrides: Set = None,
     as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
     steps: Annotated[
         int | None,
@@ -29,8 +30,10 @@ def inspect(
     """Measure counts, drops, lengths, padding, the mix, and how well the data is shuffled."""
     from seqfeed_service.inspect.report import make_report
     from seqfeed_service.inspect.view import open_view
+    from seqfeed_service.job.resolve import resolve
 
-    with standard_output() as write, open_view(job, cache, order, per_step) as view:
+    resolved = resolve(job, overrides)
+    with standard_output() as write, open_view(resolved, cache, order, per_step) as view:  # type: ignore[arg-type, unused-ignore]
         report = make_report(view, steps)
         if as_json:
             write(json.dumps(report, indent=2) + "\n")

@@ -12,6 +12,16 @@ Jobs = Annotated[
     list[Path], typer.Argument(metavar="JOB...", help="Job files.", show_default=False)
 ]
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file.", show_default=False)]
+Set = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override one key of the job, as in batch.max_tokens=8192. The value is TOML, a bare "
+        "word is text, and null removes the key. Repeat the option for more keys.",
+        show_default=False,
+    ),
+]
 Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="The service's address.")]
 Workers = Annotated[
     int | None,

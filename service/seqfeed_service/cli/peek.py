@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from seqfeed_service.cli.options import CacheFolder, Ids, JobFile, Order, PerStep, State, Step
+from seqfeed_service.cli.options import CacheFolder, Ids, JobFile, Order, PerStep, Set, State, Step
 from seqfeed_service.inspect.output import standard_output
 
 
 def peek(
     job: JobFile,
+    overrides: Set = None,
     batches: Annotated[int, typer.Option(min=1, metavar="N", help="Batches to show.")] = 2,
     rows: Annotated[int, typer.Option(min=0, metavar="N", help="Rows to show of each.")] = 4,
     epoch: Annotated[
@@ -28,10 +29,12 @@ def peek(
     from seqfeed_service.inspect.preview import Preview
     from seqfeed_service.inspect.start import Start
     from seqfeed_service.inspect.view import open_view
+    from seqfeed_service.job.resolve import resolve
 
     start = Start.of(epoch, state, step)
     per_step = per_step or start.per_step
-    with standard_output() as write, open_view(job, cache, order, per_step) as view:
+    resolved = resolve(job, overrides)
+    with standard_output() as write, open_view(resolved, cache, order, per_step) as view:  # type: ignore[arg-type, unused-ignore]
         preview = Preview(view, rows, ids=ids, full=full)
         start.go(view.loader)
         for batch in islice(view.loader, batches):

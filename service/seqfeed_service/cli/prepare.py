@@ -15,6 +15,7 @@ from seqfeed_service.cli.options import (
     CacheFolder,
     CacheSize,
     Jobs,
+    Set,
     SharedCacheOption,
     Workers,
     absolute,
@@ -34,6 +35,7 @@ _INTERRUPTED_STATUS = 130
 
 def prepare(
     jobs: Jobs,
+    overrides: Set = None,
     workers: Workers = None,
     cache: CacheFolder = None,
     cache_size: CacheSize = None,
@@ -54,7 +56,7 @@ def prepare(
         raise Error(
             "--ray makes its own parts, and needs --shared-cache for them; leave out --part"
         )
-    resolved = [resolve(job) for job in jobs]
+    resolved = [resolve(job, overrides) for job in jobs]
     if ray:
         from seqfeed_service.launch.on_ray import prepare_on_ray
 

@@ -17,6 +17,7 @@ from seqfeed_service.cli.options import (
     CacheSize,
     Jobs,
     KeyFile,
+    Set,
     SharedCacheOption,
     parse_cache_size,
     parse_size,
@@ -35,6 +36,7 @@ _LAST_WORDS_S = 1.5
 
 def serve(
     jobs: Jobs,
+    overrides: Set = None,
     bind: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Where trainers and workers connect.")
     ] = DEFAULT_ADDRESS,
@@ -70,7 +72,7 @@ def serve(
         _check_exposure(_metrics_address(metrics), has_key=bool(key), insecure=insecure)
     count = default_workers() if workers is None else workers
     with stop_requests() as stop:
-        resolved = [resolve(job) for job in jobs]
+        resolved = [resolve(job, overrides) for job in jobs]
         folder = cache_folder(cache, parse_cache_size(cache_size))
         with Service(resolved, address, count, folder, memory_bytes, key, shared) as service:
             if metrics is not None:

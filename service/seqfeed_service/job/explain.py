@@ -1,11 +1,11 @@
 """Wording for mistakes in a job file."""
 
-import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from pydantic import BaseModel
-
+from seqfeed.errors import JobError
+from seqfeed_service.job.key_paths import KeyPath, keys_of, spelt, type_at
 from seqfeed_service.job.schema import Job
 from seqfeed_service.util.messages import hint
 
@@ -13,9 +13,9 @@ from seqfeed_service.util.messages import hint
 def explain(problem: Mapping[str, Any]) -> str:
     """Word one of pydantic's errors in the job file's terms."""
     path = problem["loc"]
-    key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)[1:]
+    key = spelt(path)
     if problem["type"] == "extra_forbidden":
-        return f"unknown key {key}; {_key_hint(path)}"
+        return f"unknown key {key}; {key_hint(path)}"
     if problem["type"] == "missing":
         return f"{key} is missing" + (_NEEDED.get(key) or "")
     text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
@@ -32,31 +32,27 @@ _NEEDED = {
 }
 
 
-def _key_hint(path: tuple[str | int, ...]) -> str:
-    wrong, table = str(path[-1]), _table_at(path[:-1])
-    homes = [f"[{name}]" for name in Job.model_fields if wrong in _keys(_table_at((name,)), Job)]
-    if wrong in _keys(Job):
+def key_hint(path: KeyPath) -> str:
+    """Say where an unknown key belongs, or which one was meant."""
+    wrong, top = str(path[-1]), keys_of(Job)
+    if wrong in top:
         return "it belongs at the top, before the first table"
-    if homes and not (len(path) == 1 and wrong.removesuffix("s") in _keys(Job)):
+    homes = [f"[{name}]" for name in top if wrong in keys_of(_table_under(name))]
+    if homes and not (len(path) == 1 and wrong.removesuffix("s") in top):
         named = " or ".join(homes).replace("sources]", "sources.NAME]")
         return f"it belongs in {named.replace('fields]', 'fields.NAME]')}"
-    return hint(wrong, _keys(table))
+    return hint(wrong, keys_of(type_at(path[:-1])))
 
 
-def _keys(table: type[BaseModel], unless: type[BaseModel] | None = None) -> list[str]:
-    if table is unless:
-        return []
-    return [field.alias or name for name, field in table.model_fields.items()]
+def _table_under(key: str) -> Any:
+    """Return the table that a top-level key holds, be it one or many of them."""
+    return type_at((key,)) if keys_of(type_at((key,))) else type_at((key, 0))
 
 
-def _table_at(path: tuple[str | int, ...]) -> type[BaseModel]:
-    table: type[BaseModel] = Job
-    steps = iter(path)
-    for step in steps:
-        annotation = table.model_fields[str(step)].annotation
-        inner = [annotation, *typing.get_args(annotation)]
-        found = [each for each in inner if isinstance(each, type) and issubclass(each, BaseModel)]
-        table = found[0] if found else table
-        if typing.get_origin(annotation) in (dict, list):
-            next(steps, None)  # The user's name for the entry, or its number.
-    return table
+@contextmanager
+def blaming(*where: str) -> Iterator[None]:
+    """Start the message of any JobError with where its cause lies."""
+    try:
+        yield
+    except JobError as refusal:
+        raise JobError(": ".join([*where, str(refusal)])) from None

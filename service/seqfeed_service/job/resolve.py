@@ -1,12 +1,8 @@
 """A job with its files found: what the coordinator sends to workers."""
 
-import os
 import socket
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import msgpack
@@ -14,8 +10,10 @@ import msgpack
 from seqfeed.errors import JobError
 from seqfeed_service.files.globs import expand
 from seqfeed_service.files.listing import File, look_up
+from seqfeed_service.job.explain import blaming
 from seqfeed_service.job.file_args import file_args_of, find
-from seqfeed_service.job.load import load_job
+from seqfeed_service.job.load import FileOrDict, load_job
+from seqfeed_service.job.overrides import Overrides
 from seqfeed_service.job.schema import Job
 from seqfeed_service.job.shards import Shard, find_shards, format_by_name
 from seqfeed_service.job.source_config import source_configs
@@ -23,7 +21,7 @@ from seqfeed_service.job.source_config import source_configs
 
 @dataclass(frozen=True)
 class ResolvedJob:
-    name: str  # The stream's name, which is the job file's stem.
+    name: str  # The stream's name, which is the job file's stem, or "job" for a dict.
     job: Job
     folders: list[str]  # Where the job's own modules may lie.
     shards: dict[str, list[Shard]]
@@ -85,34 +83,38 @@ class ResolvedJob:
         )
 
 
-def resolve(path: str | os.PathLike[str]) -> ResolvedJob:
-    """Read and check a job file, and find every file that it names. No data is read."""
-    return _with_arg_files(path, find_files(path, *load_job(Path(path))))
+def resolve(given: FileOrDict | ResolvedJob, overrides: Overrides | None = None) -> ResolvedJob:
+    """Read and check a job, and find every file that it names. No data is read."""
+    if isinstance(given, ResolvedJob):
+        assert not overrides
+        return given
+    job, name, label, folders = load_job(given, overrides)
+    return _with_arg_files(label, replace(find_files(label, job, folders), name=name))
 
 
-def find_files(path: str | os.PathLike[str], job: Job, folders: list[str]) -> ResolvedJob:
+def find_files(label: str, job: Job, folders: list[str]) -> ResolvedJob:
     run, host = uuid.uuid4().hex, socket.gethostname()
-    resolved = ResolvedJob(Path(path).stem, job, folders, {}, {}, {}, [], {}, run, host)
+    resolved = ResolvedJob(label, job, folders, {}, {}, {}, [], {}, run, host)
     for number, function in enumerate(job.prepare):
-        with _blaming(path, f"prepare[{number}].depends_on"):
+        with blaming(label, f"prepare[{number}].depends_on"):
             resolved.dependencies.append([f for p in function.depends_on or () for f in expand(p)])
     for config in source_configs(job):
         where, source = f"sources.{config.name}", config.source
-        with _blaming(path, where):
+        with blaming(label, where):
             resolved.shards[config.name] = find_shards(source)
-        with _blaming(path, f"{where}.join"):
+        with blaming(label, f"{where}.join"):
             resolved.joins[config.name] = [find_shards(join) for join in source.join]
-        with _blaming(path, f"{where}.exclude"):
+        with blaming(label, f"{where}.exclude"):
             resolved.exclusions[config.name] = {
                 column: _files_of_lines(patterns) for column, patterns in source.exclude.items()
             }
         for key, file in config.side_files.items():
-            with _blaming(path, key):
+            with blaming(label, key):
                 resolved.side_files[file] = resolved.side_files.get(file) or look_up(file)
     return resolved
 
 
-def _with_arg_files(path: str | os.PathLike[str], resolved: ResolvedJob) -> ResolvedJob:
+def _with_arg_files(label: str, resolved: ResolvedJob) -> ResolvedJob:
     """Find the files of the transforms that run. An evaluation needs none of the others'."""
     job, arg_files = resolved.job, []
     running = {number for config in source_configs(job) for number, _ in config.transforms("row")}
@@ -120,7 +122,7 @@ def _with_arg_files(path: str | os.PathLike[str], resolved: ResolvedJob) -> Reso
     for number, transform in enumerate(transforms):
         found = {}
         for key in file_args_of(transform.call, transform.args) if number in running else ():
-            with _blaming(path, f"transform[{number}].args.{key}"):
+            with blaming(label, f"transform[{number}].args.{key}"):
                 found[key] = find(transform.args[key])
         arg_files.append({key: each.files for key, each in found.items()})
         if found:
@@ -140,11 +142,3 @@ def _files_of_lines(patterns: list[str]) -> list[File]:
                 "that column to a .txt file"
             )
     return files
-
-
-@contextmanager
-def _blaming(path: str | os.PathLike[str], key: str) -> Iterator[None]:
-    try:
-        yield
-    except JobError as refusal:
-        raise JobError(f"{path}: {key}: {refusal}") from None

@@ -10,6 +10,8 @@ from seqfeed.net.protocol import Delivery, Opened, ReaderSpec
 from seqfeed.state import Position
 from seqfeed_service.batching.executor import JobExecutor
 from seqfeed_service.cache.cache import Cache
+from seqfeed_service.job.load import FileOrDict
+from seqfeed_service.job.overrides import Overrides
 from seqfeed_service.job.resolve import ResolvedJob, resolve
 from seqfeed_service.job.settings import outline_of, stream_settings
 from seqfeed_service.launch.progress import ProgressBars
@@ -33,12 +35,13 @@ class _Built(NamedTuple):
 class InProcessFeed:
     def __init__(
         self,
-        job: str | os.PathLike[str] | ResolvedJob,
+        job: FileOrDict | ResolvedJob,
         cache: str | os.PathLike[str] | None,
         spec: ReaderSpec,
         shared_cache: str | os.PathLike[str] | None = None,
+        overrides: Overrides | None = None,
     ) -> None:
-        resolved = job if isinstance(job, ResolvedJob) else resolve(job)
+        resolved = resolve(job, overrides)
         self.per_step = stream_settings(resolved.job, spec).batch.per_step
         self.outline = outline_of(resolved.job, self.per_step)
         self._spec = spec._replace(per_step=self.per_step)

@@ -1,7 +1,8 @@
 """The service behind `seqfeed.local()`, from the trainer's side.
 
-Readers of the same job on one machine meet in a folder named after it. Two locks, which the kernel
-frees however their holder ends, say all there is to know:
+Readers of the same job on one machine meet in a folder named after it. The name covers the whole
+resolved job, so runs with other overrides never meet. Two locks, which the kernel frees however
+their holder ends, say all there is to know:
 
 - Every reader holds a shared lock on the folder. The service exits once it can take that lock
   for itself, and removes the folder.
@@ -26,6 +27,8 @@ from seqfeed.net.auth import Key, write_key
 from seqfeed.version import VERSION
 from seqfeed_service.cache.folder import cache_folder
 from seqfeed_service.cache.shared import SHARED_VARIABLE, shared_location
+from seqfeed_service.job.load import FileOrDict
+from seqfeed_service.job.overrides import Overrides
 from seqfeed_service.job.resolve import ResolvedJob, resolve
 from seqfeed_service.launch.pool import default_workers, python_command
 from seqfeed_service.util.hashing import fingerprint_of
@@ -38,16 +41,17 @@ _held: set[int] = set()
 class LocalService:
     def __init__(
         self,
-        job: str | os.PathLike[str] | ResolvedJob,
+        job: FileOrDict | ResolvedJob,
         workers: int | None,
         cache: str | os.PathLike[str] | None,
         key: Key | None = None,
         shared_cache: str | os.PathLike[str] | None = None,
         stdout: int | None = None,
+        overrides: Overrides | None = None,
     ) -> None:
         if workers is not None and workers < 1:
             raise JobError("local() needs one worker at least; for none, pass in_process=True")
-        resolved = job if isinstance(job, ResolvedJob) else resolve(job)
+        resolved = resolve(job, overrides)
         self._stdout = stdout
         self._definition = resolved.pack()
         self._settings = (workers or default_workers(), str(cache_folder(cache)))
