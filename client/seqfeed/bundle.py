@@ -57,7 +57,7 @@ class WindowReport(NamedTuple):
     warnings: Sequence[str] = ()
     # A text, a count that the trainer adds up over the epoch, and the text that follows.
     counted_warnings: Sequence[tuple[str, int, str]] = ()
-    # A source, "dropped" with a reason or "cropped" with a field, and a count.
+    # A source, a kind such as "dropped", its reason or field, and a count.
     drops: Sequence[tuple[str, str, str, int]] = ()
     # A key and a text. Of all the texts with one key, the trainer hears the first.
     keyed_warnings: Sequence[tuple[str, str]] = ()

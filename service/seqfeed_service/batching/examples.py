@@ -69,7 +69,7 @@ def _call_on_each(
 ) -> tuple[Ints, Columns]:
     """Return which rows are left after these transforms, and their columns."""
     visits = np.stack([rows.ids, rows.passes])
-    chosen = {n: _chosen(prepared, fields.config.name, n, visits, drops) for n, _ in bound}
+    chosen = {n: _chosen(prepared, fields.config.name, n, visits) for n, _ in bound}
     is_called = np.any(list(chosen.values()), axis=0)
     called, others = np.flatnonzero(is_called), np.flatnonzero(~is_called)
     examples = as_dicts(take(content, called) if len(others) else content, {})
@@ -81,6 +81,10 @@ def _call_on_each(
         on_fault = partial(blame, prepared, rows.take(own), drops.bad)
         builder.add(call_each(prepared, fields, bound, some, visits[:, own], on_fault, masks))
     kept = called[builder.kept]
+    for number, mask in chosen.items():
+        call = prepared.job.transform[number].call
+        if (built_in := built_in_transform(call)) and built_in.replaces:
+            drops.replace(fields.config.name, call, int(mask[kept].sum()))
     if not len(kept):
         return others, take(content, others)
     if not len(others):
@@ -93,7 +97,7 @@ def _call_on_each(
     }
 
 
-def _chosen(prepared: PreparedJob, source: str, number: int, visits: Ints, drops: Drops) -> Mask:
+def _chosen(prepared: PreparedJob, source: str, number: int, visits: Ints) -> Mask:
     """Return the examples that a transform is to be called on."""
     transform = prepared.job.transform[number]
     built_in = built_in_transform(transform.call)
@@ -102,8 +106,6 @@ def _chosen(prepared: PreparedJob, source: str, number: int, visits: Ints, drops
     chosen: Mask = built_in.chooses(
         Draws(prepared.job.seed, source, number, visits), transform.args
     )
-    if built_in.replaces:
-        drops.drop(source, f"replaced by {transform.call}", int(chosen.sum()))
     return chosen
 
 

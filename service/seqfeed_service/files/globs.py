@@ -56,9 +56,12 @@ def expand_to_folders(pattern: str) -> list[str]:
 
 
 def numbered(pattern: str) -> list[str]:
-    """Spell out ranges such as `{0..9}`, `{000..127}` and `_OP_0..9_CL_`."""
+    """Spell out ranges such as `{0..9}`, `{000..127}` and `_OP_0..9_CL_`.
+
+    A pattern that names files as it is written has none, since names may hold those characters.
+    """
     start, *rest = _RANGE.split(pattern)
-    if not rest or os.path.lexists(pattern):
+    if not rest or _names_files(pattern):
         return [pattern]
     ranges = [range(int(a), int(b) + 1) for a, b in zip(rest[::3], rest[1::3], strict=True)]
     if not 0 < math.prod(map(len, ranges)) <= _NUMBERED_MAX:
@@ -68,6 +71,13 @@ def numbered(pattern: str) -> list[str]:
         width = len(first) if first.startswith("0") else 0
         patterns = [f"{each}{number:0{width}}{after}" for each in patterns for number in numbers]
     return patterns
+
+
+def _names_files(pattern: str) -> bool:
+    try:
+        return bool(expand(pattern))
+    except JobError:  # A bucket that may not be listed refuses a missing file, and so may a server.
+        return False
 
 
 def _without_wildcards(pattern: str) -> _Search:

@@ -48,6 +48,8 @@ def _source_lines(source: dict[str, Any]) -> Iterator[str]:
         yield f"dropped  {count:,} in the measured windows: {reason}"
     for field, count in source["in_windows"]["cropped"].items():
         yield f"cropped  {count:,} in the measured windows: {field} is too long after transforms"
+    for transform, count in source["in_windows"]["replaced"].items():
+        yield f"replaced {count:,} in the measured windows: by {transform}"
     if source["unknown"]:
         yield f"unknown  {_shares(source['unknown'])} of tokens"
     if source["trained"]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqfeed.errors import Error
+from seqfeed_service.batching.drops import KINDS
 from seqfeed_service.fields.token_checks import UNKNOWN
 from seqfeed_service.inspect.lengths import source_lengths
 from seqfeed_service.inspect.sample import Sample, shuffle_figures
@@ -112,7 +113,7 @@ def _source(view: View, sample: Sample, number: int, drawn: list[int]) -> dict[s
 
 
 def _window_drops(view: View, name: str) -> dict[str, Counter[str]]:
-    found = {"dropped": Counter[str](), "cropped": Counter[str]()}
+    found = {kind: Counter[str]() for kind in KINDS}
     for losses in view.drops.values():
         for source, kind, why, count in losses:
             if source == name:

@@ -147,6 +147,11 @@ class SourceConfig:
             and not (self.job.evaluate and _augments(transform))
         ]
 
+    def has_own_function_before(self, number: int) -> bool:
+        """Whether a transform of the user's runs before this one, in the same stage."""
+        transforms = self.transforms(stage_of(self.job.transform[number]))
+        return any(each.call not in TRANSFORMS for index, each in transforms if index < number)
+
     @cached_property
     def may_add_fields(self) -> bool:
         """Whether a transform could supply a field that the data lacks. No built-in does."""
@@ -210,3 +215,9 @@ class SourceConfig:
 
 def source_configs(job: Job) -> list[SourceConfig]:
     return [SourceConfig(job, name) for name in job.sources]
+
+
+def configs_running(job: Job, number: int) -> list[SourceConfig]:
+    """Return the sources that a transform runs on. Under `evaluate` there may be none."""
+    stage = stage_of(job.transform[number])
+    return [config for config in source_configs(job) if number in dict(config.transforms(stage))]

@@ -7,6 +7,7 @@ from seqfeed.errors import JobError
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
 from seqfeed_service.job.schema import Job
+from seqfeed_service.job.source_config import configs_running
 from seqfeed_service.transforms.words import check_texts
 from seqfeed_service.util.arrays import Mask
 
@@ -40,6 +41,8 @@ def _title(text: str) -> str:
 
 
 def _check(job: Job, number: int) -> None:
+    if not (configs := configs_running(job, number)):
+        return  # An evaluation inherits it, and may well have removed its fields.
     where, args = f"transform[{number}].args", job.transform[number].args
     if unknown := sorted(args.keys() - {"fields", "lower", "upper", "title"}):
         raise JobError(
@@ -51,7 +54,10 @@ def _check(job: Job, number: int) -> None:
         raise JobError(f"{where}: lower, upper and title are probabilities, 1 at most in all")
     if not isinstance(args.get("fields"), list):
         raise JobError(f"{where}.fields must list the fields to recase")
-    check_texts(job, number, args["fields"])
+    # Released jobs may name a field with a type, so that is refused only where it has to fail.
+    may_be_text = all(config.has_own_function_before(number) for config in configs)
+    may_run = may_be_text or not sum(odds) or job.on_error == "skip"
+    check_texts(job, number, args["fields"], types=may_run)
 
 
 def _chooses(draws: "Draws", args: dict[str, Any]) -> Mask:

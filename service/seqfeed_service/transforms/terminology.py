@@ -18,7 +18,7 @@ from seqfeed.errors import JobError
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
 from seqfeed_service.job.schema import Fraction, Job, Text
-from seqfeed_service.job.source_config import source_configs
+from seqfeed_service.job.source_config import configs_running
 from seqfeed_service.transforms.copy_noise import random_words
 from seqfeed_service.transforms.words import (
     NoiseArgs,
@@ -139,9 +139,7 @@ def _check(job: Job, number: int) -> None:
         slots = []
     if slots != [["src"], ["trg"]]:
         raise JobError(f"{where}.template needs {{src}} and {{trg}}, once each and set apart")
-    for config in (
-        each for each in source_configs(job) if number in dict(each.transforms("example"))
-    ):
+    for config in configs_running(job, number):
         is_in_words = config.alignments and config.fields[config.alignments[0]].unit == "words"
         if not is_in_words or sorted(args.fields) != sorted(config.linked):
             raise JobError(

@@ -12,7 +12,7 @@ from seqfeed.errors import JobError
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.checks import check_args
 from seqfeed_service.job.schema import Fraction, Job, Table, Text
-from seqfeed_service.job.source_config import source_configs
+from seqfeed_service.job.source_config import configs_running
 from seqfeed_service.util.arrays import Array, Mask
 from seqfeed_service.util.messages import hint, quoted
 
@@ -33,13 +33,17 @@ def by_probability(draws: "Draws", args: Mapping[str, Any]) -> Mask:
     return chosen
 
 
-def check_texts(job: Job, number: int, names: Iterable[object]) -> None:
-    """Refuse fields that are no longer text when an example transform sees them."""
+def check_texts(job: Job, number: int, names: Iterable[object], *, types: bool = False) -> None:
+    """Refuse fields that are no longer text when an example transform sees them.
+
+    With `types`, it lets a field that has a `type` pass.
+    """
     where = f"transform[{number}].args.fields"
     for name in map(str, names) if job.fields else ():
         if name not in job.fields:
             raise JobError(f"{where} names {name!r}, which is no field; {hint(name, job.fields)}")
-        if (field := job.fields[name]).type or (field.tokenizer and not field.online):
+        field = job.fields[name]
+        if (field.type and not types) or (field.tokenizer and not field.online):
             raise JobError(f"{where}: {name!r} must be a field of text, or have online = true")
 
 
@@ -47,8 +51,7 @@ def check_noise(job: Job, number: int, table: type[NoiseArgs], *, both_sides: bo
     """With `both_sides`, the transform has to get both of the fields that an alignment links."""
     check_args(job, number, table)
     transform, where = job.transform[number], f"transform[{number}].args.fields"
-    configs = [each for each in source_configs(job) if number in dict(each.transforms("example"))]
-    if not configs:
+    if not (configs := configs_running(job, number)):
         return  # An evaluation inherits it, and may well have removed one of its fields.
     check_texts(job, number, names := transform.args["fields"])
     if len(set(names)) < len(names):

@@ -68,7 +68,11 @@ def test_inspect_shows_what_transforms_and_the_limits_after_them_drop(tmp_path):
     evaluation(tmp_path, {"max_length": 6}, transform=calls)
     report = json.loads(run_seqfeed("inspect", tmp_path / "train.toml", "--json").stdout)
     dropped = {"by a transform": 2, "src is too long after transforms": 2}
-    assert report["sources"]["s"]["in_windows"] == {"dropped": dropped, "cropped": {}}
+    assert report["sources"]["s"]["in_windows"] == {
+        "dropped": dropped,
+        "cropped": {},
+        "replaced": {},
+    }
     text = run_seqfeed("inspect", tmp_path / "train.toml").stdout
     assert "dropped  2 in the measured windows: by a transform" in text
 

@@ -9,6 +9,7 @@ from fsspec.implementations.local import LocalFileSystem
 import seqfeed
 from seqfeed_service.util import retries
 from support.jobs import read_epoch, rows, write_job
+from support.web import web_server
 
 TREE = [
     "a.txt",
@@ -90,6 +91,23 @@ def lines(folder, files, **keys):
 )
 def test_a_pattern_names_the_same_files_everywhere(data, store, pattern, wanted):
     assert lines(data.parent, f"{store}{data}/{pattern}") == wanted
+
+
+@pytest.mark.parametrize("store", ["", "cluster://node"])
+@pytest.mark.parametrize("pattern", ["set{0..1}/a{0..1}.txt", "set{0..1}/*", "*/*{0..1}.txt"])
+def test_a_name_that_looks_like_a_range_is_taken_as_it_is(tmp_path, store, pattern):
+    (tmp_path / "set{0..1}").mkdir()
+    (tmp_path / "set{0..1}/a{0..1}.txt").write_text("literal\n")
+    assert lines(tmp_path, f"{store}{tmp_path}/{pattern}") == ["literal"]
+
+
+@pytest.mark.parametrize("status", [400, 403, 404])
+def test_a_url_has_a_range_only_if_it_names_no_file_as_it_is(tmp_path, status):
+    files = {"a{0..1}.txt": b"literal\n", "a0.txt": b"0\n", "a1.txt": b"1\n"}
+    with web_server(files) as server:
+        assert lines(tmp_path, f"{server.url}/a{{0..1}}.txt") == ["literal"]
+        server.refuse = lambda path: status if ".." in path else None
+        assert lines(tmp_path, f"{server.url}/a{{0..1}}.txt") == ["0", "1"]
 
 
 @pytest.mark.parametrize("marker", ["", "a summary\n"])

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import seqfeed
 from seqfeed import JobError
 from support.containers import saved
-from support.jobs import read_epoch, reference, rows, snapshots, write_job
+from support.jobs import read_epoch, reference, rows, snapshots, write_job, write_jsonl
 from support.processes import run_seqfeed
 from support.translation import (
     ALL_NOISE,
@@ -92,8 +92,53 @@ def test_copied_noise_is_the_same_on_both_sides_and_within_its_sizes(tmp_path):
     assert {(len(src.split()), links) for src, _, links in found} == {(1, "0-0"), (2, "0-0 1-1")}
     assert {len(word) for src, *_ in found for word in src.split()} == {3, 4}
     assert len({ord(src[0]) >> 7 for src, *_ in found}) > 19
-    report = json.loads(run_seqfeed("inspect", tmp_path / "train.toml", "--json").stdout)
-    assert report["sources"]["a"]["in_windows"]["dropped"] == {"replaced by copy_noise": 300}
+
+
+def test_what_copied_noise_replaces_is_counted_apart_from_what_is_dropped(tmp_path):
+    (tmp_path / "halving.py").write_text(
+        "def odd(e, context): return e if context.id % 2 else None"
+    )
+    transform = [{"call": "halving:odd"}, noise("copy_noise", 1) | {"augment": False}]
+    job = aligned_job(tmp_path, aligned_records(20), transform=transform)
+    counts = json.loads(run_seqfeed("inspect", job, "--json").stdout)["sources"]["a"]["in_windows"]
+    assert (counts["dropped"], counts["replaced"]) == ({"by a transform": 10}, {"copy_noise": 10})
+    with pytest.warns(UserWarning, match="evaluate") as heard:
+        read_epoch(write_job(tmp_path, "dev", extends=job.name, evaluate=True))
+    assert sorted(str(each.message).partition(", so")[0] for each in heard) == [
+        "source 'a': evaluate leaves out 10 examples (by a transform)",
+        "source 'a': evaluate replaces 10 examples (by copy_noise)",
+    ]
+
+
+def casing_job(folder, before=(), lower=1, **keys):
+    """It recases a field of floats."""
+    (folder / "spelling.py").write_text("def spell(e, context): return {'n': f'{e[\"n\"][0]}E1'}")
+    return write_job(
+        folder,
+        fields={"n": {"type": "floats"}},
+        sources={"a": {"files": write_jsonl(folder / "a.jsonl", [{"n": "1 2"}])}},
+        transform=[*before, {"call": "casing", "args": {"fields": ["n"], "lower": lower}}],
+        batch={"max_rows": 1},
+        **keys,
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "numbers"),
+    [
+        ({"before": [{"call": "spelling:spell"}]}, [10]),
+        ({"lower": 0}, [1, 2]),
+        ({"evaluate": True}, [1, 2]),
+        ({"lower": 1e-6, "on_error": "skip"}, [1, 2]),
+    ],
+)
+def test_casing_takes_a_field_with_a_type_wherever_the_release_ran_it(tmp_path, keys, numbers):
+    assert rows(read_epoch(casing_job(tmp_path, **keys)), "n") == [numbers]
+
+
+def test_casing_that_could_only_fail_is_refused(tmp_path):
+    with pytest.raises(JobError, match="'n' must be a field of text"):
+        reference(casing_job(tmp_path))
 
 
 def test_hints_are_for_words_that_are_aligned_one_to_one_and_differ(tmp_path):
