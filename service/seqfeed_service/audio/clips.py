@@ -1,13 +1,17 @@
 """A clip: what the cache's reference holds for one value of an audio field, and how it is found."""
 
+import errno
 import os
 import posixpath
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import NamedTuple
 
 from seqfeed_service.audio.archives import check_mark
-from seqfeed_service.audio.byte_ranges import ByteRange, fetched, whole_file
+from seqfeed_service.audio.byte_ranges import ByteRange, Missing, fetched, whole_file
+from seqfeed_service.columns.types import Unfit
 from seqfeed_service.files.remote import is_url, without_query
 
 _NUMBERS = struct.Struct("<IIIIIIhIIQQI?")
@@ -70,7 +74,22 @@ def under(root: str | None, path: str) -> str:
     return beside(f"{without_query(root).rstrip('/')}/", path) if root else path
 
 
-def how_paths_count(root: str | None) -> str:
+@contextmanager
+def naming_faults(name: str, root: str | None, place: str = "") -> Iterator[None]:
+    """Say which file a fault is in, and at which `place` in it, while a record's path is read."""
+    try:
+        yield
+    except Missing as fault:
+        raise Unfit(f"{name} {fault}; {_how_paths_count(root)}") from None
+    except Unfit as fault:
+        raise Unfit(f"{name}{place} {fault}") from None
+    except OSError as fault:
+        if fault.errno == errno.ENAMETOOLONG:
+            raise Unfit("it holds text that is too long to be a path") from None
+        raise
+
+
+def _how_paths_count(root: str | None) -> str:
     if root:
         return "a relative path counts from the field's root"
     return "a path counts from the folder of the file that holds it, unless the field sets root"

@@ -14,7 +14,7 @@ import numpy as np
 import pydantic
 from numpy.lib.stride_tricks import sliding_window_view
 
-from seqfeed_service.audio.features import check_samples
+from seqfeed_service.audio.features import check_one_rate, check_samples
 from seqfeed_service.audio.mel import MelFilters
 from seqfeed_service.audio.mel_products import MelEnergies
 from seqfeed_service.columns.types import Example
@@ -147,5 +147,10 @@ def _output_lengths(samples: Array, rate: int | None, args: dict[str, Any]) -> A
 
 
 TRANSFORM = BuiltInTransform(
-    fbank, "row", augments=False, check=_check, output_lengths=_output_lengths
+    fbank,
+    "row",
+    augments=False,
+    check=_check,
+    output_lengths=_output_lengths,
+    check_rates=check_one_rate,
 )

@@ -1,11 +1,11 @@
 """Tells a built-in transform whether its field holds samples or features, and at what rate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from seqfeed.errors import JobError
-from seqfeed_service.job.built_ins import TRANSFORMS
+from seqfeed_service.job.built_ins import built_in_transform
 from seqfeed_service.job.schema import Job
-from seqfeed_service.job.source_config import SourceConfig, source_configs
+from seqfeed_service.job.source_config import SourceConfig, configs_running
 from seqfeed_service.util.messages import hint
 
 
@@ -16,20 +16,17 @@ def holds_samples(job: Job, number: int) -> Iterator[tuple[bool, bool]]:
     the user's runs earlier, and so may have made something else of it.
     """
     name = job.transform[number].args["field"]
-    for config in source_configs(job):
-        transforms = dict(config.transforms("row"))
-        if number not in transforms:
-            continue
+    for config in configs_running(job, number):
         if job.fields and name not in job.fields:
             raise JobError(
                 f"transform[{number}].args.field: {name!r} is no field; {hint(name, job.fields)}"
             )
-        earlier = [each for index, each in transforms.items() if index < number]
-        calls = {each.call for each in earlier if each.args.get("field") == name}
-        is_changed = any(call in TRANSFORMS and call != "mix_noise" for call in calls)
+        earlier = [each for index, each in config.transforms("row") if index < number]
+        on_it = [built_in_transform(t.call) for t in earlier if t.args.get("field") == name]
+        is_changed = any(built_in and not built_in.keeps_samples for built_in in on_it)
         is_audio = name in config.fields and config.fields[name].type == "audio"
-        has_own = any(each.call not in TRANSFORMS for each in earlier)
-        yield is_audio and not is_changed, has_own or bool(config.transforms("example"))
+        has_own = config.has_own_function_before(number) or bool(config.transforms("example"))
+        yield is_audio and not is_changed, has_own
 
 
 def check_samples(job: Job, number: int) -> None:
@@ -40,9 +37,19 @@ def check_samples(job: Job, number: int) -> None:
         )
 
 
-def check_one_rate(config: SourceConfig, name: str, rate: int | None) -> None:
-    """Refuse a field whose clips differ in rate, or may, since a streaming source shows a few."""
-    if rate is None or (config.source.streaming and not config.fields[name].sample_rate):
+def check_one_rate(config: SourceConfig, name: str, rates: Sequence[int]) -> None:
+    if len(rates) != 1:
+        raise JobError(
+            f"built-in transforms, concat and pack need audio of one rate, but in source "
+            f"{config.name!r} {name!r} has {list(rates) or 'no known rate'}; set "
+            f"fields.{name}.sample_rate"
+        )
+
+
+def check_certain_rate(config: SourceConfig, name: str, rates: Sequence[int]) -> None:
+    """Also refuse clips that only may differ in rate, since a streaming source shows a few."""
+    check_one_rate(config, name, rates)
+    if config.source.streaming and not config.fields[name].sample_rate:
         raise JobError(
             f"the transforms on {name!r} need audio of one rate, which source {config.name!r} is "
             f"not known to have; set fields.{name}.sample_rate"

@@ -11,12 +11,14 @@ from seqfeed.errors import DataError, JobError, printable
 from seqfeed_service.audio import sound
 from seqfeed_service.audio.byte_ranges import Missing, in_turn
 from seqfeed_service.audio.clips import ALL_CHANNELS, Clip
+from seqfeed_service.audio.features import check_one_rate
 from seqfeed_service.audio.probe import Prober, is_path
 from seqfeed_service.audio.seconds import in_samples
 from seqfeed_service.audio.times import time_columns, unused_offsets
 from seqfeed_service.columns.types import ColumnType, Unfit
 from seqfeed_service.fields.lazy import Cell, DecodeRequest, LazyField, Probed
 from seqfeed_service.files.remote import is_url
+from seqfeed_service.job.built_ins import built_in_transform
 from seqfeed_service.job.schema import Field
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.util.activity import activity
@@ -77,14 +79,14 @@ class AudioField(LazyField):
     def settle(self, stored: ColumnType | None) -> None:
         config, name = self.config, self.name
         rates = [rate] if (rate := self.field.sample_rate) else stored.rates if stored else ()
-        row_calls = [(each.call, each.args.get("field")) for _, each in config.transforms("row")]
+        for _, transform in config.transforms("row"):
+            built_in = built_in_transform(transform.call)
+            if built_in and built_in.check_rates and transform.args["field"] == name:
+                built_in.check_rates(config, name, rates)
+        if rates and (config.concat or config.pack):
+            check_one_rate(config, name, rates)
         if len(rates) == 1:
             self.rate = rates[0]
-        elif ("fbank", name) in row_calls or (rates and (config.concat or config.pack)):
-            raise JobError(
-                f"fbank, concat and pack need audio of one rate, but in source {config.name!r} "
-                f"{name!r} has {list(rates) or 'no known rate'}; set fields.{name}.sample_rate"
-            )
 
     def scales(self, passes: Ints, ids: Ints) -> tuple[Ints, Ints] | None:
         if not self.field.speeds:

@@ -4,7 +4,6 @@ A value is written as in feats.scp: `raw.ark:17`, or with inclusive ranges of ro
 as in `raw.ark:17[0:99]` and `raw.ark:17[:,0:12]`. A `[[prepare]]` function may also give an array.
 """
 
-import errno
 import os
 import re
 import struct
@@ -19,8 +18,8 @@ import numpy as np
 from seqfeed.errors import DataError, JobError, printable
 from seqfeed_service.audio import kaldi_matrix
 from seqfeed_service.audio.archives import check_mark, mark_at
-from seqfeed_service.audio.byte_ranges import ByteRange, Missing, in_turn, open_range, whole_file
-from seqfeed_service.audio.clips import beside, how_paths_count, under
+from seqfeed_service.audio.byte_ranges import ByteRange, in_turn, open_range, whole_file
+from seqfeed_service.audio.clips import beside, naming_faults, under
 from seqfeed_service.columns.types import ColumnType, Unfit
 from seqfeed_service.fields.lazy import Cell, DecodeRequest, LazyField, Probed
 from seqfeed_service.files.remote import is_url
@@ -106,7 +105,7 @@ class MatrixField(LazyField):
             raise Unfit("it is a command, which is never run; write its output with copy-feats")
         written, offset, ranges = _parse(text.strip())
         path = beside(cell.holder, written := under(self.field.root, written))
-        try:
+        with naming_faults(printable(path), self.field.root, f":{offset}"):
             matrix = ByteRange(path, offset, max(look_up(path).size - offset, 0))
             with open_range(matrix) as file:
                 header = kaldi_matrix.read_header(file)
@@ -115,14 +114,6 @@ class MatrixField(LazyField):
             rows = _cut(ranges[0], header.rows, "rows", _OVERSHOOT_MAX)
             columns = _cut(ranges[1], header.columns, "columns", 0)
             mark = mark_at(path, offset)
-        except Missing as fault:
-            raise Unfit(f"{printable(path)} {fault}; {how_paths_count(self.field.root)}") from None
-        except Unfit as fault:
-            raise Unfit(f"{printable(path)}:{offset} {fault}") from None
-        except OSError as fault:
-            if fault.errno == errno.ENAMETOOLONG:
-                raise Unfit("it holds text that is too long to be a path") from None
-            raise
         return _Part(offset, header.size_bytes, mark, *rows, *columns, os.fsencode(written))
 
 

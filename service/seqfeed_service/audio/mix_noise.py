@@ -10,7 +10,7 @@ import numpy as np
 import pydantic
 
 from seqfeed.errors import JobError
-from seqfeed_service.audio.features import check_one_rate, check_samples
+from seqfeed_service.audio.features import check_certain_rate, check_samples
 from seqfeed_service.audio.noise_files import NoiseFiles
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
@@ -87,7 +87,8 @@ TRANSFORM = BuiltInTransform(
     "row",
     augments=True,
     check=_check,
-    check_rate=check_one_rate,
+    keeps_samples=True,
+    check_rates=check_certain_rate,
     file_args=("files",),
     open_files=NoiseFiles,
 )

@@ -1,6 +1,5 @@
 """Reads the header of each recording while a source is prepared, and notes where its clips lie."""
 
-import errno
 import os
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import closing
@@ -13,16 +12,17 @@ import numpy as np
 from seqfeed.errors import printable
 from seqfeed_service.audio import sound
 from seqfeed_service.audio.archives import Tars, in_ark, mark_at
-from seqfeed_service.audio.byte_ranges import ByteRange, Missing, in_turn, whole_file
-from seqfeed_service.audio.clips import ALL_CHANNELS, Clip, beside, how_paths_count, under
+from seqfeed_service.audio.byte_ranges import ByteRange, in_turn, whole_file
+from seqfeed_service.audio.clips import ALL_CHANNELS, Clip, beside, naming_faults, under
 from seqfeed_service.audio.times import Times, frames_of
 from seqfeed_service.columns.types import Unfit
-from seqfeed_service.fields.lazy import LENGTH_MAX, Cell, Probed
+from seqfeed_service.fields.lazy import Cell, Probed
 from seqfeed_service.files.remote import is_url
 from seqfeed_service.formats.excerpt import Excerpt
 from seqfeed_service.formats.payload import Payload
 from seqfeed_service.job.schema import SAMPLE_RATE_MAX, int_if_whole
 from seqfeed_service.util.activity import activity
+from seqfeed_service.util.arrays import LENGTH_MAX
 from seqfeed_service.util.findings import Finding
 
 _KNOWN_MAX = 100_000
@@ -141,21 +141,13 @@ class Prober:
             path = under(root or value.folder, value.path)
             inner = f"/{value.members[0]}" if value.members else f":{value.byte}" * bool(value.byte)
             name = printable(beside(holder, path) + inner)
-        try:
+        with naming_faults(name, root):
             content: ByteRange | bytes = value
             if isinstance(value, Excerpt):
                 content = self._bytes_of(value, beside(holder, path))
             elif isinstance(value, Payload):
                 content = ByteRange(holder, *value)
             header = sound.probe(content, thorough=self._thorough)
-        except Missing as fault:
-            raise Unfit(f"{name} {fault}; {how_paths_count(root)}") from None
-        except Unfit as fault:
-            raise Unfit(f"{name} {fault}") from None
-        except OSError as fault:
-            if fault.errno == errno.ENAMETOOLONG:
-                raise Unfit("it holds text that is too long to be a path") from None
-            raise
         if isinstance(content, bytes):
             return _Recording(name, header, (0, 0, 0, False, content))
         mark = mark_at(content.path, content.offset) if path and content.offset else 0

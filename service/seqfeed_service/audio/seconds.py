@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from seqfeed.errors import JobError
-from seqfeed_service.fields.lazy import LENGTH_MAX
 from seqfeed_service.job.schema import SECONDS_KEYS
+from seqfeed_service.util.arrays import LENGTH_MAX
 
 
 def in_samples(where: str, keys: dict[str, Any]) -> dict[str, Any]:

@@ -17,10 +17,9 @@ from seqfeed.errors import JobError
 from seqfeed_service.audio import containers, mp3, ogg
 from seqfeed_service.audio.byte_ranges import ByteRange, open_range
 from seqfeed_service.columns.types import Unfit
-from seqfeed_service.fields.lazy import LENGTH_MAX
 from seqfeed_service.files.remote import is_url
 from seqfeed_service.job.schema import SAMPLE_RATE_MAX
-from seqfeed_service.util.arrays import Array
+from seqfeed_service.util.arrays import LENGTH_MAX, Array
 
 # Samples are clipped to [-1, 1]. A lossy codec or a resampler overshoots that, but not by so much.
 PEAK_MAX = 2

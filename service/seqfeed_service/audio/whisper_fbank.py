@@ -4,6 +4,7 @@ Frames that hold only padding all have one value, so only the others are compute
 the result against transformers' WhisperFeatureExtractor.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from seqfeed.errors import JobError
-from seqfeed_service.audio.features import check_one_rate, check_samples, real_frames_key
+from seqfeed_service.audio.features import check_certain_rate, check_samples, real_frames_key
 from seqfeed_service.audio.mel_products import MelEnergies
 from seqfeed_service.columns.types import Example
 from seqfeed_service.job.built_ins import BuiltInTransform
@@ -96,10 +97,10 @@ def _check(job: Job, number: int) -> None:
         raise _other_rate(args["field"])
 
 
-def _check_rate(config: SourceConfig, name: str, rate: int | None) -> None:
-    if rate != _RATE:
+def _check_rates(config: SourceConfig, name: str, rates: Sequence[int]) -> None:
+    if list(rates) != [_RATE]:
         raise _other_rate(name)
-    check_one_rate(config, name, rate)
+    check_certain_rate(config, name, rates)
 
 
 def _other_rate(name: str) -> JobError:
@@ -121,5 +122,5 @@ TRANSFORM = BuiltInTransform(
     output_lengths=_output_lengths,
     real_lengths=_real_frames,
     row_bytes_min=_FRAMES * _BINS * 4,
-    check_rate=_check_rate,
+    check_rates=_check_rates,
 )

@@ -32,9 +32,9 @@ from seqfeed_service.batching.rows import Rows, interleaved, no_rows, stacked
 from seqfeed_service.batching.sort import arrange, check_arranged
 from seqfeed_service.batching.splice import sliced
 from seqfeed_service.columns.ragged import Ragged
-from seqfeed_service.job.schema import RAW, Concat
+from seqfeed_service.job.schema import Concat
 from seqfeed_service.job.settings import StreamSettings
-from seqfeed_service.job.source_config import SourceConfig
+from seqfeed_service.job.source_config import SourceConfig, raw_text_of
 from seqfeed_service.plan.put_back import NO_SLICES, Slices
 from seqfeed_service.plan.window_plan import Arrangement, BatchGroup, WindowPlan
 from seqfeed_service.streaming.window import Streamed
@@ -257,7 +257,7 @@ def _fingerprint(prepared: PreparedJob, rows: Rows) -> bytes:
     """Hash all of the rows but their floats, whose last bits may differ between machines."""
     state = xxhash.xxh3_64()
     exact = [name for name in rows.names if not prepared.dtypes.get(name, "").startswith("float")]
-    exact = [name for name in exact if not name.endswith(RAW)]
+    exact = [name for name in exact if not raw_text_of(name)]
     arrays = [rows.ids, *rows.lengths.values()]
     for column in rows.fetch(np.arange(len(rows)), exact).values() if len(rows) else ():
         items = column.flat() if isinstance(column, Ragged) else column

@@ -23,6 +23,7 @@ from seqfeed_service.fields.edits import Edit, inner_segments, plan_edits
 from seqfeed_service.fields.limits import measured
 from seqfeed_service.fields.source_fields import SourceFields
 from seqfeed_service.job.schema import RAW, Concat, ConcatField, as_listed
+from seqfeed_service.job.source_config import raw_text_of
 from seqfeed_service.tokenizers.word_spans import count_words
 from seqfeed_service.transforms.functions import contexts
 from seqfeed_service.util.arrays import (
@@ -67,9 +68,9 @@ def join(
     rules = dict(concat.fields)
     if concat.groups:
         rules[EXAMPLE_KEY] = ConcatField(separator=concat.delimiter)
-    for name in (each for each in members.names if each.endswith(RAW)):
-        rule = rules.get(name.removesuffix(RAW))
-        rules[name] = ConcatField(
+    for owner in filter(None, map(raw_text_of, members.names)):
+        rule = rules.get(owner)
+        rules[owner + RAW] = ConcatField(
             separator=" ".join(["", *map(str, as_listed(rule and rule.separator)), ""])
         )
     last_leads = bool(concat.context)

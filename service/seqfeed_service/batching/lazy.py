@@ -16,11 +16,11 @@ from seqfeed_service.batching.rows import Rows, Slices, SlicingFetch
 from seqfeed_service.columns.column import Columns
 from seqfeed_service.columns.ragged import Ragged
 from seqfeed_service.fields.alignment import sequence
-from seqfeed_service.fields.lazy import LENGTH_MAX, DecodeRequest, Reference
+from seqfeed_service.fields.lazy import DecodeRequest, Reference
 from seqfeed_service.fields.limits import cropped_lengths
 from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.prepare.gather import Index
-from seqfeed_service.util.arrays import Ints, Mask, groups, offsets_of, ranges
+from seqfeed_service.util.arrays import LENGTH_MAX, Ints, Mask, groups, offsets_of, ranges
 
 
 def decoded(prepared: PreparedJob, rows: Rows, index: Index, kept: Ints) -> Rows:

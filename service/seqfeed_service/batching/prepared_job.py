@@ -63,11 +63,6 @@ class PreparedJob:
         row_calls = [t.call for source in self.sources for _, t in source.config.transforms("row")]
         self.has_row_stage = bool(row_calls)
         self.has_own_row_stage = any(call not in TRANSFORMS for call in row_calls)
-        for own in self.sources:
-            for _, transform in own.config.transforms("row") if own.types else ():
-                if (built_in := built_in_transform(transform.call)) and built_in.check_rate:
-                    name = transform.args["field"]
-                    built_in.check_rate(own.config, name, own.fields.lazy[name].rate)
 
     def in_phase(self, phase: str | None, pack_length: int | None) -> "PreparedJob":
         """Return the job as it builds the windows of one phase."""

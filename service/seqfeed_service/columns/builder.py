@@ -43,11 +43,7 @@ class ColumnBuilder:
     def values(self, name: str) -> Run:
         runs = self._runs[name]
         raggeds = [run for run in runs if isinstance(run, Ragged)]
-        if (
-            runs
-            and len(raggeds) == len(runs)
-            and len({(r.dtype, r.item_shape) for r in raggeds}) == 1
-        ):
+        if len(raggeds) == len(runs) and len({(r.dtype, r.item_shape) for r in raggeds}) == 1:
             items = np.concatenate([run.flat() for run in raggeds])
             return Ragged.of(items, np.concatenate([run.lengths for run in raggeds]))
         return [each for run in runs for each in (run.rows() if isinstance(run, Ragged) else run)]

@@ -128,7 +128,7 @@ def _tokens_of_words(
     if not side.tokenizer:
         return ranges(0, words), np.ones(words.sum(), np.int64)
     lengths = _plain_lengths(columns, side)
-    spans = side.word_spans(texts, sequence(columns, side.name), seeds)
+    spans = side.word_spans(texts, sequence(columns, side.name), words, seeds)
     # Each row gets one more word, which takes the tokens of any white space at its end.
     edges = offsets_of(words + 1)
     firsts, lasts = (own + edges[:-1].repeat(lengths) for own in spans)

@@ -31,7 +31,7 @@ from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.tokenizers import load_tokenizer
 from seqfeed_service.tokenizers.base import Tokenizer
 from seqfeed_service.tokenizers.word_spans import WordSpans
-from seqfeed_service.util.arrays import Array, narrowed
+from seqfeed_service.util.arrays import Array, Ints, narrowed
 from seqfeed_service.util.hashing import uniform
 
 if TYPE_CHECKING:
@@ -135,13 +135,15 @@ class FieldEncoder:
         assert self.tokenizer
         return self._split(self.tokenizer, texts, seeds).framed(self.front, self.back)
 
-    def word_spans(self, texts: pa.Array, tokens: Ragged, seeds: Array | None) -> WordSpans:
+    def word_spans(
+        self, texts: pa.Array, tokens: Ragged, words: Ints, seeds: Array | None
+    ) -> WordSpans:
         """Return the words of all but the special tokens that this field made of `texts`."""
         assert self.tokenizer
         if (splitter := self.tokenizer.splitter) is not self.tokenizer:
-            return splitter.word_spans(texts, self._split(splitter, texts, seeds))
+            return splitter.word_spans(texts, self._split(splitter, texts, seeds), words)
         counts = tokens.lengths - len(self.front) - len(self.back)
-        return splitter.word_spans(texts, tokens.slices(len(self.front), counts))
+        return splitter.word_spans(texts, tokens.slices(len(self.front), counts), words)
 
     def _split(self, tokenizer: Tokenizer, texts: pa.Array, seeds: Array | None) -> Ragged:
         field = self.field

@@ -27,7 +27,6 @@ from seqfeed_service.job.source_config import SourceConfig
 from seqfeed_service.util.arrays import Array, Ints
 from seqfeed_service.util.findings import Finding
 
-LENGTH_MAX = (1 << 31) - 1
 _HEAD = struct.Struct("<II")
 
 

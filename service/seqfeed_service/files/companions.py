@@ -24,6 +24,11 @@ def is_marker(file: File) -> bool:
     return bool(_MARKERS.fullmatch(posixpath.basename(file.path)))
 
 
+def without_markers(files: list[File]) -> list[File]:
+    """Leave out the empty markers too, unless there is nothing else."""
+    return [file for file in files if not is_marker(file)] or files
+
+
 def without_companions(files: list[File]) -> list[File]:
     """Return the shards among the files of one folder, glob or path.
 

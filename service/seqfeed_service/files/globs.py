@@ -8,13 +8,15 @@ import glob
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from os.path import realpath
 from typing import NamedTuple
 
 from seqfeed.errors import JobError
+from seqfeed_service.files.companions import without_companions
 from seqfeed_service.files.listing import File, IsFolder, Listing, list_folder, look_up
 from seqfeed_service.files.remote import is_http, is_url, without_query
 
@@ -40,6 +42,17 @@ def expand(pattern: str) -> list[File]:
     if not files:
         raise JobError(f"{pattern} matches no file")
     return sorted(files, key=lambda file: (_natural(file.path), file.path))
+
+
+def data_files(pattern: str) -> list[File]:
+    """Do as `expand`, but spell out ranges, and leave out the indexes and notes beside shards."""
+    return [file for each in numbered(pattern) for file in without_companions(expand(each))]
+
+
+def check_named_once(paths: Iterable[str]) -> None:
+    path, times = Counter(paths).most_common(1)[0]
+    if times > 1:
+        raise JobError(f"{path} is named twice; to see it more often, use repeat or weight")
 
 
 def expand_to_folders(pattern: str) -> list[str]:

@@ -5,11 +5,11 @@ The recordings and archives that those manifests name are no shards, and are nev
 
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from seqfeed.errors import JobError
 from seqfeed_service.files.compression import compression_of
-from seqfeed_service.files.globs import expand_to_folders, numbered
+from seqfeed_service.files.globs import check_named_once, expand_to_folders, numbered
 from seqfeed_service.files.listing import File, list_folder, look_up
 from seqfeed_service.files.remote import without_query
 
@@ -32,9 +32,7 @@ def kaldi_folders(patterns: list[str]) -> list[list[File]]:
     """
     patterns = [each for pattern in patterns for each in numbered(pattern)]
     folders = [folder for pattern in patterns for folder in expand_to_folders(pattern)]
-    folder, times = Counter(folders).most_common(1)[0]
-    if times > 1:
-        raise JobError(f"{folder} is named twice; to see it more often, use repeat or weight")
+    check_named_once(folders)
     return list(map(_kaldi_files, folders))
 
 

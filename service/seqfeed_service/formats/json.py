@@ -30,12 +30,12 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
     chunks = read_utf8(path, reading)
     held, start = _look_ahead(chunks, spec.skip_rows)
     if start.startswith(b"["):
-        json_arrays.add(path)
+        json_arrays.add((shard.format, path))
         elements = enumerate(_elements(path, chain([start[1:]], chunks)), 1)
         sized = ((len(text), (number, text)) for number, text in elements)
         yield from pieces_of(path, sized, partial(_parse, path), reading)
     else:
-        json_arrays.discard(path)
+        json_arrays.discard((shard.format, path))
         lines = split_lines(path, chain(held, chunks), spec.skip_rows)
         yield from jsonl.pieces_of_lines(path, lines, reading)
 

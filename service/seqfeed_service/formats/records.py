@@ -29,7 +29,7 @@ from seqfeed.errors import DataError
 from seqfeed_service.files.remote import without_query
 from seqfeed_service.files.streams import is_empty
 from seqfeed_service.formats.common.header import other_delimiter
-from seqfeed_service.job.built_ins import format_module, format_named
+from seqfeed_service.job.built_ins import FORMATS, format_module, format_named
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.util.activity import activity
@@ -45,8 +45,8 @@ NESTING_MAX = 64
 # One column: an Arrow array or a list of Python values. A record without a value has null or None.
 Values = Any
 
-# The `.json` files that were found to hold an array, whose records are not numbered by line.
-json_arrays: set[str] = set()
+# The format and path of each file that was read as a JSON array, and so is not numbered by line.
+json_arrays: set[tuple[str, str]] = set()
 
 
 class Reading(NamedTuple):
@@ -141,9 +141,9 @@ def _noting(what: str, pieces: Iterator[Piece]) -> Iterator[Piece]:
 
 def name_record(shard: Shard, number: int | str) -> str:
     """Say where a record is, for a message. The text ends with the number."""
-    is_array = shard.format in ("json", "lhotse") and shard.files[0].path in json_arrays
+    is_array = (shard.format, shard.files[0].path) in json_arrays
     unit = "line" if shard.has_lines and not is_array else "record"
-    numbered = shard.files[:1] if shard.format == "kaldi" else shard.files
+    numbered = shard.files[:1] if format_named(shard.format).folders else shard.files
     files = " and ".join(without_query(file.path) for file in numbered)
     # Without an index, those before a section were not counted.
     if shard.span and shard.span.start and (shard.has_lines or shard.format == "tokens"):
@@ -211,10 +211,16 @@ def no_column(name: str, shard: Shard, names: Sequence[str], spec: Files) -> str
         advice += "a member's column is all that follows the first dot in its name"
     elif own := format_named(shard.format).advice:
         advice += own
-    elif shard.format != "lhotse" and "supervisions" in names:
-        advice += 'if these are Lhotse\'s cuts, set format = "lhotse"'
+    elif other := next(_other_formats(shard, names), None):
+        advice += other
     else:
         advice += "name one of those, with `column` if the field is called otherwise"
     files = " and ".join(file.path for file in shard.files)
     advice = advice.replace("?;", "?")
     return f"{files}: there is no column {name!r}, only {quoted(names)}; {advice}"
+
+
+def _other_formats(shard: Shard, names: Sequence[str]) -> Iterator[str]:
+    for name, known in FORMATS.items():
+        for column in known.signs.keys() & names if name != shard.format else ():
+            yield f'if these are {known.signs[column]}, set format = "{name}"'

@@ -48,10 +48,12 @@ def open_job(
             feed = InProcessFeed(resolved, cache, spec)
         with Loader(feed, 0, 1) as loader:
             loader._warn_of_job()
-            yield loader, with_retries(lambda: _fields_of(resolved))
+            yield loader, with_retries(lambda: _fields_of(resolved, feed))
 
 
-def _fields_of(resolved: ResolvedJob) -> JobFields:
+def _fields_of(resolved: ResolvedJob, feed: Feed) -> JobFields:
+    if isinstance(feed, InProcessFeed) and feed.executor.prepared:
+        return JobFields(source.fields for source in feed.executor.prepared.sources)
     return JobFields(
         SourceFields(config, has_documents=resolved.has_documents(config.name))
         for config in source_configs(resolved.job)

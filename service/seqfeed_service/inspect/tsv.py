@@ -20,6 +20,7 @@ from seqfeed_service.fields.source_fields import SourceFields
 from seqfeed_service.inspect.cells import JobFields, decoded, is_tokens, numbers
 from seqfeed_service.inspect.output import one_line
 from seqfeed_service.job.schema import RAW, as_listed
+from seqfeed_service.job.source_config import raw_text_of
 from seqfeed_service.tokenizers.base import Tokenizer
 from seqfeed_service.util.arrays import Ints, Mask, counts_before, groups, offsets_of, ranges
 from seqfeed_service.util.messages import hint
@@ -59,7 +60,7 @@ class TsvWriter:
         return "\n".join(lines[np.append(real, -1)].tolist())
 
     def _names_in(self, batch: Batch) -> list[str]:
-        known = [name for name in batch if not name.endswith(RAW)]
+        known = [name for name in batch if not raw_text_of(name)]
         self._names = self._names or known
         if lacking := [name for name in self._names if name not in known]:
             raise Error(f"the batches have no field {lacking[0]!r}; {hint(lacking[0], known)}")
@@ -134,9 +135,8 @@ class TsvWriter:
             places = items[:, side] + offsets_of(tokens.lengths)[:-1].repeat(pairs.lengths)
             items[:, side] = counts_before(is_shown, tokens.lengths)[places]
             is_kept &= is_shown[places]
-        if [name for name in self._names if name in fields.config.linked][
-            ::-1
-        ] == fields.config.linked:
+        written = [name for name in self._names if name in fields.config.linked]
+        if written == fields.config.linked[::-1]:
             items = items[:, ::-1]  # A reader takes the first column for the source.
         kept = Ragged.of(items, pairs.lengths).only(is_kept)
         # A table has the text of each number as a pair's first half, and then as its second.

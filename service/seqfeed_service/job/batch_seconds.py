@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from seqfeed.errors import JobError
 from seqfeed_service.job.schema import KEYS_OF_TYPES, BatchTable, Job, PhaseBatch
+from seqfeed_service.util.arrays import LENGTH_MAX
 
 TableT = TypeVar("TableT", BatchTable, PhaseBatch)
 TIMED_TYPES = [name for name, keys in KEYS_OF_TYPES.items() if "sample_rate" in keys]
-_SAMPLES_MAX = (1 << 31) - 1
 
 
 def with_seconds_as_tokens(job: Job) -> Job:
@@ -64,9 +64,9 @@ class _Limits:
             if not rate:
                 raise JobError(f"{key} needs one rate to count in; set fields.{name}.sample_rate")
             samples[name] = round(seconds * rate)
-            if not 0 < samples[name] <= _SAMPLES_MAX:
+            if not 0 < samples[name] <= LENGTH_MAX:
                 raise JobError(
                     f"{key} comes to {samples[name]:,} samples of {name!r}, but must come to "
-                    f"between 1 and {_SAMPLES_MAX:,}; it is in seconds"
+                    f"between 1 and {LENGTH_MAX:,}; it is in seconds"
                 )
         return samples

@@ -5,9 +5,13 @@ new file and a line here, and no other code needs to know of it. CONTRIBUTING.md
 """
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from seqfeed_service.files.listing import File
+from seqfeed_service.files.speech_sets import kaldi_folders, lhotse_manifests, nemo_manifests
+from seqfeed_service.files.token_sets import mds_shards
 
 if TYPE_CHECKING:
     from seqfeed_service.job.schema import Job
@@ -29,6 +33,12 @@ class Format(NamedTuple):
     holds_ids: bool = False  # Its pieces say where their ids lie, so those need not be copied.
     types: Mapping[str, str] = {}  # A field on one of these columns has that lazy type.
     advice: str = ""  # It is given when a job names a column that is not there.
+    signs: Mapping[str, str] = {}  # Such a column shows that a file holds this, in this format.
+    is_linear: bool = False  # It is no text, but is read from front to back as text is.
+    select: Callable[[list[File]], list[File]] | None = None  # It leaves out what is no shard.
+    # Its shards are folders, which this finds. Their files are read whole, their names say which
+    # columns they hold, and the first one lists the records.
+    folders: Callable[[list[str]], list[list[File]]] | None = None
 
 
 FORMATS = {
@@ -43,24 +53,39 @@ FORMATS = {
     "json": Format((".json",), ("skip_rows", "encoding"), has_lines=True),
     "parquet": Format((".parquet", ".pq"), library="Parquet", has_sections=True),
     "arrow": Format((".arrow", ".arrows", ".feather", ".ipc"), library="Arrow"),
-    "tfrecord": Format((".tfrecord", ".tfrecords", ".tfrec")),
-    "webdataset": Format((".tar", ".tgz")),
+    "tfrecord": Format((".tfrecord", ".tfrecords", ".tfrec"), is_linear=True),
+    "webdataset": Format((".tar", ".tgz"), is_linear=True),
     "hdf": Format((".hdf", ".hdf5", ".h5"), library="HDF"),
     "oggzip": Format((".zip",)),
     "lmdb": Format((".mdb", ".lmdb"), library="LMDB"),
-    "recordio": Format((".rec", ".recordio")),
+    "recordio": Format((".rec", ".recordio"), is_linear=True),
     "megatron": Format((".idx",), has_sections=True, holds_ids=True),
-    "tokens": Format((".npy",), TOKEN_KEYS, has_sections=True, holds_ids=True),
-    "mds": Format((".mds",), ("token_dtype",)),
+    "tokens": Format((".npy",), TOKEN_KEYS, has_sections=True, holds_ids=True, is_linear=True),
+    "mds": Format((".mds",), ("token_dtype",), is_linear=True, select=mds_shards),
     "kaldi": Format(
         (),
         ("encoding",),
         has_lines=True,
         types={"audio": "audio", "feats": "kaldi_matrix"},
         advice="audio needs the folder's wav.scp, feats its feats.scp, and speaker its utt2spk",
+        folders=kaldi_folders,
     ),
-    "lhotse": Format((), ("encoding",), has_lines=True, types={"audio": "audio"}),
-    "nemo": Format((), ("encoding",), has_lines=True, has_sections=True, types={"audio": "audio"}),
+    "lhotse": Format(
+        (),
+        ("encoding",),
+        has_lines=True,
+        types={"audio": "audio"},
+        signs={"supervisions": "Lhotse's cuts"},
+        select=lhotse_manifests,
+    ),
+    "nemo": Format(
+        (),
+        ("encoding",),
+        has_lines=True,
+        has_sections=True,
+        types={"audio": "audio"},
+        select=nemo_manifests,
+    ),
 }
 
 # Each of these modules has a `BuiltInTransform` that is called TRANSFORM.
@@ -99,10 +124,11 @@ class BuiltInTransform(NamedTuple):
     output_lengths: Callable[[Any, int | None, dict[str, Any]], Any] | None = None
     # One that pads rows itself says here how many of the items are real, by planned length.
     real_lengths: Callable[[Any], Any] | None = None
+    keeps_samples: bool = False  # Whether audio is still samples after it, and not features.
     row_bytes_min: int = 0  # It makes about so much of even the shortest row.
-    # Once a source is prepared, it gets the source's config, `args["field"]`, and that field's
-    # rate or None. It raises a JobError if the transform cannot work at that rate.
-    check_rate: Callable[[Any, str, int | None], None] | None = None
+    # Once a source is prepared, it gets the source's config, `args["field"]`, and the sample rates
+    # of that field. It raises a JobError if the transform cannot work at those.
+    check_rates: Callable[[Any, str, Sequence[int]], None] | None = None
     file_args: tuple[str, ...] = ()  # These args name files, as a source's `files` does.
     # It gets the files of one of those, the cache and the run. The function is called with the
     # result in place of that arg.
@@ -115,7 +141,7 @@ def is_function(format_name: str) -> bool:
 
 
 def format_named(name: str) -> Format:
-    return Format(()) if is_function(name) else FORMATS[name]
+    return Format((), is_linear=True) if is_function(name) else FORMATS[name]
 
 
 def format_module(name: str) -> ModuleType:

@@ -25,7 +25,8 @@ from seqfeed_service.util.messages import hint, quoted
 _STREAMING_MAX, _SLOTS_MAX = 1000, 16_384
 
 
-def check_job(job: Job) -> None:
+def check_job(job: Job) -> Job:
+    """Return the job as it was checked, which is with its limit in seconds as one in tokens."""
     job = with_seconds_as_tokens(job)
     for config in source_configs(job):
         _check_source(config)
@@ -46,6 +47,7 @@ def check_job(job: Job) -> None:
             raise JobError(f"in phase[{number}], {refusal}") from None
     if job.fields:
         check_field_names(job, job.fields, sequences=job.fields)
+    return job
 
 
 def check_field_names(job: Job, fields: Collection[str], sequences: Collection[str]) -> None:

@@ -3,8 +3,8 @@
 import posixpath
 from typing import Any, NamedTuple
 
-from seqfeed_service.files.companions import is_marker, without_companions
-from seqfeed_service.files.globs import expand
+from seqfeed_service.files.companions import without_markers
+from seqfeed_service.files.globs import data_files
 from seqfeed_service.files.listing import File
 from seqfeed_service.files.remote import without_query
 from seqfeed_service.job.built_ins import built_in_transform
@@ -29,8 +29,7 @@ def find(patterns: Any) -> Found:
     files: dict[str, File] = {}
     named: list[tuple[str, int]] = []
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        own = without_companions(expand(pattern))
-        own = [each for each in own if not is_marker(each)] or own
+        own = without_markers(data_files(pattern))
         paths = [posixpath.normpath(f"/{without_query(each.path).lstrip('/')}") for each in own]
         folder = posixpath.commonpath(list(map(posixpath.dirname, paths)))
         for file, path in zip(own, paths, strict=True):

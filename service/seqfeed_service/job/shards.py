@@ -4,18 +4,16 @@ import codecs
 import os.path
 import posixpath
 import re
-from collections import Counter
 from typing import NamedTuple
 
 from seqfeed.errors import JobError
-from seqfeed_service.files.companions import is_marker, without_companions
+from seqfeed_service.files.companions import without_markers
 from seqfeed_service.files.compression import COMPRESSIONS, compression_of
-from seqfeed_service.files.globs import expand, numbered
+from seqfeed_service.files.globs import check_named_once, data_files
 from seqfeed_service.files.listing import File
 from seqfeed_service.files.parallel import matched_sets
 from seqfeed_service.files.remote import is_url, without_query
-from seqfeed_service.files.speech_sets import kaldi_folders, lhotse_manifests, nemo_manifests
-from seqfeed_service.files.token_sets import is_mds, mds_shards, megatron_pairs
+from seqfeed_service.files.token_sets import is_mds, megatron_pairs
 from seqfeed_service.job.built_ins import FORMATS, READING_KEYS, format_named, is_function
 from seqfeed_service.job.schema import Files
 from seqfeed_service.util.messages import hint
@@ -59,14 +57,15 @@ class Shard(NamedTuple):
 
 
 def find_shards(spec: Files) -> list[Shard]:
+    stated = (spec.format or "").lower()
     if isinstance(spec.files, dict):
         shards = _parallel_shards(spec, spec.files)
-    elif (spec.format or "").lower() == "kaldi":
-        shards = [Shard("kaldi", files) for files in kaldi_folders(spec.files)]
+    elif stated in FORMATS and (folders := FORMATS[stated].folders):
+        shards = [Shard(stated, files) for files in folders(spec.files)]
     else:
         files = _expand_all(list(map(_with_index_suffix, spec.files)))
-        files = files if spec.format else [each for each in files if not is_marker(each)] or files
-        shards = _shards(spec, files)
+        files = files if stated else without_markers(files)
+        shards = _shards(spec, stated or _format_of_set(files), files)
     for name in {shard.format for shard in shards}:
         if unused := [k for k in spec.given(*READING_KEYS) if k not in format_named(name).keys]:
             raise JobError(f"{unused[0]} does not apply to {name} files")
@@ -90,16 +89,22 @@ def _with_index_suffix(pattern: str) -> str:
     return f"{pattern}.idx" if is_stem and os.path.isfile(f"{pattern}.bin") else pattern
 
 
-def _shards(spec: Files, files: list[File]) -> list[Shard]:
-    stated, paths = (spec.format or "").lower(), {file.path for file in files}
-    if stated == "mds" or (not stated and any(map(is_mds, files))):
-        return [Shard("mds", [file]) for file in mds_shards(files)]
-    if stated == "megatron" or (not stated and any(path.endswith(".idx") for path in paths)):
-        return [Shard("megatron", pair) for pair in megatron_pairs(files)]
-    if stated in ("lhotse", "nemo"):
-        files = lhotse_manifests(files) if stated == "lhotse" else nemo_manifests(files)
-    elif not stated and (scp := next((p for p in sorted(paths) if p.endswith("/wav.scp")), None)):
+def _format_of_set(files: list[File]) -> str:
+    """Return the format of files that belong together, or "" if each one's name has to tell."""
+    if any(map(is_mds, files)):
+        return "mds"
+    if any(file.path.endswith(".idx") for file in files):
+        return "megatron"
+    if scp := min((file.path for file in files if file.path.endswith("/wav.scp")), default=None):
         raise JobError(f'{posixpath.dirname(scp)} is a Kaldi data folder; set format = "kaldi"')
+    return ""
+
+
+def _shards(spec: Files, name: str, files: list[File]) -> list[Shard]:
+    if name == "megatron":
+        return [Shard(name, pair) for pair in megatron_pairs(files)]
+    if name in FORMATS and (select := FORMATS[name].select):
+        return [Shard(name, [file]) for file in select(files)]
     return [Shard(_format_of(spec, file.path), [file]) for file in files]
 
 
@@ -112,11 +117,8 @@ def _parallel_shards(spec: Files, patterns: dict[str, list[str]]) -> list[Shard]
 
 
 def _expand_all(patterns: list[str]) -> list[File]:
-    patterns = [each for pattern in patterns for each in numbered(pattern)]
-    files = [file for pattern in patterns for file in without_companions(expand(pattern))]
-    path, times = Counter(file.path for file in files).most_common(1)[0]
-    if times > 1:
-        raise JobError(f"{path} is named twice; to see it more often, use repeat or weight")
+    files = [file for pattern in patterns for file in data_files(pattern)]
+    check_named_once(file.path for file in files)
     return files
 
 

@@ -32,6 +32,11 @@ from seqfeed_service.job.schema import (
 _KEY_LISTS = ("keep_keys", "drop_keys")
 
 
+def raw_text_of(name: str) -> str | None:
+    """Return the field whose raw text this is, or None for any other field."""
+    return name.removesuffix(RAW) if name.endswith(RAW) else None
+
+
 def stage_of(transform: Transform) -> Stage:
     built_in = built_in_transform(transform.call)
     return transform.stage or (built_in.stage if built_in else "example")
@@ -58,17 +63,16 @@ class SourceConfig:
     @cached_property
     def stated_fields(self) -> dict[str, Field]:
         """Those fields that fingerprints cover, which are all but the raw texts."""
-        return {name: field for name, field in self.fields.items() if not name.endswith(RAW)}
+        return {name: field for name, field in self.fields.items() if not raw_text_of(name)}
 
     @cached_property
     def online_texts(self) -> dict[str, str]:
         """For each raw text that is taken at each visit, and so is not stored, its field's name."""
-        owners = {name: name.removesuffix(RAW) for name in self.fields if name.endswith(RAW)}
-        return {name: owner for name, owner in owners.items() if self.fields[owner].online}
+        owners = {name: raw_text_of(name) for name in self.fields}
+        return {name: own for name, own in owners.items() if own and self.fields[own].online}
 
     def field(self, name: str) -> Field:
-        if name.endswith(RAW):
-            owner = name.removesuffix(RAW)
+        if owner := raw_text_of(name):
             return Field.model_construct(column=self.field(owner).column or owner)
         declared = self.job.fields.get(name)
         keys = declared.model_dump(exclude_unset=True) if declared else {}

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,8 @@ from seqfeed_service.fields.bad_records import BadRecords
 from seqfeed_service.fields.lazy import reference_lengths
 from seqfeed_service.fields.loss_masks import first_trained
 from seqfeed_service.formats.records import Stored
-from seqfeed_service.job.schema import RAW, Job
+from seqfeed_service.job.schema import Job
+from seqfeed_service.job.source_config import raw_text_of
 from seqfeed_service.prepare.in_place import Contents, InPlace, TokenFile
 from seqfeed_service.prepare.pieces import Located
 from seqfeed_service.prepare.preprocessor import Preprocessor
@@ -122,7 +122,7 @@ def make_block(
         offsets, arrays[f"items/{name}"] = _stored(column)
         if offsets is not None:
             arrays[f"offsets/{name}"] = narrowed(offsets)
-        if not (isinstance(column, Ragged) or name in results[0].lazy_types or name.endswith(RAW)):
+        if not (isinstance(column, Ragged) or name in results[0].lazy_types or raw_text_of(name)):
             other_bytes += arrays[f"items/{name}"].nbytes
     if results and preprocessor.config.source.split_columns:
         summary_arrays["split_hashes"] = np.concatenate([result.split_hashes for result in results])
@@ -182,14 +182,13 @@ class Block:
         if offsets is None:
             return np.asarray(items.take(rows))
         starts, lacking = offsets[rows].astype(np.int64), sum(map(len, self.lacking[name]))
+        if kind == "bytes":  # Arrow would copy them twice, and first import pandas.
+            spans = map(slice, starts.tolist(), offsets[rows + 1].tolist())
+            return objects(list(map(bytes, map(items.data.__getitem__, spans))))
         whole = Ragged.of(items, np.array([len(items)])).take(np.zeros(len(rows), np.int64))
         done = whole.slices(starts - lacking * rows, offsets[rows + 1] - starts - lacking)
         if kind == "sequence":
             return done.framed(*self.lacking[name])
-        edges = offsets_of(done.lengths)
-        if kind == "bytes":  # Arrow would first import pandas, which holds up the first batch.
-            content = done.flat().data
-            return objects([bytes(content[start:stop]) for start, stop in pairwise(edges.tolist())])
-        buffers = [None, pa.py_buffer(edges), pa.py_buffer(done.flat())]
+        buffers = [None, pa.py_buffer(offsets_of(done.lengths)), pa.py_buffer(done.flat())]
         strings = pa.Array.from_buffers(pa.large_string(), len(rows), buffers)
         return np.asarray(strings.to_numpy(zero_copy_only=False))

@@ -12,7 +12,7 @@ from seqfeed_service.cache.cache import Cache
 from seqfeed_service.cache.file_sets import FileSet, fingerprint_as_found
 from seqfeed_service.files.remote import is_url, without_query
 from seqfeed_service.formats.function import name_of
-from seqfeed_service.job.built_ins import TEXT_KEYS, TOKEN_KEYS, is_function
+from seqfeed_service.job.built_ins import TEXT_KEYS, TOKEN_KEYS, format_named, is_function
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.schema import TIME_KEYS, Files
 from seqfeed_service.job.shards import Shard
@@ -79,9 +79,9 @@ class Recipe:
         inputs += [
             name_of(each) for each in (*self._join_shards, *shards) if is_function(each.format)
         ]
-        # In a Kaldi folder, a file's name says which column it holds.
-        kaldi = (file for each in shards if each.format == "kaldi" for file in each.files)
-        inputs += [posixpath.basename(file.path) for file in kaldi]
+        # In a shard that is a folder, a file's name says which column it holds.
+        folders = (each for each in shards if format_named(each.format).folders)
+        inputs += [posixpath.basename(file.path) for each in folders for file in each.files]
         inputs += ["in place"] * any(each.is_in_place for each in shards)
         if (config := self._preprocessor.config).lazy_fields:
             # A manifest's content does not vouch for the files that it names, so its path and time

@@ -22,8 +22,8 @@ from seqfeed_service.files.read_ahead import look_up_again
 from seqfeed_service.files.remote import is_url
 from seqfeed_service.files.streams import reading_ahead
 from seqfeed_service.job.resolve import ResolvedJob
-from seqfeed_service.job.schema import RAW
 from seqfeed_service.job.shards import Shard
+from seqfeed_service.job.source_config import raw_text_of
 from seqfeed_service.prepare.block_reader import BlockReader
 from seqfeed_service.prepare.blocks import Block, Summary, make_block
 from seqfeed_service.prepare.in_place import Contents, TokenFile, without_copies
@@ -189,7 +189,7 @@ def _content_fingerprint(arrays: Mapping[str, Array], lazy_fields: Sequence[str]
     state = xxhash.xxh3_64()
     for key, array in arrays.items():
         name = key.partition("/")[2]
-        if array.dtype.kind != "f" and name not in lazy_fields and not name.endswith(RAW):
+        if array.dtype.kind != "f" and name not in lazy_fields and not raw_text_of(name):
             state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return state.intdigest()
 

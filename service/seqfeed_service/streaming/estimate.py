@@ -4,14 +4,13 @@ from contextlib import closing
 
 from seqfeed_service.files.streams import bytes_read, reading_ahead
 from seqfeed_service.formats.records import Reading, read_shard
-from seqfeed_service.job.built_ins import is_function
+from seqfeed_service.job.built_ins import format_named
 from seqfeed_service.job.shards import Shard
 from seqfeed_service.streaming.units import Units
 from seqfeed_service.util.activity import activity
 from seqfeed_service.util.hashing import shuffled
 
 _UNITS = 8
-_LINEAR = ("webdataset", "tfrecord", "recordio", "tokens", "mds")
 _COUNTED_BYTES_MAX = 32 << 20
 
 
@@ -32,8 +31,8 @@ def estimate_records(units: Units, reading: Reading) -> int:
 def _count(shard: Shard, reading: Reading) -> tuple[int, int]:
     """Return a number of records from the shard's start, and the stored bytes that they take."""
     # Only where a file is read from front to back does its offset tell what the records took.
-    is_linear = shard.has_lines or shard.format in _LINEAR or is_function(shard.format)
-    is_linear &= shard.format != "kaldi"  # Its reader takes whole files.
+    known = format_named(shard.format)
+    is_linear = known.is_linear or (known.has_lines and not known.folders)
     records = read_bytes = 0
     with closing(read_shard(shard, reading)) as pieces:
         for piece in pieces:

@@ -62,8 +62,11 @@ class Tokenizer(ABC):
         """The tokenizer that splits the text. It is another if this one only numbers the pieces."""
         return self
 
-    def word_spans(self, texts: pa.Array, tokens: Ragged) -> WordSpans:
-        """Return the words of each of `tokens`, which are the splitter's own for `texts`."""
+    def word_spans(self, texts: pa.Array, tokens: Ragged, words: Ints) -> WordSpans:
+        """Return the words of each of `tokens`, which are the splitter's own for `texts`.
+
+        `words` says how many words each text has.
+        """
         return spans_at(texts, tokens.lengths, *self.encode_with_offsets(texts)[1:])
 
     def added_tokens(self) -> list[str]:

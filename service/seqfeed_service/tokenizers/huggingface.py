@@ -79,7 +79,7 @@ class HuggingFace(Tokenizer):
         words = np.fromiter(chain.from_iterable(each.word_ids for each in encodings), np.int64)
         return self._dropout.split(tokens, Ragged.of(words, tokens.lengths), dropout, seeds)
 
-    def word_spans(self, texts: pa.Array, tokens: Ragged) -> WordSpans:
+    def word_spans(self, texts: pa.Array, tokens: Ragged, words: Ints) -> WordSpans:
         usual, starts, stops = self.encode_with_offsets(texts)
         spans = spans_at(texts, usual.lengths, starts, stops)
         if np.array_equal(usual.flat(), tokens.flat()) or self._dropout is None:

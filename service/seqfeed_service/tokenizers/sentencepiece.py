@@ -54,8 +54,8 @@ class SentencePiece(Tokenizer):
         ids = narrowed(np.array([id_ for each in found for id_ in each["ids"]], np.int64))
         return Ragged.of(ids, np.array([len(each["ids"]) for each in found])), starts, stops
 
-    def word_spans(self, texts: pa.Array, tokens: Ragged) -> WordSpans:
-        return self._marks.spans(texts, tokens)
+    def word_spans(self, texts: pa.Array, tokens: Ragged, words: Ints) -> WordSpans:
+        return self._marks.spans(texts, tokens, words)
 
     def encode(self, text: str) -> list[int]:
         return list(self._model.encode(text))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqfeed_service.columns.ragged import Ragged
-from seqfeed_service.tokenizers.word_spans import WORD, WordSpans, count_words
+from seqfeed_service.tokenizers.word_spans import WORD, WordSpans
 from seqfeed_service.util.arrays import Ints, counts_before, offsets_of, ranges, sums
 
 SPACE = "\u2581"
@@ -29,14 +29,14 @@ class SpaceMarks:
         self._to_last = np.array([(p.rstrip(SPACE) or p).count(SPACE) for p in pieces])
         self._first_word_has_one = int(model.normalize("a").startswith(SPACE))
 
-    def spans(self, texts: pa.Array, tokens: Ragged) -> WordSpans:
+    def spans(self, texts: pa.Array, tokens: Ragged, word_counts: Ints) -> WordSpans:
         ids, lengths = tokens.flat(), tokens.lengths
         marks = self._marks[ids]
         before, counts = counts_before(marks, lengths), sums(marks, offsets_of(lengths))
         # A row of this table says which word comes after no mark, after one, and so on.
         words = np.maximum(ranges(-self._first_word_has_one, counts + 1), 0)
         starts = offsets_of(counts + 1)
-        is_odd = counts != count_words(texts) - 1 + self._first_word_has_one
+        is_odd = counts != word_counts - 1 + self._first_word_has_one
         is_odd |= pc.match_substring_regex(texts, _ODD).to_numpy(zero_copy_only=False)
         for row in np.flatnonzero(is_odd).tolist():
             # A model may spell a mark out in bytes, or not know it. Its pieces then show fewer.

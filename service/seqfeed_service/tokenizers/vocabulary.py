@@ -15,7 +15,7 @@ from seqfeed_service.columns.types import Unfit
 from seqfeed_service.columns.values import split_words
 from seqfeed_service.tokenizers.base import Tokenizer
 from seqfeed_service.tokenizers.word_spans import WordSpans, count_words
-from seqfeed_service.util.arrays import Array, counts_before, narrowed
+from seqfeed_service.util.arrays import Array, Ints, counts_before, narrowed
 from seqfeed_service.util.hashing import fingerprint_of
 
 # Marian's YAML library takes these for text. PyYAML refuses them, or ends a line at them.
@@ -56,7 +56,7 @@ class Vocabulary(Tokenizer):
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self._tokens.get(int(each), "<unk>") for each in ids)
 
-    def word_spans(self, texts: pa.Array, tokens: Ragged) -> WordSpans:
+    def word_spans(self, texts: pa.Array, tokens: Ragged, words: Ints) -> WordSpans:
         counts = count_words(_split(texts)[1])  # A token may hold white space of another kind.
         firsts = counts_before(counts, tokens.lengths)
         return WordSpans(firsts, firsts + np.maximum(counts - 1, 0))

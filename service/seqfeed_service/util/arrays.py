@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+LENGTH_MAX = (1 << 31) - 1  # A batch gives its rows' lengths as int32.
 
 
 def offsets_of(counts: Array) -> Ints:
