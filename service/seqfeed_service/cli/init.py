@@ -40,6 +40,6 @@ def init(
     """Look at your files, and write a commented job file that runs on them."""
     from seqfeed_service.init.writing import write_first_job
 
-    report = write_first_job(files, out.expanduser(), tokenizer, encoding, skip_bad_records)
+    report = write_first_job(files, out, tokenizer, encoding, skip_bad_records)
     with standard_output() as write:
         write(report)

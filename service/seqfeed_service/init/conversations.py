@@ -71,16 +71,16 @@ def _prompt(sample: Sample, tokenizer: TokenizerChoice, answers: list[Column]) -
     if dialogue := sample.named(_DIALOGUES, "turns") or next(iter(others), None):
         parts: list[_Part] = [(dialogue.name, [dialogue])]
     elif question := sample.named(_QUESTIONS, "text"):
-        context = sample.named(_CONTEXTS, "text")
-        has_context = context and context is not question and any(context.texts)
-        columns = [question, context] if context and has_context else [question]
+        # It counts even if it is empty throughout the sample, since later records may have one.
+        context = sample.named(_CONTEXTS, "text", "numeral", "nothing")
+        columns = [question, context] if context and context is not question else [question]
         text = "\n\n".join(f"{{{each.name}}}" for each in columns)
         # A completion goes on where its prompt stops. Any other answer needs a line of its own.
         runs_on = _has_template(tokenizer) or sample.named(("completion",), "text")
         parts = [({"user": text if runs_on else f"{text}\n"}, columns)]
     else:
         return []
-    system = sample.named(("system", "system_prompt"), "text")
+    system = sample.named(("system", "system_prompt"), "text", "nothing")
     if system and not (dialogue and "system" in _speakers(dialogue)):
         parts.insert(0, ({"system": f"{{{system.name}}}"}, [system]))
     return parts
@@ -110,7 +110,7 @@ def _chat_keys(
     if any(isinstance(entry, dict) for entry in entries):
         chat = chat.assuming("The columns' names are taken to tell what is asked and answered.")
     keys = {"tokenizer": tokenizer.line, "chat": chat}
-    tools = sample.named(("tools",), "text", "other")
+    tools = sample.named(("tools",), "text", "other", "nothing")
     if not _has_template(tokenizer):
         keys["template"] = Line(PLAIN).assuming(
             "The tokenizer has no chat template, so the turns' text is joined with no marks "

@@ -25,7 +25,7 @@ from seqfeed_service.files.speech_sets import (
     plain_name,
 )
 from seqfeed_service.files.token_sets import is_mds
-from seqfeed_service.init.draft import Location
+from seqfeed_service.init.draft import Location, check_writable
 from seqfeed_service.init.names import Side, side_of, split_of, without_numbers, words
 from seqfeed_service.init.sample import AUDIO_NAME
 from seqfeed_service.job.schema import Files
@@ -35,6 +35,7 @@ from seqfeed_service.util.messages import quoted
 KeyT = TypeVar("KeyT")
 SIDES = ("src", "trg")
 SOURCES_MAX = 16  # More corpora than this are taken for the shards of one.
+RAW_IDS = re.compile(r".*\.(bin|npy|ds|u16|u32)")
 _WHOLE_WORDS = {"all", "full", "complete", "validated"}
 _NOT_DATA = re.compile(
     r".*\.(model|spm|vocab|toml|ya?ml|md|py|sh|log|lock|jinja|safetensors|pt|pkl|png|jpe?g|pdf)"
@@ -48,9 +49,14 @@ class Entry(NamedTuple):
     """A file, the two files of parallel text, or a folder that its format reads as a whole."""
 
     paths: tuple[str, ...]
-    name: str  # It is the path below the folder that holds all the files, without any side's mark.
+    name: str  # It is the path below the folder that holds all files, without a side's mark.
     format: str | None = None  # It is None unless the other files beside it tell.
     sides: tuple[Side, ...] = ()
+
+    @property
+    def may_be_text(self) -> bool:
+        is_binary = self.format or RAW_IDS.fullmatch(plain_name(self.paths[0]))
+        return not is_binary and format_by_name(self.paths[0]) in (None, "text")
 
 
 @dataclass
@@ -130,8 +136,7 @@ def find_corpora(patterns: list[str]) -> Found:
         for file in _listed(pattern):
             ranks.setdefault(file, rank)
     files = [each for each in without_companions(list(ranks)) if not is_marker(each)]
-    if broken := [f.path for f in files if re.search("[\ud800-\udfff]", f.path)]:
-        raise JobError(f"the name {broken[0]} is not UTF-8, so no job file can hold it; rename it")
+    check_writable(file.path for file in files)
     found, formats = Found(), _formats_of_folders(files)
     paths: list[str] = []
     for path in formats:
@@ -179,7 +184,7 @@ def _formats_of_folders(files: list[File]) -> dict[str, str | None]:
     scps = (f.path for f in files if plain_name(f.path) in ("wav.scp", "feats.scp"))
     folders |= {posixpath.dirname(path): "kaldi" for path in scps}
     outermost = {f: kind for f, kind in folders.items() if not folders.keys() & _folders_above(f)}
-    files = [f for f in files if not folders.keys() & _folders_above(f.path)]
+    files = [f for f in files if not (folders and folders.keys() & _folders_above(f.path))]
     if "mds" in folders.values():
         files = [each for each in files if plain_name(each.path) != "index.json"]
     formats: dict[str, str | None] = {file.path: None for file in files}
@@ -211,8 +216,7 @@ def _common_folder(paths: list[str]) -> str:
 
 def _paired(entries: list[Entry], ranks: dict[str, int]) -> list[Entry]:
     """Join each two text files whose names differ just in a language, or in `src` and `trg`."""
-    is_text = [not e.format and format_by_name(e.paths[0]) in (None, "text") for e in entries]
-    sides = {e: side_of(e.name) for e, own in zip(entries, is_text, strict=True) if own}
+    sides = {each: side_of(each.name) for each in entries if each.may_be_text}
     sets = _grouped(entries, lambda each: side.rest if (side := sides.get(each)) else each)
     label_ranks: dict[str, int] = {}
     for entry, side in sides.items():
@@ -262,7 +266,9 @@ def _pattern_of(paths: list[str], patterns: list[str]) -> Location | None:
     backwards = os.path.commonprefix([path[len(start) :][::-1] for path in paths])  # noqa: RUF071
     end = re.sub(r"^[^./_-]*", "", backwards[::-1])
     folder = _common_folder(paths)
-    made = [f"{start}*{end}", f"{folder}**/*{posixpath.basename(end)}"]
+    made = [f"{start}*{end}"]
+    if any("/" in path[len(folder) :] for path in paths):
+        made.append(f"{folder}**/*{posixpath.basename(end)}")
     for pattern in made + (patterns if len(patterns) <= len(SIDES) else []):
         with suppress(JobError):
             if {file.path for file in _listed(pattern)} == set(paths):

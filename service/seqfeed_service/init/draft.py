@@ -2,11 +2,11 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from seqfeed.errors import readable
+from seqfeed.errors import JobError, readable
 
 _WIDTH = 100
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
@@ -30,6 +30,12 @@ Table = dict[str, Line]
 
 def values_of(table: Table) -> dict[str, Any]:
     return {key: line.value for key, line in table.items()}
+
+
+def check_writable(names: Iterable[str]) -> None:
+    for name in names:
+        if re.search("[\ud800-\udfff]", name):
+            raise JobError(f"the name {name} is not UTF-8, so no job file can hold it; rename it")
 
 
 class Toml(NamedTuple):

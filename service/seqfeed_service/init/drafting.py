@@ -5,19 +5,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqfeed.errors import DataError, JobError
+from seqfeed_service.files.compression import compression_of
 from seqfeed_service.init.corpora import Corpus, Found, find_corpora, shown
-from seqfeed_service.init.draft import Draft, Line, Table
+from seqfeed_service.init.draft import Draft, Line, Table, check_writable
 from seqfeed_service.init.guess import Kind, TokenizerChoice
 from seqfeed_service.init.layout import NoRecords
 from seqfeed_service.init.limits import fit_limits
 from seqfeed_service.init.sources import Source, by_layout, make_source, paired_by_content
 from seqfeed_service.init.trial import SHARDS_TRIED, Outcome, Trial
+from seqfeed_service.job.built_ins import FORMATS
 from seqfeed_service.job.schema import CHAT_KEYS
+from seqfeed_service.util.messages import quoted
 
 STREAMING_BYTES_MIN = 10**9
 # Parallel files stream from front to back with their lines uncounted, so they are prepared for
 # longer. A line of a manifest stands for a whole recording, so those stream sooner.
 _PARALLEL_FACTOR, _MANIFEST_FACTOR = 10, 0.1
+_SHARDS_TO_MIX_MIN = 16
 _NAMED_MAX = 6
 
 
@@ -33,16 +37,14 @@ def draft_job(
     patterns: list[str], tokenizer_name: str | None, encoding: str | None, skips_bad: bool
 ) -> Drafted:
     """All paths are absolute. It raises an Error that names the cause if no job comes of it."""
+    check_writable([*patterns, tokenizer_name or "", encoding or ""])
     found = find_corpora(patterns)
     tokenizer = TokenizerChoice(tokenizer_name)
-    sources = _named(_sources(found, tokenizer, encoding))
+    sources = _named(_sources(found, patterns, tokenizer, encoding))
     kind = _common_kind(list(sources.values()), tokenizer)
-    draft = Draft(top={"seed": Line(1)})
+    draft = Draft(top={"seed": Line(1)}, sources={name: s.keys for name, s in sources.items()})
     if skips_bad:
         draft.top["on_error"] = Line("skip", "Bad records are left out, up to max_errors.")
-    for name, source in sources.items():
-        files = source.keys["files"]._replace(value=source.corpus.shortest(patterns))
-        draft.sources[name] = source.keys | {"files": files}
     _add_fields(draft, sources)
     _stream_large_sources(draft, kind, sources)
     if found.split:
@@ -60,12 +62,16 @@ def draft_job(
     return Drafted(draft, kind, outcome, tokenizer.loaded.size, _left_out(found))
 
 
-def _sources(found: Found, tokenizer: TokenizerChoice, encoding: str | None) -> list[Source]:
+def _sources(
+    found: Found, patterns: list[str], tokenizer: TokenizerChoice, encoding: str | None
+) -> list[Source]:
     corpora = paired_by_content(found.corpora, encoding)
     sources, faults = [], []
     for corpus in corpora:
         try:
-            sources += [make_source(*part, tokenizer) for part in by_layout(corpus, encoding)]
+            sources += [
+                make_source(*part, patterns, tokenizer) for part in by_layout(corpus, encoding)
+            ]
         except NoRecords as fault:
             faults.append(fault)
             found.others += [path for entry in corpus.entries for path in entry.paths]
@@ -143,14 +149,14 @@ def _stream_large_sources(draft: Draft, kind: Kind, sources: dict[str, Source]) 
             "it is needed, and shuffled some shards at a time. Without this line, the first batch "
             "waits until all is prepared, and then all is shuffled."
         )
-        draft.sources[name]["streaming"] = Line(True).assuming(said)
+        draft.sources[name]["streaming"] = Line(True).assuming(said, *_streaming_cautions(source))
     if len(sources) == 1:
         return
     if not large:
         first = next(iter(draft.sources.values()))
         first["files"] = first["files"].assuming(
-            f"An epoch is one pass over all {len(sources)} sources. For other shares, give each a "
-            "weight."
+            f"An epoch is one pass over each of the sources {quoted(sources)}. For other shares, "
+            "give each a weight."
         )
         return
     total = sum(each.size_bytes for each in sources.values())
@@ -161,6 +167,21 @@ def _stream_large_sources(draft: Draft, kind: Kind, sources: dict[str, Source]) 
         )
     if kind not in (Kind.SPEECH, Kind.RECORDS):
         draft.mix["by"] = Line(next(iter(draft.fields)), "The weights are shares of its tokens.")
+
+
+def _streaming_cautions(source: Source) -> list[str]:
+    first, is_parallel = source.shards[0], source.corpus.is_parallel
+    is_cut = FORMATS[first.format].has_sections and not compression_of(first.files[0].path)
+    said = []
+    if len(source.shards) < _SHARDS_TO_MIX_MIN and (is_parallel or not is_cut):
+        said.append(
+            f"Streamed, {source.corpus.shown} can only be read from front to back, which is hardly "
+            "a shuffle. If the records are sorted or grouped, split them into many shards, or do "
+            "not stream."
+        )
+    if is_parallel:
+        said.append("Parallel files that stream are not counted first, so compare their wc -l.")
+    return said
 
 
 def _is_large(source: Source) -> bool:

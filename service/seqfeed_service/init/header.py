@@ -11,6 +11,8 @@ from seqfeed_service.util.messages import quoted
 _COLUMN_WORDS = {*SOURCE_WORDS, *TARGET_WORDS, "id", "text", "sentence", "content", "label"}
 _COLUMN_WORDS |= {"path", "file", "audio", "speaker", "transcript", "prompt", "question", "answer"}
 _COLUMN_WORDS |= {"instruction", "response", "messages", "chosen", "title", "name", "score"}
+_USES = {"src": "the source", "trg": "the target", "audio": "the audio", "text": "the text"}
+_USES |= {"label": "its class", "messages": "the conversation"}
 _NAME = re.compile(r"#? ?[^\W\d][\w./()-]*( [\w./()-]+){0,2}(?<!\.)")
 
 
@@ -25,11 +27,25 @@ def find_columns(columns: list[Column], title_lines: int) -> Table:
     if _is_header(first, below):
         said = f"The first row, {row}, is taken for the header. If it is data, set columns."
         return {"files": Line(None).assuming(said)}
+    names = _names(columns)
     said = (
-        f"The first row, {row}, is taken for data, so the columns are named here. If it is a "
-        f"header, add skip_rows = {title_lines + 1}."
+        f"The first row, {row}, is taken for data. If it is a header, add skip_rows = "
+        f"{title_lines + 1}."
     )
-    return {"columns": Line(_names(columns)).assuming(said)}
+    return {"columns": Line(names).assuming(said, *_uses(names, columns))}
+
+
+def _uses(names: list[str], columns: list[Column]) -> list[str]:
+    known = [f"column {n} for {_USES[name]}" for n, name in enumerate(names, 1) if name in _USES]
+    if not known or len(names) == 1:
+        return []
+    said = [f"This takes {' and '.join(known)}. To take others, move those names."]
+    if "audio" in names and sum(each.holds == "numeral" for each in columns) > 1:
+        said.append(
+            "Each recording is taken whole. If columns tell where a clip lies in it, name them in "
+            "the audio field's offset, and its end or duration."
+        )
+    return said
 
 
 def _is_header(first: list[str], below: list[Column]) -> bool:
@@ -53,7 +69,7 @@ def _is_header(first: list[str], below: list[Column]) -> bool:
 
 def _names(columns: list[Column]) -> list[str]:
     """Give the columns whose use can be guessed the names that the other guesses look for."""
-    texts = [each for each in columns if each.holds == "text" and any(map(str.strip, each.texts))]
+    texts = [each for each in columns if each.holds == "text"]
     prose = [each for each in texts if each.is_prose]
     names: dict[str, str] = {}
     if audio := [each for each in columns if each.holds == "audio"]:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import statistics
 from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
@@ -12,12 +13,13 @@ from seqfeed.errors import DataError, JobError
 from seqfeed_service.files.listing import look_up
 from seqfeed_service.files.speech_sets import plain_name
 from seqfeed_service.files.streams import check_not_disguised, open_stream
-from seqfeed_service.formats.records import Records, as_list
-from seqfeed_service.init.corpora import Entry
+from seqfeed_service.formats.records import Records, as_list, json_arrays
+from seqfeed_service.init.corpora import RAW_IDS, Entry
 from seqfeed_service.init.draft import Line, Table, values_of
 from seqfeed_service.init.header import find_columns
 from seqfeed_service.init.sample import Sample, first_records
 from seqfeed_service.job.built_ins import FORMATS
+from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import format_by_name
 
 _HEAD_BYTES = 4096
@@ -26,7 +28,6 @@ _TITLE_LINES_MAX = 10
 _AGREEMENT_MIN = 0.8
 _VOCABULARY_MAX = 1 << 20
 _MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\x93NUMPY": "tokens"}
-_RAW_IDS = re.compile(r".*\.(bin|npy|ds|tok|tokens|u16|u32)")
 _LLM_C_HEADER = re.compile(
     b"|".join(re.escape(n.to_bytes(4, "little")) for n in (20240520, 20240801))
 )
@@ -57,19 +58,15 @@ def find_layout(entry: Entry, encoding: str | None) -> Table:
         return binary
     if encoding and "encoding" in FORMATS[named or "text"].keys:
         keys["encoding"] = Line(encoding)
-    if len(entry.paths) == 1 and named in (None, "text", "tsv", "csv"):
+    if len(entry.paths) == 1 and named in (None, "text", "tsv", "csv", "jsonl"):
         keys |= _text_layout(path, named, keys)
-    if not entry.format and _value(keys, "format", named) in ("json", "jsonl"):
+    if not entry.format and values_of(keys).get("format", named) in ("json", "jsonl"):
         keys |= _manifest_format(path, keys)
     return keys
 
 
-def _value(keys: Table, key: str, default: str | None) -> str | None:
-    return keys[key].value if key in keys else default
-
-
 def _read(path: str, keys: Table) -> Records:
-    if not (records := first_records({"files": path} | values_of(keys))):
+    if not (records := first_records(Files(files=[path], **values_of(keys)))):
         raise NoRecords(f"{path} holds no records")
     return records
 
@@ -80,7 +77,7 @@ def _binary_layout(path: str, encoding: str | None) -> Table | None:
         head = stream.read(_HEAD_BYTES)
     if kind := next((kind for magic, kind in _MAGIC.items() if head.startswith(magic)), None):
         return {} if kind == format_by_name(path) else {"format": Line(kind)}
-    if head and _RAW_IDS.fullmatch(plain_name(path)) and re.search(b"[\0-\x08]", head):
+    if head and RAW_IDS.fullmatch(plain_name(path)):
         with suppress(JobError):
             look_up(re.sub(r"(\.bin)?$", ".idx", path, count=1))
             return {"format": Line("megatron")}
@@ -125,7 +122,8 @@ def _manifest_format(path: str, keys: Table) -> Table:
             f"{path} holds Lhotse's recordings or supervisions; make cuts of them with `lhotse cut "
             "simple`, and name those"
         )
-    return {"format": Line("nemo")} if sample.has("audio_filepath", "shard_id") else {}
+    is_nemo = sample.has("audio_filepath", "duration") and path not in json_arrays
+    return {"format": Line("nemo")} if is_nemo else {}
 
 
 def _text_layout(path: str, named: str | None, keys: Table) -> Table:
@@ -135,23 +133,18 @@ def _text_layout(path: str, named: str | None, keys: Table) -> Table:
         if records.bad:
             raise DataError(f"{path}, line {min(records.bad) + 1}: {records.bad[min(records.bad)]}")
         raise NoRecords(f"{path} starts with nothing but blank lines")
-    if re.match(r'\{\s*"[^"]*"\s*:|\[\s*(\{|$)', first):
+    if re.match(r"\[\s*(\{|$)", first):
         return {"format": Line("json")}
+    if named == "jsonl" or re.match(r'\{\s*"[^"]*"\s*:', first):
+        return {} if named == "jsonl" else {"format": Line("jsonl")}
     if not (shape := _best_shape(lines, named)):
         return {} if named else {"format": Line("text")}
     own = _delimited_keys(shape, named, lines)
     numbered = {"columns": Line([f"column{n + 1}" for n in range(shape.width)])}
     rows = _read(path, keys | own | numbered)
-    if (
-        shape.format == "tsv"
-        and len(shape.delimiter) == 1
-        and any(f.warning for f in rows.findings)
-    ):
+    if any(each.warning for each in rows.findings) and len(shape.delimiter) == 1:
+        # TSV's reader has found the quotes that pandas and spreadsheets write.
         own = _delimited_keys(shape._replace(format="csv"), named, lines)
-        own["format"] = Line("csv").assuming(
-            "Cells look quoted, as pandas and spreadsheets write them. If the quotes are part of "
-            'the text, set format = "tsv".'
-        )
         rows = _read(path, keys | own | numbered)
     if not (columns := Sample(rows).columns)[0].values:
         raise DataError(f"{path}, line {rows.numbers[0]}: {rows.bad[0]}")
@@ -162,6 +155,15 @@ def _delimited_keys(shape: _Shape, named: str | None, lines: list[str]) -> Table
     keys = {} if shape.format == named else {"format": Line(shape.format)}
     if shape.delimiter != _USUAL_DELIMITERS[shape.format]:
         keys["delimiter"] = Line(shape.delimiter)
+    if keys:
+        last, quoting = (
+            list(keys)[-1],
+            "may be in quotes" if shape.format == "csv" else "are not quoted",
+        )
+        keys[last] = keys[last].assuming(
+            f"The file is taken for a table whose cells are separated by {shape.delimiter!r}, and "
+            f"{quoting}."
+        )
     if shape.title_lines:
         title = next(line for line in lines if line.strip())
         keys["skip_rows"] = Line(shape.title_lines).assuming(
@@ -173,11 +175,9 @@ def _delimited_keys(shape: _Shape, named: str | None, lines: list[str]) -> Table
 def _best_shape(lines: list[str], named: str | None) -> _Shape | None:
     """Return None for plain text, where commas and semicolons prove nothing."""
     ways = [("tsv", "\t"), ("csv", "\t"), ("tsv", " ||| "), ("csv", "|"), ("tsv", "|")]
-    if named not in _USUAL_DELIMITERS:
-        shapes = [_shape(lines, *way) for way in ways]
-    else:
+    if named in _USUAL_DELIMITERS:
         ways = [(named, _USUAL_DELIMITERS[named]), *ways, ("csv", ";"), ("csv", ",")]
-        shapes = [_shape(lines, *way) for way in ways]
+    shapes = [_shape(lines, *way) for way in ways]
     if fitting := [each for each in shapes if each.width > 1 and each.agreement >= _AGREEMENT_MIN]:
         return max(fitting, key=lambda each: each.agreement)
     return shapes[0] if named in _USUAL_DELIMITERS else None
@@ -196,10 +196,13 @@ def _shape(lines: list[str], format_name: str, delimiter: str) -> _Shape:
     filled = [(n, len(cells), sum(bool(c.strip()) for c in cells)) for n, cells in rows]
     filled = [row for row in filled if row[2]]
     # Indenting with tabs makes no columns, so a row counts only if two of its cells are filled.
-    widths = Counter(width if count > 1 else 1 for _, width, count in filled)
+    widths = Counter(width for _, width, count in filled if count > 1)
+    if widths.total() < len(filled) / 2:
+        usual = statistics.mode(width for _, width, _ in filled)
+        return _Shape(format_name, delimiter, usual, 0, 0)
     width = max(widths, key=lambda each: (widths[each], each), default=1)
     title_lines = titles = 0
-    for number, own_width, count in filled[:_TITLE_LINES_MAX] if width > 1 else ():
+    for number, own_width, count in filled[:_TITLE_LINES_MAX]:
         if own_width >= width and count > 1:
             break
         title_lines, titles = number, titles + 1

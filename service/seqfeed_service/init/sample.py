@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -18,12 +19,14 @@ from seqfeed_service.init.names import in_snake_case, words
 from seqfeed_service.job.schema import Files
 from seqfeed_service.job.shards import Shard, find_shards
 
-Content = Literal["audio", "turns", "ids", "array", "text", "numeral", "number", "bytes", "other"]
+Content = Literal[
+    "audio", "turns", "ids", "array", "text", "numeral", "number", "bytes", "other", "nothing"
+]
 
 SAMPLE_BYTES = 1 << 20
+EMPTY_SHARDS_MAX = 64  # After so many without a record, the search for one ends.
 AUDIO_NAME = re.compile(r"\.(wav|flac|mp3|ogg|opus|sph|aiff?|m4a)\s*$", re.IGNORECASE)
 _VALUES_JUDGED = 500
-_EMPTY_SHARDS_MAX = 64
 _AUDIO_MAGIC = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3|NIST_1A|\xff[\xf2\xf3\xfa\xfb]", re.DOTALL)
 _TURNS_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|from|content|value)["']""")
 _NUMERAL = re.compile(r"\s*[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
@@ -38,9 +41,8 @@ class Column:
     @cached_property
     def holds(self) -> Content:
         """What most of its values are. A numeral is a number that is stored as text."""
-        filled = [v for v in self.values[:_VALUES_JUDGED] if not isinstance(v, str) or v.strip()]
-        counts = Counter(map(content_of, filled))
-        return counts.most_common(1)[0][0] if counts else "text" if self.values else "other"
+        counts = Counter(map(content_of, islice(filter(_is_filled, self.values), _VALUES_JUDGED)))
+        return counts.most_common(1)[0][0] if counts else "nothing"
 
     @cached_property
     def texts(self) -> list[str]:
@@ -95,10 +97,9 @@ class Sample:
             self._add(f"{name}.{key}", [each.get(key) for each in objects], may_descend=False)
 
 
-def first_records(keys: dict[str, Any]) -> Records | None:
-    """Return about SAMPLE_BYTES of the first shard that has records, given a source's keys."""
-    spec = Files.model_validate(keys)
-    for shard in find_shards(spec)[:_EMPTY_SHARDS_MAX]:
+def first_records(spec: Files, shards: list[Shard] | None = None) -> Records | None:
+    """Return about SAMPLE_BYTES of the first shard that has records."""
+    for shard in (shards or find_shards(spec))[:EMPTY_SHARDS_MAX]:
         reading = Reading(spec, None, piece_bytes=SAMPLE_BYTES)
         files = {file.path: file for file in shard.files}
         with reading_ahead(files), closing(read_shard(shard, reading)) as pieces:
@@ -148,6 +149,14 @@ def content_of(value: Any) -> Content:
     if isinstance(value, Excerpt):
         return "audio"
     return "number" if isinstance(value, int | float | np.number) else "other"
+
+
+def _is_filled(value: Any) -> bool:
+    return (
+        bool(value.strip())
+        if isinstance(value, str)
+        else not isinstance(value, list) or bool(value)
+    )
 
 
 def _as_python(values: Values) -> list[Any]:

@@ -1,5 +1,6 @@
 """Makes a source of each corpus: how it is read, what its columns are for, and how large it is."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -14,11 +15,17 @@ from seqfeed_service.init.draft import Line, Table, values_of
 from seqfeed_service.init.guess import Guess, Kind, TokenizerChoice
 from seqfeed_service.init.layout import NoRecords, find_layout
 from seqfeed_service.init.names import split_of
-from seqfeed_service.init.sample import Column, Sample, count_records, first_records
+from seqfeed_service.init.sample import (
+    EMPTY_SHARDS_MAX,
+    Column,
+    Sample,
+    count_records,
+    first_records,
+)
 from seqfeed_service.init.speech import guess_speech
 from seqfeed_service.init.texts import guess_documents, guess_pairs, guess_records
 from seqfeed_service.job.schema import Files
-from seqfeed_service.job.shards import Shard, find_shards, format_by_name
+from seqfeed_service.job.shards import Shard, find_shards
 from seqfeed_service.util.messages import quoted
 
 # A source within these limits is tried as a whole.
@@ -26,12 +33,14 @@ _SMALL_BYTES, _SMALL_SHARDS, _SMALL_CLIPS = 8 << 20, 200, 2000
 _INFLATION = 3  # Text takes about so many times its compressed size.
 _PAIRS_JUDGED_MIN = 20
 _CORRELATION_MIN = 0.5
+# A speech format makes its columns `audio` and `text` of these.
+_IN_CLIPS = re.compile(r"audio_filepath|shard_id|offset|duration|_skipme|supervision.*")
 
 
 @dataclass
 class Source:
     corpus: Corpus
-    keys: Table  # These say how its files are read. The value of `files` is set last.
+    keys: Table
     guess: Guess
     shards: list[Shard]
     is_small: bool
@@ -48,7 +57,7 @@ def by_layout(corpus: Corpus, encoding: str | None) -> list[tuple[Corpus, Table]
     is_few = len(corpus.entries) <= SOURCES_MAX
     parts, layouts = defaultdict[str, list[Entry]](list), dict[str, Table]()
     empty: list[tuple[Entry, NoRecords]] = []
-    for entry in corpus.entries:
+    for entry in corpus.entries[:EMPTY_SHARDS_MAX]:
         try:
             layout = find_layout(entry, encoding)
         except NoRecords as fault:
@@ -68,14 +77,13 @@ def paired_by_content(corpora: list[Corpus], encoding: str | None) -> list[Corpu
     """Pair just two text files, whose names tell nothing, if their lines' lengths go together."""
     entries = [entry for corpus in corpora for entry in corpus.entries]
     paths = tuple(path for entry in entries for path in entry.paths)
-    is_text = all(not e.format and format_by_name(e.paths[0]) in (None, "text") for e in entries)
-    if not (len(corpora) == len(paths) == 2 and is_text):
+    if not (len(corpora) == len(paths) == 2 and all(each.may_be_text for each in entries)):
         return corpora
     sides = []
     for path in paths:
         try:
             records = first_records(
-                {"files": path, "format": "text", "encoding": encoding or "utf-8"}
+                Files(files=[path], format="text", encoding=encoding or "utf-8")
             )
         except DataError:  # It is no text, and reading it by itself will say so.
             return corpora
@@ -85,39 +93,35 @@ def paired_by_content(corpora: list[Corpus], encoding: str | None) -> list[Corpu
     return [Corpus([Entry(paths, "")])]
 
 
-def make_source(corpus: Corpus, layout: Table, tokenizer: TokenizerChoice) -> Source:
+def make_source(
+    corpus: Corpus, layout: Table, patterns: list[str], tokenizer: TokenizerChoice
+) -> Source:
+    """`patterns` are the user's own, which the job keeps if one names just these files."""
     keys = {"files": Line(None)} | layout
-    read_as = values_of(keys) | {"files": corpus.listed()}
-    spec = Files.model_validate(read_as)
+    keys["files"] = keys["files"]._replace(value=corpus.shortest(patterns))
+    spec = Files.model_validate(values_of(keys))
     shards = find_shards(spec)
-    if not (records := first_records(read_as)):
-        raise NoRecords(f"{corpus.entries[0].paths[0]} holds no records")
-    sample = Sample(records)
-    _check_has_good_records(records, shards[0])
-    guess = _guess(corpus, sample, shards[0].format, tokenizer)
-    if "columns" in keys and guess.kind is Kind.PAIRS:
-        guess.assumed = []
-        said = "The source is taken to come first. For the other direction, swap src and trg here."
-        keys["columns"] = keys["columns"].assuming(said)
-    elif "columns" in keys and guess.kind is Kind.SPEECH and len(sample.holding("text")) > 1:
-        said = (
-            "Of several columns of text, the one that is called text is taken for the transcript."
-        )
-        keys["columns"] = keys["columns"].assuming(said)
-    _keep_to_training_rows(sample, guess)
-    used = {each.name for each in guess.used}
-    if unused := [
-        c.name for c in sample.columns if c.name not in used and any(map(_is_filled, c.values))
-    ]:
-        guess.assumed.append(f"These columns are not used: {quoted(unused)}.")
     count = count_records(spec, shards, _SMALL_BYTES) if len(shards) <= _SMALL_SHARDS else None
-    is_small = count is not None and (guess.kind is not Kind.SPEECH or count <= _SMALL_CLIPS)
+    if not (records := first_records(spec, shards)):
+        raise NoRecords(f"{corpus.entries[0].paths[0]} holds no records")
+    _check_has_good_records(records, shards[0])
+    sample = Sample(records)
+    guess = _guess(corpus, sample, shards[0].format, tokenizer)
+    _keep_to_training_rows(sample, guess)
+    if "columns" not in keys:  # Otherwise `header` has said what each column is taken for.
+        _tell_unused(sample, guess, shards[0].format)
     keys["files"] = keys["files"].assuming(*guess.assumed)
+    is_small = count is not None and (guess.kind is not Kind.SPEECH or count <= _SMALL_CLIPS)
     return Source(corpus, keys | guess.source, guess, shards, is_small)
 
 
-def _is_filled(value: object) -> bool:
-    return not isinstance(value, str | list | dict) or bool(value)
+def _tell_unused(sample: Sample, guess: Guess, format_name: str) -> None:
+    used = {each.name for each in guess.used}
+    names = [each.name for each in sample.columns if each.name not in used]
+    if format_name in ("lhotse", "nemo"):
+        names = [name for name in names if not _IN_CLIPS.fullmatch(name)]
+    if names:
+        guess.assumed.append(f"These columns are not used: {quoted(names)}.")
 
 
 def _check_has_good_records(records: Records, shard: Shard) -> None:
@@ -138,6 +142,11 @@ def _guess(corpus: Corpus, sample: Sample, format_name: str, tokenizer: Tokenize
         )
         fields = {"input_ids": tokenizer.for_text("input_ids", text)}
         return Guess(Kind.DOCUMENTS, fields, [text], assumed=[said])
+    if format_name == "json" and (wrapped := _wrapped_records(sample)):
+        raise DataError(
+            f"{corpus.shown} is one JSON object, with its records under {wrapped.name!r}; take "
+            "them out, as with `jq -c '.data[]'`"
+        )
     guess = (
         guess_speech(sample, tokenizer, corpus.entries[0].paths[0], format_name == "kaldi")
         or guess_conversations(sample, tokenizer)
@@ -152,6 +161,16 @@ def _guess(corpus: Corpus, sample: Sample, format_name: str, tokenizer: Tokenize
             "function that converts them"
         )
     return guess
+
+
+def _wrapped_records(sample: Sample) -> Column | None:
+    """Find a list of several objects in a file that has just one record."""
+    for column in sample.holding("other"):
+        first, *others = column.values
+        is_list = isinstance(first, list) and len(first) > 1 and isinstance(first[0], dict)
+        if is_list and not (others or column.has_nulls):
+            return column
+    return None
 
 
 def _parallel(corpus: Corpus, sample: Sample, tokenizer: TokenizerChoice) -> Guess:

@@ -31,7 +31,9 @@ def guess_speech(
     sample: Sample, tokenizer: TokenizerChoice, path: str, is_kaldi: bool
 ) -> Guess | None:
     """`path` is the sampled manifest's, or the Kaldi folder's."""
-    audio = sample.named(("audio",), "audio") or next(iter(sample.holding("audio")), None)
+    # Beside the audio itself, a table may have the path that it once had.
+    columns = sorted(sample.holding("audio"), key=lambda each: isinstance(each.values[0], str))
+    audio = sample.named(("audio",), "audio") or next(iter(columns), None)
     features = sample.named(("feats",), "text") if is_kaldi else None
     if not (sound := audio or features):
         return None

@@ -97,7 +97,8 @@ def _tokenized(sample: Sample, ids: Column, tokenizer: TokenizerChoice, is_flat:
 
 def guess_records(sample: Sample, tokenizer: TokenizerChoice) -> Guess | None:
     """Take every column that a batch can hold."""
-    usable = [c for c in sample.columns if c.holds not in ("other", "turns") and _is_uniform(c)]
+    usable = [c for c in sample.columns if c.holds not in ("other", "turns", "nothing")]
+    usable = [each for each in usable if each.name and _is_uniform(each)]
     usable = [each for each in usable if each.name != "__key__"] or usable
     if not (usable := usable[:_FIELDS_MAX]):
         return None

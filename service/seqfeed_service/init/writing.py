@@ -15,13 +15,14 @@ from seqfeed_service.init.drafting import Drafted, draft_job
 from seqfeed_service.job.schema import is_tokenizer_file
 
 _WIDTH = 100
-# Errors name the keys of a job file. Before there is one, these flags stand for those keys.
+# Errors name the keys of a job file. Before there is one, this is what a user can do.
 _FLAGS = {
     "set encoding": "set --encoding",
     "check encoding": "check --encoding",
     "set encoding = ": "set --encoding ",
     "try encoding = ": "try --encoding ",
     'set on_error = "skip"': "give --skip-bad-records",
+    "unless the field sets root": "or from the folder in which init runs",
 }
 
 
@@ -29,6 +30,7 @@ def write_first_job(
     files: list[str], out: Path, tokenizer: str | None, encoding: str | None, skips_bad: bool
 ) -> str:
     """Write a job that has run on the files, and return the report for the user."""
+    out = Path(os.path.expanduser(out))
     if os.path.lexists(out):
         raise Error(
             f"{out} is there already, and init overwrites nothing; name a new one with --out"

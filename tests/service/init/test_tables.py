@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,9 @@ def test_commas_and_indents_make_no_columns_of_plain_text():
 
 def test_the_line_that_is_named_is_the_one_to_change():
     job = init(write_lines("a.tsv", ["\t".join(pair) for pair in PAIRS]))
-    number = int(job.told.partition(": The source is taken")[0].rpartition("Line ")[2])
+    number = int(
+        job.told.partition(": This takes column 1 for the source")[0].rpartition("Line ")[2]
+    )
     assert job.path.read_text().split("\n")[number - 1] == 'columns = ["src", "trg"]'
 
 
@@ -82,6 +85,24 @@ def test_a_bad_record_stops_it_unless_a_flag_skips_it():
     with pytest.raises(DataError, match=r"(?s)line 23: it has 3 fields.*--skip-bad-records"):
         init("a.tsv")
     assert "skipped 1 bad records" in init("a.tsv", "--skip-bad-records").told
+
+
+def test_an_empty_column_does_no_harm():
+    assert init(write_lines("a.tsv", [f"{text}\t" for text in EN])).documents() == sorted(
+        list(text.encode()) for text in EN
+    )
+
+
+@pytest.mark.parametrize(("name", "indent"), [("a.jsonl", 1), ("a.jsonl", None), ("a.txt", 1)])
+def test_an_array_of_objects_is_read_under_any_name(name, indent):
+    Path(name).write_text(json.dumps([{"src": a, "trg": b} for a, b in PAIRS], indent=indent))
+    assert init(name).texts("trg") == DE
+
+
+def test_records_under_a_key_are_not_taken_for_one_record():
+    Path("a.json").write_text(json.dumps({"version": "1", "data": [{"text": t} for t in EN]}))
+    with pytest.raises(DataError, match="with its records under 'data'"):
+        init("a.json")
 
 
 def test_pairs_inside_objects_are_found():
