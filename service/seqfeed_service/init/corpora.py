@@ -4,14 +4,12 @@ Names alone decide here. Shards go together, the two sides of parallel text are 
 that are named as held out, or as something other than data, are set aside.
 """
 
-import os
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 from seqfeed.errors import JobError
 from seqfeed_service.files.companions import is_marker, without_companions
@@ -25,93 +23,22 @@ from seqfeed_service.files.speech_sets import (
     plain_name,
 )
 from seqfeed_service.files.token_sets import is_mds
-from seqfeed_service.init.draft import Location, check_writable
+from seqfeed_service.init.corpus import Corpus, Entry, common_folder, list_files, shown
+from seqfeed_service.init.draft import check_writable
 from seqfeed_service.init.names import Side, side_of, split_of, without_numbers, words
 from seqfeed_service.init.sample import AUDIO_NAME
-from seqfeed_service.job.schema import Files
-from seqfeed_service.job.shards import find_shards, format_by_name
+from seqfeed_service.job.shards import format_by_name
 from seqfeed_service.util.messages import quoted
 
 KeyT = TypeVar("KeyT")
-SIDES = ("src", "trg")
 SOURCES_MAX = 16  # More corpora than this are taken for the shards of one.
-RAW_IDS = re.compile(r".*\.(bin|npy|ds|u16|u32)")
 _WHOLE_WORDS = {"all", "full", "complete", "validated"}
 _NOT_DATA = re.compile(
-    r".*\.(model|spm|vocab|toml|ya?ml|md|py|sh|log|lock|jinja|safetensors|pt|pkl|png|jpe?g|pdf)"
-    r"|(tokenizer(_config)?|special_tokens_map|added_tokens|(generation_)?config|dataset_infos?"
-    r"|vocab)\.json|(vocab|merges|dict\.\w+)\.txt|readme.*|licen[cs]e.*",
+    r".*\.(model|spm|vocab|toml|ya?ml|md|py|sh|log|lock|jinja|safetensors|pkl|png|jpe?g|pdf)"
+    r"|(tokenizer(_config)?|special_tokens_map|added_tokens|(generation_)?config|dataset_infos?)"
+    r"\.json|(merges|dict\.\w+)\.txt|vocab\..*|(readme|licen[cs]e)(\.\w+)?",
     re.IGNORECASE,
 )
-
-
-class Entry(NamedTuple):
-    """A file, the two files of parallel text, or a folder that its format reads as a whole."""
-
-    paths: tuple[str, ...]
-    name: str  # It is the path below the folder that holds all files, without a side's mark.
-    format: str | None = None  # It is None unless the other files beside it tell.
-    sides: tuple[Side, ...] = ()
-
-    @property
-    def may_be_text(self) -> bool:
-        is_binary = self.format or RAW_IDS.fullmatch(plain_name(self.paths[0]))
-        return not is_binary and format_by_name(self.paths[0]) in (None, "text")
-
-
-@dataclass
-class Corpus:
-    entries: list[Entry]
-
-    @property
-    def is_parallel(self) -> bool:
-        return len(self.entries[0].paths) > 1
-
-    @property
-    def shown(self) -> str:
-        """Name it in a message."""
-        first = " and ".join(map(shown, self.entries[0].paths))
-        return first + f" and {len(self.entries) - 1:,} more" * (len(self.entries) > 1)
-
-    @property
-    def name(self) -> str:
-        """Name it after what its files have in common."""
-        names = [
-            re.sub(r"(\.txt)?(\.(gz|zst|bz2|xz))?$", "", e.name, count=1) for e in self.entries
-        ]
-        start = os.path.commonprefix(names)  # noqa: RUF071
-        if len(names) > 1:
-            start = start.rstrip("0123456789")
-        elif not self.is_parallel:
-            start = posixpath.splitext(start)[0]
-        folder = posixpath.basename(_common_folder([e.paths[0] for e in self.entries]).rstrip("/"))
-        own = re.findall(r"[^\W_]+", start) or re.findall(r"[^\W_]+", folder)
-        return "_".join(own)[:40] or "data"
-
-    def listed(self, count: int | None = None) -> Any:
-        """Return a value for `files` that lists them all, or so many from all over the corpus."""
-        step = -(-len(self.entries) // count) if count else 1
-        sides = zip(*(each.paths for each in self.entries[::step]), strict=True)
-        return self._by_side([list(map(Location, paths)) for paths in sides])
-
-    def shortest(self, patterns: list[str]) -> Any:
-        """Return a value for `files` that has a pattern where one names just the same files."""
-        sides = [list(paths) for paths in zip(*(e.paths for e in self.entries), strict=True)]
-        if len(self.entries) == 1:
-            return self._by_side([Location(paths[0]) for paths in sides])
-        found = [_pattern_of(paths, patterns) for paths in sides]
-        with suppress(JobError):
-            if all(found) and (not self.is_parallel or self._pairs_alike(found)):
-                return self._by_side(found)
-        return self.listed()
-
-    def _pairs_alike(self, patterns: list[Location | None]) -> bool:
-        shards = find_shards(Files(files=self._by_side(patterns)))
-        pairs = {tuple(file.path for file in shard.files) for shard in shards}
-        return pairs == {each.paths for each in self.entries}
-
-    def _by_side(self, values: list[Any]) -> Any:
-        return dict(zip(SIDES, values, strict=True)) if self.is_parallel else values[0]
 
 
 @dataclass
@@ -123,17 +50,11 @@ class Found:
     split: str | None = None  # What the corpora are named as, if that is validation or test data.
 
 
-def shown(path: str) -> str:
-    """Name a file in a message, briefly."""
-    below = without_query(path).removeprefix(f"{os.getcwd()}/")
-    return repr(below if len(below) < 60 else "/".join(["...", *below.split("/")[-2:]]))
-
-
 def find_corpora(patterns: list[str]) -> Found:
     """`patterns` are absolute, and in the user's order, where the source side comes first."""
     ranks: dict[File, int] = {}
     for rank, pattern in enumerate(patterns):
-        for file in _listed(pattern):
+        for file in list_files(pattern):
             ranks.setdefault(file, rank)
     files = [each for each in without_companions(list(ranks)) if not is_marker(each)]
     check_writable(file.path for file in files)
@@ -144,7 +65,7 @@ def find_corpora(patterns: list[str]) -> Found:
             found.recordings.append(path)
         else:
             (found.others if _NOT_DATA.fullmatch(name) else paths).append(path)
-    start = len(_common_folder(paths))
+    start = len(common_folder(paths))
     entries = [Entry((path,), without_query(path)[start:], formats[path]) for path in paths]
     entries = _paired(entries, {file.path: rank for file, rank in ranks.items()})
     by_split = _by_split(entries)
@@ -159,11 +80,6 @@ def find_corpora(patterns: list[str]) -> Found:
     for split, own in by_split.items():
         (found.corpora if split == used else found.held_out).extend(_corpora(own))
     return found
-
-
-def _listed(pattern: str) -> list[File]:
-    """List files as a source does. With a format that takes any file, no name is judged yet."""
-    return [shard.files[0] for shard in find_shards(Files(files=[pattern], format="text"))]
 
 
 def _by_split(entries: list[Entry]) -> dict[str, list[Entry]]:
@@ -208,12 +124,6 @@ def _folders_above(path: str) -> set[str]:
     return {path[: slash.start()] for slash in re.finditer("/", path)}
 
 
-def _common_folder(paths: list[str]) -> str:
-    """Return the folder that holds them all, with its slash. A folder's name may tell a split."""
-    common = os.path.commonprefix([without_query(path) for path in paths])  # noqa: RUF071
-    return common[: common.rfind("/") + 1]
-
-
 def _paired(entries: list[Entry], ranks: dict[str, int]) -> list[Entry]:
     """Join each two text files whose names differ just in a language, or in `src` and `trg`."""
     sides = {each: side_of(each.name) for each in entries if each.may_be_text}
@@ -231,10 +141,12 @@ def _paired(entries: list[Entry], ranks: dict[str, int]) -> list[Entry]:
     paired = []
     for own in sets.values():
         marked = sorted(((side, e) for e in own if (side := sides.get(e))), key=place)
+        if {side.label for side, _ in marked} >= {"aa", "ab"}:  # So `split` names its parts.
+            marked = []
         if len(marked) > 2:
             raise JobError(
                 f"{quoted(each.name for each in own)} look like {len(own)} sides of one text; "
-                "name two of them, the source first"
+                "name two of them, the source first, or just one if they are not parallel"
             )
         if len(marked) == 2:
             (first, source), (second, target) = marked
@@ -259,18 +171,3 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], KeyT]) -> dict[Key
     for entry in entries:
         groups[key(entry)].append(entry)
     return dict(groups)
-
-
-def _pattern_of(paths: list[str], patterns: list[str]) -> Location | None:
-    start = os.path.commonprefix(paths).rstrip("0123456789")  # noqa: RUF071
-    backwards = os.path.commonprefix([path[len(start) :][::-1] for path in paths])  # noqa: RUF071
-    end = re.sub(r"^[^./_-]*", "", backwards[::-1])
-    folder = _common_folder(paths)
-    made = [f"{start}*{end}"]
-    if any("/" in path[len(folder) :] for path in paths):
-        made.append(f"{folder}**/*{posixpath.basename(end)}")
-    for pattern in made + (patterns if len(patterns) <= len(SIDES) else []):
-        with suppress(JobError):
-            if {file.path for file in _listed(pattern)} == set(paths):
-                return Location(pattern)
-    return None

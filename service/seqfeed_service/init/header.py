@@ -2,7 +2,7 @@
 
 import re
 
-from seqfeed_service.init.corpora import SIDES
+from seqfeed_service.init.corpus import SIDES
 from seqfeed_service.init.draft import Line, Table
 from seqfeed_service.init.names import SOURCE_WORDS, TARGET_WORDS, is_language, words
 from seqfeed_service.init.sample import Column, content_of

@@ -14,7 +14,7 @@ from seqfeed_service.files.listing import look_up
 from seqfeed_service.files.speech_sets import plain_name
 from seqfeed_service.files.streams import check_not_disguised, open_stream
 from seqfeed_service.formats.records import Records, as_list, json_arrays
-from seqfeed_service.init.corpora import RAW_IDS, Entry
+from seqfeed_service.init.corpus import RAW_IDS, Entry
 from seqfeed_service.init.draft import Line, Table, values_of
 from seqfeed_service.init.header import find_columns
 from seqfeed_service.init.sample import Sample, first_records
@@ -77,14 +77,17 @@ def _binary_layout(path: str, encoding: str | None) -> Table | None:
         head = stream.read(_HEAD_BYTES)
     if kind := next((kind for magic, kind in _MAGIC.items() if head.startswith(magic)), None):
         return {} if kind == format_by_name(path) else {"format": Line(kind)}
-    if head and RAW_IDS.fullmatch(plain_name(path)):
+    if RAW_IDS.fullmatch(plain_name(path)) and re.search(rb"[\0-\x08]", head):
         with suppress(JobError):
             look_up(re.sub(r"(\.bin)?$", ".idx", path, count=1))
             return {"format": Line("megatron")}
         return _raw_ids_layout(path, head)
     if b"\0" not in head or encoding or head.startswith((b"\xff\xfe", b"\xfe\xff")):
         return None
-    check_not_disguised(path, head)
+    try:
+        check_not_disguised(path, head)
+    except DataError as fault:
+        raise NoRecords(str(fault)) from None
     with suppress(DataError):  # A TFRecord file has no magic number, but it has checksums.
         _read(path, keys := {"format": Line("tfrecord")})
         return keys
@@ -122,7 +125,7 @@ def _manifest_format(path: str, keys: Table) -> Table:
             f"{path} holds Lhotse's recordings or supervisions; make cuts of them with `lhotse cut "
             "simple`, and name those"
         )
-    is_nemo = sample.has("audio_filepath", "duration") and path not in json_arrays
+    is_nemo = sample.has("audio_filepath", "duration") and ("json", path) not in json_arrays
     return {"format": Line("nemo")} if is_nemo else {}
 
 

@@ -10,7 +10,8 @@ from seqfeed.errors import DataError, JobError
 from seqfeed_service.files.compression import compression_of
 from seqfeed_service.formats.records import Records, name_record
 from seqfeed_service.init.conversations import guess_conversations
-from seqfeed_service.init.corpora import SIDES, SOURCES_MAX, Corpus, Entry, shown
+from seqfeed_service.init.corpora import SOURCES_MAX
+from seqfeed_service.init.corpus import SIDES, Corpus, Entry, shown
 from seqfeed_service.init.draft import Line, Table, values_of
 from seqfeed_service.init.guess import Guess, Kind, TokenizerChoice
 from seqfeed_service.init.layout import NoRecords, find_layout

@@ -3,7 +3,7 @@
 import numpy as np
 
 from seqfeed_service.formats.tokens import RUN_IDS
-from seqfeed_service.init.corpora import SIDES
+from seqfeed_service.init.corpus import SIDES
 from seqfeed_service.init.draft import Line, Table
 from seqfeed_service.init.guess import Guess, Kind, TokenizerChoice, column_key
 from seqfeed_service.init.names import SOURCE_WORDS, TARGET_WORDS, is_language, role_of, words

@@ -85,7 +85,7 @@ def _report(out: Path, drafted: Drafted, assumed: list[tuple[int, str]]) -> str:
     changes += [f"{outcome.cropped:,} cropped"] * bool(outcome.cropped)
     ran = f"It ran on {extent} records" + f", with {', '.join(changes)}" * bool(changes)
     lines = [f"Wrote {name}, which reads {drafted.kind.value}.", *_wrapped(f"{ran}.", "")]
-    lines += ["", "Its first batch:"]
+    lines += ["", "Its first batch:" if outcome.is_whole else "A batch of that sample:"]
     for field, shape in outcome.shapes.items():
         lines += _wrapped(f"{field!r} is {shape}{_details(drafted, field)}.")
     sections = {

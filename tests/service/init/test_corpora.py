@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from seqfeed import DataError, JobError
-from seqfeed_service.init import drafting, sources
+from seqfeed_service.init import mixing, sources
 from support.first_jobs import init, sentences, write_lines
 from support.jobs import examples, read_epoch, reference, write_jsonl
 from support.web import Web, web_server
@@ -29,6 +29,7 @@ def write_documents(path, count=30, seed=0):
     [
         ("news.en", "news.de"),
         ("news.de-en.en", "news.de-en.de"),
+        ("news.pt", "news.es"),
         ("news.en.txt", "news.de.txt"),
         ("en/news.txt", "de/news.txt"),
         ("news.en_XX", "news.de_DE"),
@@ -82,6 +83,11 @@ def test_sides_of_unequal_length_write_no_job():
     with pytest.raises(DataError, match=r"a\.en has 40 lines but .*a\.de has 39"):
         init(write_lines("a.en", EN), write_lines("a.de", DE[1:]))
     assert not Path("job.toml").exists()
+
+
+def test_the_parts_that_split_writes_are_no_languages():
+    job = init(*(write_lines(f"part_{end}", EN) for end in ("aa", "ab", "ac", "af")))
+    assert len(job.documents()) == 4 * 40
 
 
 def test_three_languages_are_refused():
@@ -152,10 +158,12 @@ def test_what_lies_beside_the_data_is_left_out_and_named():
     write_lines("data/news.docids", ["a"] * 40)
     write_lines("data/README.md", ["About it."])
     write_lines("data/empty.txt", [])
+    write_pair("data/vocab.{}")
+    Path("data/model.pt").write_bytes(b"PK\x03\x04\0")
     Path("data/spm.model").write_bytes(b"\0\1")
     job = init("data")
     assert list(job.keys["sources"]) == ["news"]
-    assert all(f"'data/{name}'" in job.told for name in ("news.docids", "empty.txt", "spm.model"))
+    assert all(f"'data/{name}'" in job.told for name in ("news.docids", "empty.txt", "model.pt"))
 
 
 def test_files_of_two_kinds_are_refused():
@@ -194,7 +202,7 @@ def test_large_data_streams_and_only_its_start_is_read():
 
 def test_beside_a_streaming_source_all_get_weights_by_size(monkeypatch):
     big, small = write_documents("big.jsonl", 900), write_documents("small.jsonl", 100)
-    monkeypatch.setattr(drafting, "STREAMING_BYTES_MIN", os.path.getsize(big))
+    monkeypatch.setattr(mixing, "STREAMING_BYTES_MIN", os.path.getsize(big))
     job = init(big, small)
     assert job.keys["sources"] == {
         "big": {"files": big, "streaming": True, "weight": pytest.approx(0.9, abs=0.01)},
@@ -211,10 +219,10 @@ def test_of_many_remote_shards_only_a_few_are_read(monkeypatch):
 
     class Noting(Web):
         def do_GET(self):
-            read.add(self.path)
+            read.add(self.path[1:])
             super().do_GET()
 
     with web_server({f"part{n}.jsonl": content for n in range(17)}, Noting) as server:
         job = init(f"{server.url}/part{{0..16}}.jsonl")
-        assert 1 <= len(read) <= 4
+        assert 1 <= len(read & set(server.files)) <= 4
         assert job.source["files"] == f"{server.url}/part{{0..16}}.jsonl"

@@ -87,6 +87,11 @@ def a_nemo_manifest():
     return write_lines("a.json", nemo_entries())
 
 
+def nemos_entries_as_one_array():
+    write_clips(".")
+    return write_lines("a.json", [f"[{', '.join(nemo_entries())}]"])
+
+
 def a_tarred_nemo_set():
     write_lines("set/tarred_audio_manifest.json", nemo_entries(shard_id=0))
     write_lines("set/sharded_manifests/manifest_0.json", nemo_entries(shard_id=0))
@@ -118,6 +123,7 @@ def a_hugging_face_table():
         cuts_beside_their_supervisions,
         a_shar_folder,
         a_nemo_manifest,
+        nemos_entries_as_one_array,
         a_tarred_nemo_set,
         a_webdataset,
         a_hugging_face_table,
