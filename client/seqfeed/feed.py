@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, Protocol, TypeVar
 
 from seqfeed.errors import Unavailable
+from seqfeed.net import shared_memory
 from seqfeed.net.auth import Key
 from seqfeed.net.link import Link
 from seqfeed.net.protocol import HEARTBEAT_S, Delivery, Opened, Outline, ReaderSpec
@@ -97,7 +98,8 @@ class RemoteFeed:
         self._latest: Delivery | None = None  # Only the link's thread touches it.
         _let_heap_keep_bundles()
         prefetch_bytes = int(min(prefetch_bytes, COUNT_MAX))
-        reader = Reader(spec, prefetch_bytes, secrets.randbits(60), time.monotonic())
+        sharing = (shared_memory.machine(), shared_memory.read)
+        reader = Reader(spec, prefetch_bytes, secrets.randbits(60), time.monotonic(), *sharing)
         self._link = Link(address, reader, key)
         try:
             self.per_step = self._wait(Reader.per_step)

@@ -79,7 +79,7 @@ class Hub:
             for delivery, _ in session._pending:
                 size = sizes[id(delivery.payload)] = size_bytes(delivery.payload)
                 counted_bytes += size
-            if in_flight := session._in_flight:
+            if in_flight := list(map(size_bytes, session._in_flight)):
                 assert len(in_flight) <= IN_FLIGHT_MAX
                 counted_bytes += sum(in_flight)
                 extra_bytes += sum(in_flight) - max(in_flight)

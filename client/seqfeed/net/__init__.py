@@ -2,5 +2,5 @@
 
 `wire` turns values and messages into frames, and `protocol` defines the messages. `reader` is the
 trainer's state machine, which knows no socket or clock. `link` runs it on a background thread,
-over a `connection` that `auth` secures.
+over a `connection` that `auth` secures. On one machine, bundles go through `shared_memory`.
 """

@@ -48,6 +48,7 @@ class Open(Message):
     counts_only: bool = False  # The reader skips, so its bundles need hold no rows.
     steers: bool = False  # The reader follows phases, and `Delivery.carrying`.
     masks_labels: bool = False  # The reader applies `Bundle.loss_masks`.
+    machine: str = ""  # If the coordinator's is the same, bundles may come in shared memory.
 
     @property
     def spec(self) -> ReaderSpec:
@@ -142,6 +143,8 @@ class Delivery(Message):
     payload: list[Frame]  # An encoded `seqfeed.bundle.Bundle`.
     # Under `pack.full_steps`, an epoch's last delivery has the plan from which the next follows.
     carrying: bytes = b""
+    # In place of a payload, where it lies in shared memory. It is there until it is acknowledged.
+    shared: list[Any] | None = None
 
     @property
     def next_epoch(self) -> Position:

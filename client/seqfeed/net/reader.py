@@ -8,6 +8,7 @@ Invariants:
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from seqfeed import errors
@@ -26,20 +27,33 @@ from seqfeed.net.protocol import (
     ReaderSpec,
     SessionStatus,
 )
-from seqfeed.net.wire import Message, from_plain, size_bytes
+from seqfeed.net.wire import Frame, Message, from_plain, size_bytes
 from seqfeed.state import Position
 
 # A new reader asks for nothing for this long, unless its trainer does. Most states are loaded by
 # then, and would otherwise wait behind builds of the stream's start. For as long after a change of
 # the mix, it asks for one bundle at a time, since the next change would waste the rest.
 _HOLD_BACK_S = 0.2
+# A bundle in shared memory is lost with its coordinator or session. If the next session's first is
+# out of reach too, this process has no access.
+_SHARED_FAILURES_MAX = 2
+_Numbered = Opened | Delivery | Failed
 
 
 class Reader:
     def __init__(
-        self, spec: ReaderSpec, prefetch_bytes: int, first_serial: int, now_s: float
+        self,
+        spec: ReaderSpec,
+        prefetch_bytes: int,
+        first_serial: int,
+        now_s: float,
+        machine: str = "",
+        read_shared: Callable[[list[Any]], list[Frame] | None] = lambda _: None,
     ) -> None:
-        """`first_serial` should be random, so that no two readers' sessions share a number."""
+        """`first_serial` should be random, so that no two readers' sessions share a number.
+
+        The last two come from `shared_memory`. Without them, all comes through the socket.
+        """
         self.outbox: list[Message] = []
         self.spec = spec
         self.outline = Outline()
@@ -49,6 +63,7 @@ class Reader:
         self.waited_s = 0.0
         self.run_progress: Callable[[], bytes] = bytes
         self._prefetch_bytes = prefetch_bytes
+        self._machine, self._read_shared, self._shared_failures = machine, read_shared, 0
         self._serial = first_serial
         self._queue: deque[Delivery] = deque()
         self._heartbeat_at_s = now_s
@@ -137,9 +152,20 @@ class Reader:
             case Opened() | Delivery() | Failed() if message.session == self._session:
                 if message.number > self._received:
                     self._open()
-                elif message.number == self._received:
+                elif message.number == self._received and (whole := self._with_payload(message)):
                     self._received += 1
-                    self._accept(message, now_s)
+                    self._accept(whole, now_s)
+
+    def _with_payload(self, message: _Numbered) -> _Numbered | None:
+        """Fetch a payload from shared memory. If it is not there, its message counts as lost."""
+        if not (isinstance(message, Delivery) and message.shared):
+            return message
+        if payload := self._read_shared(message.shared):
+            self._shared_failures = 0
+            return replace(message, payload=payload, shared=None)
+        self._shared_failures += 1
+        self._open()
+        return None
 
     def _start_at(self, position: Position, *, allow_changes: bool) -> None:
         self._queue.clear()
@@ -169,7 +195,7 @@ class Reader:
             self._progress, self.progress_at_s = status.progress, now_s
         self.waiting_for = status.waiting_for
 
-    def _accept(self, message: Opened | Delivery | Failed, now_s: float) -> None:
+    def _accept(self, message: _Numbered, now_s: float) -> None:
         if isinstance(message, Failed):
             self._failed = message
         elif isinstance(message, Opened):
@@ -193,9 +219,9 @@ class Reader:
             return
         start, holds_back = self._position.pack(), self._holds_back_until_s is not None
         request = (*self.spec, start, self._allow_changes, holds_back, self._counts_only)
-        self.outbox.append(
-            Open(PROTOCOL_VERSION, self._session, *request, steers=True, masks_labels=True)
-        )
+        machine = self._machine if self._shared_failures < _SHARED_FAILURES_MAX else ""
+        opening = partial(Open, steers=True, masks_labels=True, machine=machine)
+        self.outbox.append(opening(PROTOCOL_VERSION, self._session, *request))
         self._grant(is_heartbeat=False)
         self._repeat_ask()
 

@@ -1,7 +1,7 @@
 """Built bundles, kept while some reader is about to want them and there is room.
 
-Invariant: what is held, promised to builds and waiting in sessions is within the budget, but for
-one build. That one is for a reader that would otherwise wait for ever.
+Invariant: what is held, promised to builds, waiting in sessions and spare in shared memory is
+within the budget, but for one build. That one is for a reader that would otherwise wait for ever.
 
 Twins are readers of one consumer group that have the same rank, and so take the same bundles. A
 build's depth is how many parts lie between it and a reader that waits.
@@ -22,13 +22,16 @@ class ResultBuffer:
         self.budget_bytes = budget_bytes
         self.outgoing = Outgoing(in_flight_bytes_max=budget_bytes // 4)
         self.builds: dict[tuple[ConsumerGroup, bytes, int], Build] = {}
+        self.shared_bytes = 0  # The size of the memory files. The server keeps both up to date.
+        self.spare_bytes = 0  # So much of that holds none of the bundles that are counted here.
         self._kept_bytes = 0
         self._readers: dict[ConsumerGroup, dict[int, list[Session]]] = {}
 
     @property
     def held_bytes(self) -> int:
         """All the bytes that count against the budget. A bundle counts for each twin."""
-        return self._kept_bytes + self.outgoing.pending_bytes + self.outgoing.in_flight_bytes
+        outgoing_bytes = self.outgoing.pending_bytes + self.outgoing.in_flight_bytes
+        return self._kept_bytes + outgoing_bytes + self.spare_bytes
 
     def add_reader(self, session: Session) -> None:
         assert session.group

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from seqfeed.net.protocol import Credit, Delivery
-from seqfeed.net.wire import Message
+from seqfeed.net.wire import Message, size_bytes
 from seqfeed_service.protocol.tasks import Ack, Task
 
 HEADER_BYTES_MAX = 1 << 20
@@ -63,13 +63,12 @@ class RateLimiter:
         """Count a message. `frames` has a tracker and a size for each that ZeroMQ still holds."""
         self._replies_due += isinstance(message, Delivery | Task)
         self._is_worker |= isinstance(message, Ack | Task)
-        total_bytes = sum(size for _, size in frames)
         if isinstance(message, Delivery):
-            self._delivery_bytes = total_bytes
+            self._delivery_bytes = size_bytes(message.payload)
         if not self._unsent:
             self._moved_at_s = now_s
         self._unsent.extend(frames)
-        self.unsent_bytes += total_bytes
+        self.unsent_bytes += sum(size for _, size in frames)
 
     def settle(self, now_s: float) -> None:
         """Forget the frames that have left."""

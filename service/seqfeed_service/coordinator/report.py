@@ -91,7 +91,11 @@ def status_report(
         "ready": all(each["state"] == "ready" and each["workers"] for each in streams),
         "waiting": _share(worst.waited.per_s) if worst else 0.0,
         "verdict": _verdict(worst, schedulers, registry, buffer, is_cramped),
-        "memory": {"held_bytes": buffer.held_bytes, "budget_bytes": buffer.budget_bytes},
+        "memory": {
+            "held_bytes": buffer.held_bytes,
+            "shared_bytes": buffer.shared_bytes,
+            "budget_bytes": buffer.budget_bytes,
+        },
         "workers_lost": registry.workers_lost,
         "tasks_moved": registry.tasks_moved,
         "streams": streams,

@@ -8,18 +8,20 @@ import logging
 import secrets
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import zmq
 
 from seqfeed.net.auth import Key
-from seqfeed.net.protocol import Credit
+from seqfeed.net.protocol import Credit, Delivery, Open
 from seqfeed.net.wire import Malformed, Message, pack, unpack
 from seqfeed_service.coordinator.core import Coordinator
+from seqfeed_service.coordinator.memory_files import MemoryFiles
 from seqfeed_service.coordinator.rate_limiter import Misconduct, RateLimiter
 from seqfeed_service.coordinator.router import PeerSocket, Router, descriptor_of, peer_socket_of
 from seqfeed_service.job.resolve import ResolvedJob
+from seqfeed_service.protocol.tasks import BuildTask, Built, Heartbeat
 
 log = logging.getLogger(__name__)
 _RECEIVE_MAX_S = 0.02  # Then the replies go out, however much more has come in.
@@ -27,6 +29,7 @@ _AUDIT_EVERY_S = 0.02
 _FORGET_AFTER_S = 30.0
 _LOG_EVERY_S = 1.0
 _SOCKETS_FRACTION = 0.25  # This share of the memory may wait in the readers' sockets.
+_SPARE_FRACTION = 0.25  # And this share may wait in memory files, to be used again.
 
 
 @dataclass
@@ -34,6 +37,7 @@ class _Peer:
     socket: PeerSocket
     limiter: RateLimiter
     expelled: bool = False
+    shares_memory: bool = False
 
 
 class Server:
@@ -45,6 +49,7 @@ class Server:
         self._memory_bytes = memory_bytes
         self._router = Router(address, key)
         self.address = self._router.address
+        self._files = MemoryFiles(int(memory_bytes * _SPARE_FRACTION))
         self._peers: dict[bytes, _Peer] = {}
         self._audited_at_s = self._logged_at_s = float("-inf")
 
@@ -66,6 +71,7 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self._router.close()
+        self._files.close()
 
     def _on_frames(self, name: bytes, frames: list[zmq.Frame], now_s: float) -> None:
         peer = self._peers.get(name)
@@ -86,6 +92,13 @@ class Server:
         if isinstance(message, Credit):
             peer.limiter.settle(now_s)
             message = peer.limiter.limit(message, self._share_bytes())
+        elif isinstance(message, Open | Heartbeat):
+            peer.shares_memory = self._files.reaches(message.machine)
+        elif isinstance(message, Built) and message.places:
+            payload = self._files.take_back(message)
+            if payload is None:
+                return  # The worker's next heartbeat shows that the task is lost.
+            message = replace(message, payload=payload)
         self.core.handle(peer.socket.peer, message, now_s)
 
     def _step(self, now_s: float) -> list[tuple[bytes, Message]]:
@@ -102,12 +115,23 @@ class Server:
     def _send(self, name: bytes, message: Message, now_s: float) -> None:
         if (peer := self._peers.get(name)) and not peer.expelled:
             try:
-                peer.limiter.on_sent(message, self._router.send(name, pack(message)), now_s)
+                sent = self._through_memory(message, now_s) if peer.shares_memory else message
+                peer.limiter.on_sent(message, self._router.send(name, pack(sent)), now_s)
             except Exception as fault:
                 self._expel(peer, fault, now_s)
 
+    def _through_memory(self, message: Message, now_s: float) -> Message:
+        if isinstance(message, BuildTask) and (file := self._files.lend(message, now_s)):
+            return replace(message, memory_file=list(file))
+        if isinstance(message, Delivery) and (shared := self._files.reference_to(message.payload)):
+            return replace(message, payload=[], shared=shared)
+        return message
+
     def _audit(self, now_s: float) -> None:
         self._audited_at_s = now_s
+        files, buffer = self._files, self.core.buffer
+        files.trim(self.core.workers.open_tasks, now_s)
+        buffer.shared_bytes, buffer.spare_bytes = files.size_bytes, files.spare_bytes
         share_bytes = self._share_bytes()
         for name, peer in list(self._peers.items()):
             limiter = peer.limiter

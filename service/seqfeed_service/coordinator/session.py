@@ -6,13 +6,13 @@ Invariants:
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from seqfeed.errors import Error
 from seqfeed.net.protocol import Answer, Ask, Credit, Failed, Open, Outline
-from seqfeed.net.wire import size_bytes
+from seqfeed.net.wire import Frame, size_bytes
 from seqfeed.state import Position
 from seqfeed_service.coordinator.meter import Meter, Traffic
 from seqfeed_service.coordinator.work import Build, ConsumerGroup, Question, ServedJob
@@ -79,7 +79,8 @@ class Session:
         self._ahead: deque[Part] = deque()
         self._pending: deque[PendingDelivery] = deque()
         self._next_bytes = 1  # The next bundle's size, once it is known.
-        self._in_flight: deque[int] = deque()  # The sizes of the unacknowledged messages.
+        # The payloads of the unacknowledged messages. They are kept for readers of shared memory.
+        self._in_flight: deque[Sequence[Frame]] = deque()
         self._in_flight_bytes = 0
 
     @property
@@ -155,14 +156,14 @@ class Session:
         if not self._extend() and self._dead_end:
             raise self._dead_end
         self._position, self._first_epoch = resumed.position, resumed.position.epoch
-        self._send(self.peer, replace(outcome, number=self._number(0)))
+        self._send(self.peer, replace(outcome, number=self._number()))
 
     def fail(self, error: Error) -> None:
         self.failed, self.waits_for = True, None
         self.give_up_pending()
         self._ahead.clear()
         failure = (type(error).__name__, str(error))
-        self._send(self.peer, Failed(self.request.session, self._number(0), *failure))
+        self._send(self.peer, Failed(self.request.session, self._number(), *failure))
 
     def end(self) -> None:
         if self.job and self.run_progress:
@@ -236,7 +237,7 @@ class Session:
                 return False
             self._pending.popleft()
             self._count_pending(-size)
-            number, self.fed_at_s = self._number(size), now_s
+            number, self.fed_at_s = self._number(delivery.payload), now_s
             self._send(self.peer, replace(delivery, session=self.request.session, number=number))
             batches = (
                 0 if self.request.counts_only else delivery.stop - delivery.first - delivery.skip
@@ -282,8 +283,9 @@ class Session:
         self.pending_bytes += more_bytes
         self._outgoing.pending_bytes += more_bytes
 
-    def _number(self, size: int) -> int:
-        self._in_flight.append(size)
+    def _number(self, payload: Sequence[Frame] = ()) -> int:
+        self._in_flight.append(payload)
+        size = size_bytes(payload)
         self._in_flight_bytes += size
         self._outgoing.in_flight_bytes += size
         self.sent += 1
@@ -291,6 +293,6 @@ class Session:
 
     def _acknowledge(self, still_in_flight: int) -> None:
         while len(self._in_flight) > still_in_flight:
-            size = self._in_flight.popleft()
+            size = size_bytes(self._in_flight.popleft())
             self._in_flight_bytes -= size
             self._outgoing.in_flight_bytes -= size

@@ -7,7 +7,7 @@ or its result never arrived. Once it is taken back, a late result for it is igno
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -105,6 +105,11 @@ class WorkerRegistry:
 
     def __len__(self) -> int:
         return len(self.by_name)
+
+    @property
+    def open_tasks(self) -> Container[int]:
+        """The numbers of the tasks whose results are awaited."""
+        return self._holders
 
     def free(self) -> list[WorkerState]:
         return [each for each in self if each.has_room]

@@ -5,7 +5,7 @@ the highest number that it has heard of, so a task or a result that was lost on 
 two heartbeats. Numbers mean something only within one incarnation of the coordinator.
 
 Both ends must run the same version, so these messages may change from one version to the next.
-Heartbeat and Dismiss may not, since it is through them that two versions refuse each other.
+Heartbeat and Dismiss may only gain fields, since through them two versions refuse each other.
 """
 
 from collections.abc import Mapping
@@ -31,6 +31,7 @@ class Heartbeat(Message, tag="Beat"):
     doing: str  # Its note of the call that it is in.
     cpu_s: float = 0.0
     memory_bytes: int = 0
+    machine: str = ""  # If the coordinator's is the same, builds are lent shared memory.
 
 
 class Ack(Message):
@@ -100,6 +101,7 @@ class BuildTask(Task):
     parts: int
     ranks: list[int]
     counts_only: bool = False
+    memory_file: list[Any] | None = None  # The result's payload may be left in this MemoryFile.
 
 
 class QuestionTask(Task):
@@ -176,6 +178,7 @@ class Built(Result):
     contents: list[Any]  # Each bundle's rank, first and stop, number of frames, and examples.
     payload: list[Frame]
     carrying: bytes = b""
+    places: list[Any] | None = None  # In place of a payload, its frames in the task's memory file.
 
     @classmethod
     def of(cls, task: Task, part: BuiltPart) -> Self:

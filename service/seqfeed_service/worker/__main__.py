@@ -19,6 +19,7 @@ from typing import NoReturn
 from seqfeed.errors import AuthError, printable
 from seqfeed.net.auth import Key
 from seqfeed.net.link import TICK_S, Link
+from seqfeed.net.shared_memory import machine
 from seqfeed_service.cache.cache import Cache
 from seqfeed_service.protocol.tasks import REFUSED_STATUS
 from seqfeed_service.util.activity import activity
@@ -36,7 +37,7 @@ def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
     trainers_path = os.environ.get("SEQFEED_MODULE_PATH", "").split(os.pathsep)
     sys.path.extend(folder for folder in trainers_path if folder and folder not in sys.path)
     runner = Runner(Cache(cache))
-    worker = Worker(name, socket.gethostname(), os.getpid(), activity)
+    worker = Worker(name, socket.gethostname(), os.getpid(), activity, machine=machine())
     activity.beat()
     threading.Thread(target=_exit_when_told, args=(worker,), daemon=True).start()
     activity.doing("")

@@ -6,6 +6,7 @@ When a new incarnation of the coordinator speaks, it forgets the tasks of the ol
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Protocol
 
 from seqfeed.net.protocol import HEARTBEAT_S
@@ -32,12 +33,14 @@ class Worker:
         pid: int,
         signs: Signs,
         usage: Callable[[], tuple[float, int]] = process_usage,
+        machine: str = "",
     ) -> None:
         self.outbox: list[Message] = []
         self.dismissed: Dismiss | None = None
         self._identity = (name, host, pid)
         self._signs = signs
         self._usage = usage
+        self._machine = machine
         self._incarnation = 0
         self._heard = 0
         self._held: deque[Task] = deque()  # The first is the one that runs.
@@ -73,4 +76,5 @@ class Worker:
             held = [each.number for each in self._held]
             tasks = (self._incarnation, self._heard, held)
             signs = (self._signs.ticks, self._signs.note)
-            self.outbox.append(Heartbeat(VERSION, *self._identity, *tasks, *signs, *self._usage()))
+            heartbeat = Heartbeat(VERSION, *self._identity, *tasks, *signs, *self._usage())
+            self.outbox.append(replace(heartbeat, machine=self._machine))

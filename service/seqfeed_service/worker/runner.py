@@ -2,9 +2,12 @@
 
 import time
 import traceback
+from dataclasses import replace
 
 from seqfeed.errors import Error, Unavailable
+from seqfeed.net import shared_memory
 from seqfeed.net.protocol import ReaderSpec
+from seqfeed.net.wire import size_bytes
 from seqfeed.state import Position
 from seqfeed_service.batching.executor import JobExecutor
 from seqfeed_service.cache.cache import Cache
@@ -28,6 +31,8 @@ from seqfeed_service.protocol.tasks import (
 )
 from seqfeed_service.streaming.ledger import BlockKey
 from seqfeed_service.util.activity import activity
+
+_SHARED_BYTES_MIN = 64 << 10  # Less costs a socket no more than it costs to open and map a file.
 
 
 class Runner:
@@ -79,10 +84,18 @@ class Runner:
                 spec = ReaderSpec(task.stream, 0, task.world_size, task.per_step, task.order)
                 wanted = (task.plan, task.part, task.parts, task.ranks)
                 built = executor.build(spec, *wanted, task.counts_only)
-                return Built.of(task, built)
+                return _in_shared_memory(task, Built.of(task, built))
             case QuestionTask() if executor and executor.prepared:
                 spec = ReaderSpec(task.stream, 0, 1, task.per_step, task.order)
                 position = Position.unpack(task.position)
                 answer = executor.answer(spec, task.question, position, task.argument)
                 return Answered(*identity, answer._asdict())
         return JobUnknown(*identity)
+
+
+def _in_shared_memory(task: BuildTask, built: Built) -> Built:
+    """Move the payload to the file that the task was lent, if there is one and it has room."""
+    if not task.memory_file or size_bytes(built.payload) < _SHARED_BYTES_MIN:
+        return built
+    places = shared_memory.write(shared_memory.MemoryFile(*task.memory_file), built.payload)
+    return replace(built, payload=[], places=places) if places else built

@@ -233,7 +233,7 @@ def test_credit_is_withheld_until_the_socket_drains_and_a_stall_ends_the_connect
     limiter, credit = RateLimiter(0), Credit(1, 3, 1000, True, 0, False, 0.0)
     trackers = [Tracker() for _ in range(3)]
     for tracker in trackers:
-        limiter.on_sent(delivery([]), [(tracker, 100)], 0)
+        limiter.on_sent(delivery([bytes(100)]), [(tracker, 100)], 0)
     limited = limiter.limit(credit, 250)
     assert (limited.room_bytes, limited.empty, limiter.withheld) == (0, False, credit)
     trackers[0].done = True
