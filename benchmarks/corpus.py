@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -40,15 +41,14 @@ class Corpora:
         return _write_job(folder / "ids.toml", 'files = "ids"', fields="")
 
     def write_text(self, folder: Path, pairs: int) -> Path:
-        """Write one gzip TSV, and return a job file for it."""
+        """Write one gzip TSV of drawn pairs, and return a job file for it."""
+        lines = list(map("\t".join, zip(*self.texts, strict=True)))
+        return self.write_lines(folder, map(lines.__getitem__, self._draw(pairs, seed=0)))
+
+    def write_lines(self, folder: Path, lines: Iterable[str]) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
-        lines = [
-            f"{source}\t{target}\n".encode() for source, target in zip(*self.texts, strict=True)
-        ]
-        with gzip.open(folder / "text.tsv.gz", "wb", compresslevel=1) as file:
-            for start in range(0, pairs, 100_000):
-                drawn = self._draw(min(100_000, pairs - start), seed=start)
-                file.write(b"".join([lines[number] for number in drawn.tolist()]))
+        with gzip.open(folder / "text.tsv.gz", "wt", compresslevel=1, encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
         fields = "".join(f'[fields.{name}]\ntokenizer = "{self.model}"\n' for name in FIELDS)
         source = 'files = "text.tsv.gz"\ncolumns = ["src", "trg"]'
         return _write_job(folder / "text.toml", source, fields)

@@ -28,12 +28,25 @@ def cpu_s(processes: Iterable[psutil.Process]) -> float:
 
 def tree_bytes(pid: int) -> int:
     """Return the proportional set size of a process and its offspring: shared pages count once."""
-    return sum(each.pss for each in _ask_tree(pid, psutil.Process.memory_full_info))
+    maps = _ask_tree(pid, psutil.Process.memory_full_info)
+    return sum(each.pss for each in maps) + _memory_file_bytes(pid)
 
 
 def private_bytes(pid: int) -> int:
     """Return the resident memory of that tree without mapped files, which the system can drop."""
-    return sum(each.rss - each.shared for each in _ask_tree(pid, psutil.Process.memory_info))
+    maps = _ask_tree(pid, psutil.Process.memory_info)
+    return sum(each.rss - each.shared for each in maps) + _memory_file_bytes(pid)
+
+
+def _memory_file_bytes(pid: int) -> int:
+    """Return the size of seqfeed's shared memory, which no process's size has unless it is read."""
+    sizes = {}
+    for own in _ask_tree(pid, lambda process: process.pid):
+        with suppress(OSError):
+            for entry in Path(f"/proc/{own}/fd").iterdir():
+                if (name := str(entry.readlink())).startswith("/memfd:seqfeed"):
+                    sizes[name] = entry.stat().st_size
+    return sum(sizes.values())
 
 
 def _ask_tree(pid: int, ask: Callable[[psutil.Process], Any]) -> Iterator[Any]:

@@ -2,53 +2,27 @@
 
 python benchmarks/tokenizing.py DOCUMENTS [--megabytes 200] [--tokenizers NAME...]
 
-No text comes twice, since that would flatter any cache of words. It is DOCUMENTS, which is JSONL
-with a `text` in each line, and then the source files of Python's library and of the installed
-packages.
+DOCUMENTS is JSONL with a `text` in each line. `texts.py` says what is added to it.
 """
 
 import argparse
-import gzip
 import json
-import random
 import shutil
-import sysconfig
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from harness import prepare, print_table, ratios, scratch_folder, spread
+from texts import distinct_texts, megabytes
 
 TOKENIZERS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 SHARDS = 8
 # Preparing so much starts the processes and loads the tokenizer, and is taken off as start-up.
 START_UP_SHARE = 0.04
 LIBRARY_SHARE = 0.1  # `tokenizers` is slow, so it gets only a sample.
-TEXT_BYTES_MAX = 1 << 20
-
-
-def all_texts(documents: Path) -> Iterator[str]:
-    with (gzip.open if documents.suffix == ".gz" else open)(documents, "rb") as file:
-        yield from (json.loads(line)["text"] for line in file)
-    for folder in map(sysconfig.get_path, ("stdlib", "purelib")):
-        for path in sorted(Path(folder).rglob("*.py")):
-            if path.is_file() and path.stat().st_size <= TEXT_BYTES_MAX:
-                yield path.read_text(errors="replace")
-
-
-def distinct_texts(documents: Path, size_bytes: float) -> list[str]:
-    texts: dict[str, None] = {}
-    for text in all_texts(documents):
-        if text not in texts and size_bytes > 0:
-            texts[text], size_bytes = None, size_bytes - len(text.encode())
-    return random.Random(0).sample(list(texts), len(texts))
-
-
-def megabytes(texts: Sequence[str]) -> float:
-    return sum(len(text.encode()) for text in texts) / 1e6
 
 
 def write_job(folder: Path, texts: Sequence[str]) -> Path:

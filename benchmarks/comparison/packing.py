@@ -1,10 +1,8 @@
-"""Documents from three sources: shuffle, mix, end each with eos, and pack them into full rows.
+"""Documents: shuffle, end each with eos, and pack them into full rows.
 
-The sources are drawn from one file, so documents recur. seqfeed must not gain by that. It tokenizes
-a shard's repeated words once, so a shard has no document twice unless it needs more than there are.
-Its cache goes by content, so each shard is a draw of its own. And it tokenizes a source once
-however often it is read, so each weight is the source's share of the documents, which makes an
-epoch one pass.
+`FROM_TEXT` streams one source of distinct texts from a cold start. `FROM_IDS` mixes three sources
+that are drawn from one file. seqfeed's cache goes by content, so each shard is a draw of its own.
+Each weight is the source's share of the documents, which makes an epoch one pass.
 """
 
 import json
@@ -16,8 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from comparison.work import Batch, Contender, Corpus, Data, Totals, Work
+from texts import distinct_texts, megabytes, read_documents
 
-TEXT_TOKENS = 10_000_000
+TEXT_BYTES, TEXT_SHARDS = 80_000_000, 20
 ID_TOKENS = 80_000_000
 TOKENIZER = "openai-community/gpt2"
 EOS = 50256
@@ -39,51 +38,60 @@ length = {LENGTH}
 
 [batch]
 max_rows = {ROWS}
-""" + "".join(
-    f'\n[sources.{name}]\nfiles = "{name}/*.{{suffix}}"\nweight = {weight}\n'
-    for name, weight in WEIGHTS.items()
-)
+"""
 
 
-def make(path: Path, folder: Path, scale: float, *, tokens: int, as_text: bool) -> Data:
-    texts, ids = _read_documents(path)
-    # Ids are stored without eos, as the text is, but each document is delivered with one.
-    lengths = np.array([len(each) + 1 for each in ids])
-    sums = np.array([sum(each) + EOS for each in ids])
-    column, suffix = ("text", "jsonl") if as_text else ("input_ids", "parquet")
-    shards = [folder / name / f"{n}.{suffix}" for name in SHARDS for n in range(SHARDS[name])]
-    in_shard = max(2, round(tokens * scale / lengths.mean() / len(shards)))
-    rng, count = np.random.default_rng(0), len(texts)
+def make_text(documents: Path, folder: Path, scale: float) -> Data:
+    texts = distinct_texts(documents, TEXT_BYTES * scale)
+    (folder / "web").mkdir()
+    for shard in range(TEXT_SHARDS):
+        lines = (json.dumps({"text": text}) + "\n" for text in texts[shard::TEXT_SHARDS])
+        (folder / f"web/{shard}.jsonl").write_text("".join(lines))
+    source = '[sources.web]\nfiles = "web/*.jsonl"\nstreaming = true\n'
+    (folder / "job.toml").write_text(_JOB.format(column="text") + source)
+    title = f"{megabytes(texts):.0f} MB of distinct text in JSONL, streamed and packed"
+    return Data(title, Corpus(folder, _expected(_encoded(texts))))
+
+
+def make_ids(documents: Path, folder: Path, scale: float) -> Data:
+    ids = _encoded(read_documents(documents))
+    shards = [folder / name / f"{n}.parquet" for name in SHARDS for n in range(SHARDS[name])]
+    in_shard = max(2, round(ID_TOKENS * scale / np.mean(list(map(len, ids))) / len(shards)))
+    rng, count = np.random.default_rng(0), len(ids)
     picks = np.array([rng.choice(count, in_shard, replace=in_shard > count) for _ in shards])
-    stored_ids = pa.array(ids, pa.list_(pa.int32()))
+    stored = pa.array(ids, pa.list_(pa.int32()))
     for shard, own in zip(shards, picks, strict=True):
-        shard.parent.mkdir(parents=True, exist_ok=True)
-        if as_text:
-            shard.write_text("".join(json.dumps({column: texts[n]}) + "\n" for n in own))
-        else:
-            pq.write_table(pa.table({column: stored_ids.take(own)}), shard)
-    (folder / "job.toml").write_text(_JOB.format(column=column, suffix=suffix))
-    units, form = int(lengths[picks].sum()), "JSONL text" if as_text else "ids"
-    title = f"{units / 1e6:.1f}M tokens of {form}, three sources packed to {LENGTH:,}"
-    return Data(title, Corpus(folder, {"units": units, "sum": int(sums[picks].sum())}))
+        shard.parent.mkdir(exist_ok=True)
+        pq.write_table(pa.table({"input_ids": stored.take(own)}), shard)
+    sources = (
+        f'[sources.{name}]\nfiles = "{name}/*.parquet"\nweight = {weight}\n'
+        for name, weight in WEIGHTS.items()
+    )
+    (folder / "job.toml").write_text(_JOB.format(column="input_ids") + "".join(sources))
+    expected = _expected([ids[number] for number in picks.flat])
+    title = f"{expected['units'] / 1e6:.1f}M tokens of ids, three sources packed to {LENGTH:,}"
+    return Data(title, Corpus(folder, expected))
 
 
-def _read_documents(path: Path) -> tuple[list[str], list[list[int]]]:
-    """Return the texts of a JSONL file, which may be compressed, and their ids."""
+def _encoded(texts: list[str]) -> list[np.ndarray]:
     # These are imported here, since the peers' venv imports this module too.
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    with pa.input_stream(path) as file:
-        records = [json.loads(line) for line in file.read().splitlines() if line.strip()]
-    texts = [record["text"] for record in records if record.get("text")]
-    if not texts:
-        raise SystemExit(f'{path} has no line with a "text"')
     # The contenders run offline, and find these in the hub's cache.
     names = ("tokenizer.json", "tokenizer_config.json", "config.json")
-    model, *_ = [hf_hub_download(TOKENIZER, name) for name in names]
-    encoded = Tokenizer.from_file(model).encode_batch_fast(texts, add_special_tokens=False)
-    return texts, [each.ids for each in encoded]
+    path, *_ = [hf_hub_download(TOKENIZER, name) for name in names]
+    encode = partial(Tokenizer.from_file(path).encode_batch_fast, add_special_tokens=False)
+    runs = (encode(texts[first : first + 256]) for first in range(0, len(texts), 256))
+    return [np.array(each.ids, np.int32) for run in runs for each in run]
+
+
+def _expected(documents: list[np.ndarray]) -> Totals:
+    """Ids are stored without eos, as the text is, but each document is delivered with one."""
+    return {
+        "units": sum(len(each) + 1 for each in documents),
+        "sum": sum(int(each.sum()) + EOS for each in documents),
+    }
 
 
 def take(batch: Batch) -> int:
@@ -100,16 +108,18 @@ def totals(batch: Batch) -> Totals:
 
 _work = partial(Work, "documents", unit="tokens", cpu_per=100_000_000, take=take, totals=totals)
 _cold = partial(Contender, from_launch=True)
+_FAST = "zephon tokenizers fastokens"
 
 FROM_TEXT = _work(
-    make=partial(make, tokens=TEXT_TOKENS, as_text=True),
+    make=make_text,
     contenders=(
         _cold("seqfeed", "seqfeed, cold", "with_seqfeed:packing_cold"),
         _cold("zephon", "Zephon", "with_zephon:text", "zephon tokenizers", workers=1),
+        _cold("zephon-fast", "Zephon, given fastokens", "with_zephon:fast", _FAST, workers=1),
     ),
 )
 FROM_IDS = _work(
-    make=partial(make, tokens=ID_TOKENS, as_text=False),
+    make=make_ids,
     contenders=(
         Contender("seqfeed", "seqfeed", "with_seqfeed:packing", epochs=4),
         Contender("zephon", "Zephon", "with_zephon:ids", "zephon vortex-data", workers=0),

@@ -5,9 +5,9 @@ is `IDS` with a Python function on every example before sorting.
 """
 
 import shutil
-from collections import Counter
 from collections.abc import Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +15,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from comparison import word_dropout
-from comparison.lines import MODEL, encode, load_model, read_lines, split
-from comparison.work import Batch, Contender, Corpus, Data, Totals, Work
+from comparison.lines import MODEL, encode, load_model, split
+from comparison.work import CORES, Batch, Contender, Corpus, Data, Totals, Work
 from corpus import FIELDS, MAX_TOKENS, Corpora
 from numpy_loop import WINDOW
+from texts import distinct_lines
 
 PAIRS = 1_000_000
+TEXT_PAIRS = 400_000
 # The peers that tokenize as they go get a window for each core. More would only take longer.
 SMALL_PAIRS = 200_000
 SHARDS = 20
@@ -51,20 +53,20 @@ def make_transform(corpora: Path, folder: Path, scale: float) -> Data:
 
 
 def make_text(corpora: Path, folder: Path, scale: float) -> Data:
-    source, count = Corpora(corpora), _scaled(PAIRS, scale)
-    whole = _write_text(source, folder / "whole", count)
-    small = _write_text(source, folder / "small", _scaled(SMALL_PAIRS, scale))
-    return Data(f"{count:,} pairs of text in one gzip TSV", whole, small)
+    source = Corpora(corpora)
+    lines = distinct_lines(chain(*source.texts), 2 * _scaled(TEXT_PAIRS, scale))
+    pairs = [f"{first}\t{second}" for first, second in zip(lines[::2], lines[1::2], strict=False)]
+    whole = _write_text(source, folder / "whole", pairs)
+    small = _write_text(source, folder / "small", pairs[: _scaled(SMALL_PAIRS, scale)])
+    return Data(f"{len(pairs):,} pairs of distinct lines in one gzip TSV", whole, small)
 
 
-def _write_text(source: Corpora, folder: Path, pairs: int) -> Corpus:
-    source.write_text(folder, pairs)
+def _write_text(source: Corpora, folder: Path, pairs: list[str]) -> Corpus:
+    source.write_lines(folder, pairs)
     shutil.copyfile(source.model, folder / MODEL)
-    counts, expected = Counter(read_lines(folder)), Counter(units=pairs)
-    for name, rows in encode(load_model(folder), split(list(counts)), threads=1).items():
-        for ids, count in zip(rows, counts.values(), strict=True):
-            expected.update({"real": len(ids) * count, name: int(ids.sum()) * count})
-    return Corpus(folder, expected)
+    rows = encode(load_model(folder), split(pairs), threads=CORES)
+    tokens = {name: np.concatenate(own) for name, own in rows.items()}
+    return Corpus(folder, _unpadded_totals(len(pairs), tokens))
 
 
 def _scaled(pairs: int, scale: float) -> int:
@@ -113,6 +115,7 @@ IDS = _work(
     make=make_ids,
     contenders=(
         Contender("seqfeed", "seqfeed", "with_seqfeed:ids", epochs=10),
+        Contender("release", "seqfeed 0.1", "with_seqfeed:ids", epochs=10, commit="5737001"),
         Contender("loop", "NumPy loop", "in_trainer:loop", workers=0, epochs=10),
         Contender("torch", "torch DataLoader", "with_torch:ids", "torch", epochs=4),
         Contender("datasets", "Hugging Face datasets", "with_datasets:ids", "datasets", epochs=2),
@@ -124,7 +127,7 @@ TEXT = _work(
     make=make_text,
     totals=text_totals,
     contenders=(
-        Contender("seqfeed", "seqfeed, later epochs", "with_seqfeed:text", epochs=5),
+        Contender("seqfeed", "seqfeed, later epochs", "with_seqfeed:text", epochs=15),
         Contender(
             "seqfeed-cold", "seqfeed, cold first epoch", "with_seqfeed:text_cold", from_launch=True
         ),
@@ -140,7 +143,7 @@ TRANSFORM = _work(
     make=make_transform,
     tolerance={"real": 0.01, "src": 0.02},  # Each side draws its own random numbers.
     contenders=(
-        Contender("seqfeed-batched", "seqfeed, batched", "with_seqfeed:batched", epochs=3),
+        Contender("seqfeed-batched", "seqfeed, batched", "with_seqfeed:batched", epochs=4),
         Contender("seqfeed", "seqfeed, on each example", "with_seqfeed:ids"),
         _torch("torch", "DataLoader of examples", "with_torch:examples"),
         _torch("torch-windows", "DataLoader of whole windows", "with_torch:windows"),

@@ -42,6 +42,15 @@ def environment(*folders: Path) -> dict[str, str]:
     return os.environ | OFFLINE | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
+def checked_out(commit: str, folder: Path) -> list[Path]:
+    """Put seqfeed's source as it was at a commit into `folder`, and return its import paths."""
+    packages, archive = ("client", "service"), folder / f"{commit}.tar"
+    if not archive.exists():
+        _run("git", "-C", Path(__file__).parents[2], "archive", "-o", archive, commit, *packages)
+        _run("tar", "-xf", archive, "-C", folder, "--one-top-level")
+    return [folder / commit / each for each in packages]
+
+
 def last_line(output: str) -> str:
     return (output.strip().splitlines() or ["it said nothing"])[-1][:300]
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from comparison.peers import HEAP, Peers, Unfit, environment, last_line
+from comparison.peers import HEAP, Peers, Unfit, checked_out, environment, last_line
 from comparison.results import Entry, Result
 from comparison.work import Contender, Data, Totals, Work
 from harness import scratch_folder, tree_bytes
@@ -33,6 +33,8 @@ def run_work(
         python = peers.python if contender.packages else sys.executable
         arguments = [name, contender.name, corpus[contender].folder, str(contender.workers), mode]
         variables = environment() if contender.ours else environment(*peers.folders) | HEAP
+        if contender.commit:
+            variables = environment(*checked_out(contender.commit, data.whole.folder))
         return _run_trial([python, "-m", "comparison.trial", *arguments], variables)
 
     def check(contender: Contender, entry: Entry) -> str:

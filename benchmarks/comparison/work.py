@@ -50,10 +50,11 @@ class Contender:
     epochs: int = 1
     small: bool = False  # It reads the small corpus.
     from_launch: bool = False  # The stopwatch includes `start`.
+    commit: str = ""  # It is seqfeed as it was at this commit.
 
     @property
     def ours(self) -> bool:
-        return self.start.startswith("with_seqfeed:")
+        return self.start.startswith("with_seqfeed:") and not self.commit
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ On the wire it is a dict with the names of the fields below. Released clients re
 field is never renamed or removed, and a reader ignores those that it does not know.
 """
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -21,6 +22,9 @@ from seqfeed.net import wire
 Array = NDArray[Any]
 _BY_BATCH = ("rows", "filler", "seen", "step_examples", "step_tokens", "step_labels", "collated")
 _BY_ROW = ("ids", "sources", "lengths", "values", "keys", "repeated", "serials")
+_RUN_ITEMS = 1 << 16  # So many stay in the processor's cache until their batches are handed out.
+# A sequence field's name and items, where each batch starts among those, its shape, and the dtype.
+_Layout = tuple[str, Array, list[int], list[tuple[int, ...]], np.dtype[Any]]
 
 
 class PaddedField(NamedTuple):
@@ -180,10 +184,7 @@ class Bundle:
         """Return the fields of one batch, as the trainer gets them. This is the hot path."""
         if self.collated and (collated := self.collated[batch]) is not None:
             return dict(collated)
-        found = {}
-        for name, items, byte_starts, shapes, dtype in self._layouts:
-            sent = np.ndarray(shapes[batch], items.dtype, items, byte_starts[batch])
-            found[name] = sent.astype(dtype, copy=False)
+        found = self._widened.pop(batch, None) or self._widen_from(batch)
         if not self.values:
             return found
         rows = slice(self.row_starts[batch], self.row_starts[batch + 1])
@@ -202,15 +203,36 @@ class Bundle:
         return {n: np.append(0, self.lengths[n].cumsum(dtype=np.int64)) for n in self.loss_masks}
 
     @cached_property
-    def _layouts(self) -> list[tuple[str, Array, list[int], list[tuple[int, ...]], np.dtype[Any]]]:
-        """Work out once what `fields_of` needs for each batch, as plain Python values."""
-        layouts = []
+    def _widened(self) -> dict[int, dict[str, Any]]:
+        """The sequence fields of the next few batches. Each is taken out when it is asked for."""
+        return {}
+
+    def _widen_from(self, first: int) -> dict[str, Any]:
+        """Widen a run of batches at once, since a NumPy call costs as much as a small batch."""
+        items_before, layouts = self._layouts
+        stop = max(bisect_right(items_before, items_before[first] + _RUN_ITEMS) - 1, first + 1)
+        run: list[dict[str, Any]] = [{} for _ in range(first, stop)]
+        for name, items, starts, shapes, dtype in layouts:
+            origin = starts[first]
+            wide = items[origin : starts[stop]].astype(dtype, copy=False)
+            for batch, found in enumerate(run, first):
+                own = wide[starts[batch] - origin : starts[batch + 1] - origin]
+                found[name] = own.reshape(shapes[batch])
+        self._widened.clear()
+        self._widened.update(enumerate(run[1:], first + 1))
+        return run[0]
+
+    @cached_property
+    def _layouts(self) -> tuple[list[int], list[_Layout]]:
+        """The items of all fields before each batch, and each field's layout, as plain values."""
+        layouts, items_before = [], np.arange(len(self) + 1)
         for name, (items, widths, dtype) in self.sequences.items():
-            byte_starts = (self.item_starts[name] * items[:1].nbytes).tolist()
+            starts = self.item_starts[name]
+            items_before = items_before + starts * items[:1].size
             inner = [[size] * len(self) for size in items.shape[1:]]
             shapes = list(zip(self.rows.tolist(), widths.tolist(), *inner, strict=True))
-            layouts.append((name, items, byte_starts, shapes, np.dtype(dtype)))
-        return layouts
+            layouts.append((name, items, starts.tolist(), shapes, np.dtype(dtype)))
+        return items_before.tolist(), layouts
 
 
 _NAMES = [each.name for each in fields(Bundle) if each.name != "report"]

@@ -6,6 +6,7 @@ within each, not a whole source, and its rows do not say where documents meet.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +38,22 @@ class IdsOnly:
         return {"input_ids": [each.ids for each in encoded]}
 
 
+class FastIdsOnly(IdsOnly):
+    """The same, with the library that seqfeed tokenizes with."""
+
+    def __init__(self) -> None:
+        from fastokens import Tokenizer
+
+        super().__init__()
+        self._fast = Tokenizer.from_json_str(self._model.to_str())
+
+    def __call__(self, texts: list[str], **_options: object) -> dict[str, list[list[int]]]:
+        return {"input_ids": [each.ids for each in self._fast.encode_batch(texts)]}
+
+
 @contextmanager
-def text(folder: Path, workers: int) -> Iterator[Read]:
-    tokenizer = IdsOnly()
+def text(folder: Path, workers: int, make_tokenizer: type[IdsOnly] = IdsOnly) -> Iterator[Read]:
+    tokenizer = make_tokenizer()
 
     def tokenize(pipeline: Pipeline) -> Pipeline:
         return pipeline.tokenize(
@@ -51,7 +65,10 @@ def text(folder: Path, workers: int) -> Iterator[Read]:
             parallelism=max(workers, 1),
         )
 
-    yield _reader(_indexed(folder, "jsonl"), workers, tokenize)
+    yield _reader(folder, "jsonl", {"web": 1.0}, workers, tokenize)
+
+
+fast = partial(text, make_tokenizer=FastIdsOnly)
 
 
 @contextmanager
@@ -60,7 +77,7 @@ def ids(folder: Path, workers: int) -> Iterator[Read]:
     if not (folder / "vortex").exists():
         for path in sorted(folder.glob("*/*.parquet")):
             _convert(path, folder / "vortex" / path.relative_to(folder).with_suffix(".vortex"))
-    yield _reader(_indexed(folder / "vortex", "vortex"), workers, lambda pipeline: pipeline)
+    yield _reader(folder / "vortex", "vortex", WEIGHTS, workers, lambda pipeline: pipeline)
 
 
 def _convert(source: Path, target: Path) -> None:
@@ -72,19 +89,23 @@ def _convert(source: Path, target: Path) -> None:
     vortex.io.write(pa.table({"input_ids": ended}), str(target))
 
 
-def _indexed(folder: Path, form: str) -> list[Dataset]:
-    for name in WEIGHTS:
+def _reader(
+    folder: Path,
+    form: str,
+    weights: dict[str, float],
+    workers: int,
+    encode: Callable[[Pipeline], Pipeline],
+) -> Read:
+    for name in weights:
         if not (folder / name / "index.json").exists():
             build_index(form, folder / name, progress=False)
-    return [Dataset.from_path(name, str(folder / name), fmt=form) for name in WEIGHTS]
+    datasets = [Dataset.from_path(name, str(folder / name), fmt=form) for name in weights]
 
-
-def _reader(datasets: list[Dataset], workers: int, encode: Callable[[Pipeline], Pipeline]) -> Read:
     def read(epochs: int) -> Iterator[Batch]:
         for epoch in range(epochs):
             work = StaticMixtureWorkSource(
                 datasets,
-                WEIGHTS,
+                weights,
                 seed=epoch,
                 shuffle_within_shard=True,
                 exhausted_policy="redistribute",  # Each document once.

@@ -35,7 +35,9 @@ def tally_of(
     def added_up(column: Counted) -> Ints:
         return np.bincount(cells[id(column.batches)], column.amounts, len(occurring))
 
-    counts = np.column_stack([added_up(each) for each in columns]).astype(np.int64)
+    distinct = {id(each): each for each in columns}  # Most often, the draws are the examples.
+    totals = {key: added_up(each) for key, each in distinct.items()}
+    counts = np.column_stack([totals[id(each)] for each in columns]).astype(np.int64)
     own_rounds, sources = np.divmod(occurring - len(names), len(names))
     kept = (own_rounds >= 0) & (own_rounds < rounds) & counts.any(axis=1)
     return Tally(

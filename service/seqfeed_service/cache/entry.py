@@ -29,6 +29,9 @@ from seqfeed_service.util.arrays import Array
 log = logging.getLogger(__name__)
 _TRAILER = struct.Struct("<QQQ")
 _ALIGNMENT = 64
+# Where a file system can, Linux caches a write of this size and alignment in one huge page. Rows from
+# random places of a large cache then cost neither a page fault nor a walk of the page tables.
+_HUGE_PAGE_BYTES = 2 << 20
 _MALFORMED = (struct.error, ValueError, TypeError)
 _Stamp = tuple[int, int, int]
 
@@ -87,12 +90,16 @@ def write_entry(
     """
     descriptor, name = tempfile.mkstemp(dir=scratch, prefix=f"{os.getpid()}-")
     try:
-        with open(descriptor, "wb") as file:
+        with open(descriptor, "wb", buffering=_HUGE_PAGE_BYTES) as file:
             checksum = xxhash.xxh3_64()
 
             def write(content: Any) -> None:
-                file.write(content)
-                checksum.update(content)
+                checksum.update(rest := memoryview(content))
+                while len(rest) >= (room := _HUGE_PAGE_BYTES - file.tell() % _HUGE_PAGE_BYTES):
+                    file.write(rest[:room])
+                    file.flush()
+                    rest = rest[room:]
+                file.write(rest)
                 activity.tick()
 
             layouts = {}
