@@ -24,8 +24,9 @@ OFFLINE = {
     "NO_GCE_CHECK": "true",
 }
 
-# seqfeed's processes tell glibc to keep freed memory, which saves page faults. So do the others.
+# seqfeed's processes tell glibc to keep freed memory and to use huge pages. So do the others.
 HEAP = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TOP_PAD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(96 << 20),

@@ -148,7 +148,9 @@ class Bundle:
         return Bundle(**known, report=wire.from_plain(WindowReport, plain))
 
     def encode(self) -> list[wire.Frame]:
-        return wire.encode(self.as_dict())
+        padded = self.sequences.items()
+        sequences = {name: (wire.OnlyRead(items), *rest) for name, (items, *rest) in padded}
+        return wire.encode(self.as_dict() | {"sequences": sequences})
 
     @staticmethod
     def decode(frames: Sequence[wire.Frame]) -> "Bundle":
@@ -214,7 +216,7 @@ class Bundle:
         run: list[dict[str, Any]] = [{} for _ in range(first, stop)]
         for name, items, starts, shapes, dtype in layouts:
             origin = starts[first]
-            wide = items[origin : starts[stop]].astype(dtype, copy=False)
+            wide = items[origin : starts[stop]].astype(dtype, copy=not items.flags.writeable)
             for batch, found in enumerate(run, first):
                 own = wide[starts[batch] - origin : starts[batch + 1] - origin]
                 found[name] = own.reshape(shapes[batch])

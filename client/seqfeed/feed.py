@@ -98,7 +98,8 @@ class RemoteFeed:
         self._latest: Delivery | None = None  # Only the link's thread touches it.
         _let_heap_keep_bundles()
         prefetch_bytes = int(min(prefetch_bytes, COUNT_MAX))
-        sharing = (shared_memory.machine(), shared_memory.read)
+        self._receiver = shared_memory.Receiver()
+        sharing = (shared_memory.machine(), self._receiver.read)
         reader = Reader(spec, prefetch_bytes, secrets.randbits(60), time.monotonic(), *sharing)
         self._link = Link(address, reader, key)
         try:
@@ -144,6 +145,7 @@ class RemoteFeed:
             return
         self._link.post(Reader.close)
         self._link.close()
+        self._receiver.close()
         if self._lease:
             self._lease.release()
 

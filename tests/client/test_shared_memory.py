@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 
 from seqfeed.net import shared_memory
@@ -20,6 +21,11 @@ def files():
     files.close()
 
 
+@pytest.fixture
+def read():
+    return shared_memory.Receiver().read
+
+
 def lend(files, number):
     return files.lend(BuildTask(1, number, "s", None, 1, 1, b"", 0, 1, [0]), now_s=0)
 
@@ -33,25 +39,26 @@ def build(files, number, frames=FRAMES):
     return file, take_back(files, number, shared_memory.write(file, frames))
 
 
-def test_each_reader_gets_the_frames_and_may_write_to_them(files):
+def test_a_reader_gets_its_own_frames_and_cannot_write_to_them(files, read):
     _, frames = build(files, 1)
-    first, second = (shared_memory.read(files.reference_to(frames[1:])) for _ in range(2))
-    first[0][:3] = b"abc"
-    assert list(map(bytes, second)) == FRAMES[1:]
-    assert list(map(bytes, frames)) == FRAMES
+    own = read(files.reference_to(frames[1:]))
+    assert list(map(bytes, own)) == FRAMES[1:]
+    assert all(frame.readonly for frame in own)
 
 
-def test_a_file_is_used_again_only_when_no_one_has_it(files):
+def test_a_file_is_used_again_only_when_no_one_has_it(files, read):
     file, frames = build(files, 1)
     reference = files.reference_to(frames)
     assert lend(files, 2).name != file.name
-    kept = shared_memory.read(reference)[1]
+    kept = np.frombuffer(read(reference)[1], np.uint8)[:]
     del frames
     assert lend(files, 3).name != file.name
     assert bytes(kept) == FRAMES[1]
     del kept
-    assert build(files, 4, [b"other" * 9000])[0].name == file.name
-    assert shared_memory.read(reference) is None
+    again, frames = build(files, 4, [b"longer" * 9000])
+    assert again.name == file.name
+    assert bytes(read(files.reference_to(frames))[0]) == b"longer" * 9000
+    assert read(reference) is None
 
 
 def test_a_worker_whose_task_has_moved_cannot_write_to_the_files_next_use(files):
@@ -72,13 +79,13 @@ def test_no_other_file_is_taken_for_one_of_ours(files, tmp_path):
     assert (tmp_path / "own").read_bytes() == file.header
 
 
-def test_a_trainer_that_keeps_every_bundle_runs_out_of_no_descriptors(files):
+def test_a_trainer_that_keeps_every_bundle_runs_out_of_no_descriptors(files, read):
     before, kept = len(os.listdir("/proc/self/fd")), []
     for number in range(300):
         _, frames = build(files, number, [number.to_bytes(2) * 20_000])
-        kept.append(shared_memory.read(files.reference_to(frames))[0])
+        kept.append(read(files.reference_to(frames))[0])
         files.trim(tasks=(), now_s=0)
-    assert len(os.listdir("/proc/self/fd")) < before + 40
+    assert len(os.listdir("/proc/self/fd")) < before + 70
     assert [bytes(each[-2:]) for each in kept] == [number.to_bytes(2) for number in range(300)]
 
 

@@ -6,14 +6,15 @@ opens only to the same user.
 
 Files are used again, since fresh pages cost as much as a socket does. Two things make that safe:
 
-- Whoever writes to a file, or maps it, holds a shared lock on it. The lock lasts as long as the
-  map. The coordinator gives a file a new use only under an exclusive lock.
+- Whoever writes to a file, or has frames that lie in it, holds a shared lock on it. The coordinator
+  gives a file a new use only under an exclusive lock.
 - A file opens with the serial number of its use. So a message that comes too late is refused.
 """
 
 import fcntl
 import mmap
 import os
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,13 +22,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from seqfeed.net.wire import Frame
 
 HEADER_BYTES = 64  # Frames start at multiples of this too, so that their arrays are aligned.
-# A map keeps a descriptor, and a whole file with other ranks' bundles. So a trainer that keeps its
+# A lock keeps a descriptor, and a whole file with other ranks' bundles. So a trainer that keeps its
 # batches gets copies past this many.
-_MAPS_MAX = 24
-_maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+_LOCKS_MAX = 24
+# Mapping pages costs as much as copying them, so a map is kept for its file's next use.
+_MAPS_MAX, _MAP_KEPT_S = 8, 1.0
 
 Place = Sequence[int]  # A frame's offset in a file, and its size.
 
@@ -43,6 +47,11 @@ class MemoryFile(NamedTuple):
     @property
     def header(self) -> bytes:
         return self.serial.to_bytes(HEADER_BYTES)
+
+
+class _Locked(np.ndarray[Any, Any]):
+    # A map keeps its descriptor's lock. It is freed by no Python, in which Ctrl-C would be lost.
+    lock: mmap.mmap
 
 
 @cache
@@ -91,26 +100,50 @@ def write(file: MemoryFile, frames: Sequence[Frame]) -> list[Place] | None:
     return places
 
 
-def mapped(descriptor: int, places: Sequence[Place]) -> tuple[mmap.mmap, list[Frame]]:
-    """Return a map of these places, and its frames. Writing to them changes only this process's."""
-    start = places[0][0] - places[0][0] % mmap.ALLOCATIONGRANULARITY
-    content = mmap.mmap(descriptor, sum(places[-1]) - start, access=mmap.ACCESS_COPY, offset=start)
-    view = memoryview(content)
-    frames: list[Frame] = [view[at - start : at - start + size] for at, size in places]
-    if any(len(frame) != size for frame, (_, size) in zip(frames, places, strict=True)):
-        raise ValueError("the frames are out of order")
-    return content, frames
+def mapped(descriptor: int) -> mmap.mmap:
+    """Return a read-only map of a whole file. It does not keep the descriptor's lock."""
+    with open(f"/proc/self/fd/{descriptor}", "rb", buffering=0) as unlocked:
+        return mmap.mmap(unlocked.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def read(reference: Sequence[Any]) -> list[Frame] | None:
-    """Return the frames at a file and places, as a message gives them, or None if they are gone."""
-    try:
-        file, places = reference
-        with locked(MemoryFile(*file), os.O_RDONLY) as descriptor:
-            content, frames = mapped(descriptor, places)
-    except (OSError, ValueError, TypeError, LookupError):
-        return None
-    if len(_maps) >= _MAPS_MAX:
-        return [memoryview(bytearray(frame)) for frame in frames]
-    _maps.add(content)
-    return frames
+def frames_at(content: mmap.mmap, places: Sequence[Place], descriptor: int) -> list[Frame]:
+    """Return frames of a map. They, and all views of them, keep the descriptor's lock."""
+    if not all(0 <= at <= at + size <= len(content) for at, size in places):
+        raise ValueError("a frame lies outside its file")
+    whole = np.frombuffer(content, np.uint8).view(_Locked)
+    whole.lock = mmap.mmap(descriptor, 1, access=mmap.ACCESS_READ)
+    return [whole.data[at : at + size] for at, size in places]
+
+
+class Receiver:
+    """A reader's end. Only one thread may use it at a time."""
+
+    def __init__(self) -> None:
+        self._maps: dict[str, tuple[mmap.mmap, float]] = {}  # By name, with the time of last use.
+        self._locking: list[weakref.ref[Any]] = []
+
+    def read(self, reference: Sequence[Any]) -> list[Frame] | None:
+        """Return the frames at a file and places, or None if they are out of reach."""
+        try:
+            file, places = MemoryFile(*reference[0]), reference[1]
+            with locked(file, os.O_RDONLY) as descriptor:
+                frames = frames_at(self._map_of(file, descriptor), places, descriptor)
+            self._locking = [each for each in self._locking if each() is not None]
+            if len(self._locking) >= _LOCKS_MAX:
+                return [memoryview(bytearray(frame)) for frame in frames]
+            self._locking.append(weakref.ref(memoryview(frames[0]).obj))
+        except (OSError, ValueError, TypeError, LookupError):
+            return None
+        return frames
+
+    def close(self) -> None:
+        self._maps = {}
+
+    def _map_of(self, file: MemoryFile, descriptor: int) -> mmap.mmap:
+        content, _ = self._maps.pop(file.name, (None, 0))
+        if content is None or len(content) < content.size():
+            content = mapped(descriptor)
+        now_s, latest = time.monotonic(), list(self._maps.items())[1 - _MAPS_MAX :]
+        self._maps = {name: own for name, own in latest if now_s - own[1] < _MAP_KEPT_S}
+        self._maps[file.name] = content, now_s
+        return content

@@ -27,7 +27,14 @@ FRAME_BYTES_MAX = 32 << 20
 _FRAGMENTS = "#pieces"
 # ZeroMQ copies smaller frames anyway.
 _OWN_FRAME_BYTES_MIN = 64 * 1024
-_ARRAY = 1
+_ARRAY, _ONLY_READ = 1, 2
+
+
+@dataclass(frozen=True)
+class OnlyRead:
+    """Marks an array that its receiver only reads, so that it is not copied to be writable."""
+
+    array: np.ndarray[Any, Any]
 
 
 def encode(value: object) -> list[Frame]:
@@ -35,6 +42,7 @@ def encode(value: object) -> list[Frame]:
     frames: list[Frame] = []
 
     def extend(item: object) -> object:
+        item, code = (item.array, _ONLY_READ) if isinstance(item, OnlyRead) else (item, _ARRAY)
         if isinstance(item, np.generic):
             return item.item()
         if not isinstance(item, np.ndarray):
@@ -46,19 +54,20 @@ def encode(value: object) -> list[Frame]:
         if item.nbytes >= _OWN_FRAME_BYTES_MIN:
             frames.append(raw)
             content = len(frames)
-        return msgpack.ExtType(_ARRAY, msgpack.packb([item.dtype.str, item.shape, content]))
+        return msgpack.ExtType(code, msgpack.packb([item.dtype.str, item.shape, content]))
 
     head = msgpack.packb(value, default=extend)
     return [head, *frames]
 
 
 def decode(frames: Sequence[Frame]) -> Any:
-    """Return the value that `encode` was given. Its arrays are aligned and writable."""
+    """Return the value that `encode` was given. Arrays are aligned, and writable unless marked."""
 
-    def restore(_code: int, packed: bytes) -> object:
+    def restore(code: int, packed: bytes) -> object:
         dtype, shape, content = msgpack.unpackb(packed)
         raw = frames[content] if isinstance(content, int) else content
-        return np.require(np.frombuffer(raw, dtype).reshape(shape), requirements=("A", "W"))
+        array = np.frombuffer(raw, dtype).reshape(shape)
+        return np.require(array, requirements=("A",) if code == _ONLY_READ else ("A", "W"))
 
     return msgpack.unpackb(frames[0], ext_hook=restore, strict_map_key=False)
 

@@ -29,8 +29,8 @@ from seqfeed_service.util.arrays import Array
 log = logging.getLogger(__name__)
 _TRAILER = struct.Struct("<QQQ")
 _ALIGNMENT = 64
-# Where a file system can, Linux caches a write of this size and alignment in one huge page. Rows from
-# random places of a large cache then cost neither a page fault nor a walk of the page tables.
+# Where a file system can, Linux caches a write of this size and alignment in one huge page. Rows
+# from random places of a large cache then cost neither a page fault nor a walk of the page tables.
 _HUGE_PAGE_BYTES = 2 << 20
 _MALFORMED = (struct.error, ValueError, TypeError)
 _Stamp = tuple[int, int, int]

@@ -2,7 +2,7 @@
 
 A build is lent a file, and its result then names places there. The state machine gets those as
 frames like any others. So it counts them as it counts all bundles, and any reader can be sent them
-through its socket. `seqfeed.net.shared_memory` says how a file is kept from changing under a map.
+through its socket. `seqfeed.net.shared_memory` says why a file never changes under a reader.
 
 What the files take beyond the bundles that the coordinator holds is spare: it waits for the next
 build, or a trainer still reads it. That counts against the budget too, and has a limit of its own.
@@ -18,11 +18,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from seqfeed.net import shared_memory
-from seqfeed.net.shared_memory import MemoryFile, Place
+from seqfeed.net.shared_memory import MemoryFile, Place, mapped
 from seqfeed.net.wire import Frame
 from seqfeed_service.protocol.tasks import BuildTask, Built
 
-_FILES_MAX = 128  # Each takes two descriptors, and a process often may have only 1,024.
+_FILES_MAX = 96  # Each takes three descriptors, and a process often may have only 1,024.
 _IDLE_MAX_S = 5.0
 
 
@@ -84,7 +84,7 @@ class MemoryFiles:
         self._end_loan(file)
         try:
             with shared_memory.locked(file.use, os.O_RDONLY) as descriptor:
-                _, frames = shared_memory.mapped(descriptor, places)
+                frames = shared_memory.frames_at(mapped(descriptor), places, descriptor)
         except OSError:
             return None
         for frame, place in zip(frames, places, strict=True):
@@ -154,14 +154,14 @@ def _renew(file: _File) -> bool:
 
 
 def _can_share() -> bool:
-    """Return whether a map keeps its file from being renewed. Sandboxes may differ from Linux."""
+    """Return whether frames keep their file from a new use. Sandboxes may differ from Linux."""
     if not hasattr(os, "memfd_create"):
         return False
     with suppress(OSError):
         file = _new_file()
         try:
             with shared_memory.locked(file.use, os.O_RDONLY) as descriptor:
-                _held = shared_memory.mapped(descriptor, [(0, 1)])
+                _held = shared_memory.frames_at(mapped(descriptor), [(0, 1)], descriptor)
             return not _renew(file)
         finally:
             os.close(file.use.descriptor)

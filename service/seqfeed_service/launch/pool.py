@@ -35,6 +35,13 @@ DEFAULT_WORKERS_MAX = 16
 FROZEN_MAX_S = 20.0
 _START_MAX_S = 300.0  # Imports from a cold network folder can take minutes.
 _FROZEN_MIN_S = 2.0
+_DEFAULT_ENVIRONMENT = {
+    # The workers are the parallelism; a thread pool in each would only compete.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # With its heap in huge pages, a worker indexes arrays at random places faster.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 def default_workers() -> int:
@@ -67,10 +74,7 @@ class _Child:
             pass_fds=[descriptor],
             # Ctrl-C goes to the supervisor alone, which then stops its workers in good order.
             start_new_session=True,
-            # The workers are the parallelism; a thread pool in each would only compete.
-            env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-            | os.environ
-            | {SHARED_VARIABLE: shared_cache},
+            env=_DEFAULT_ENVIRONMENT | os.environ | {SHARED_VARIABLE: shared_cache},
         )
         # The key stays out of its arguments and environment, which others may see or inherit.
         secret = key.secret.hex() if key else ""

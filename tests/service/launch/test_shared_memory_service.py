@@ -30,7 +30,7 @@ needs_root = pytest.mark.skipif(
 
 @pytest.fixture
 def job(tmp_path):
-    """Its ids are too large to be narrowed, so batches are views of what was received."""
+    """Its ids are too large to be narrowed, so batches need no widening."""
     ids = np.random.default_rng(0).integers(1 << 20, 1 << 30, (12_000, 100), np.int32)
     column = pa.ListArray.from_arrays(np.arange(0, ids.size + 1, 100, np.int32), ids.ravel())
     pq.write_table(pa.table({"ids": column}), tmp_path / "ids.parquet")
@@ -41,13 +41,13 @@ def job(tmp_path):
 @pytest.fixture
 def shared_reads(monkeypatch):
     """Whether each try to read a bundle from shared memory worked."""
-    outcomes, read = [], shared_memory.read
+    outcomes, read = [], shared_memory.Receiver.read
 
-    def counted(reference):
-        outcomes.append(bool(frames := read(reference)))
+    def counted(receiver, reference):
+        outcomes.append(bool(frames := read(receiver, reference)))
         return frames
 
-    monkeypatch.setattr(shared_memory, "read", counted)
+    monkeypatch.setattr(shared_memory.Receiver, "read", counted)
     return outcomes
 
 
