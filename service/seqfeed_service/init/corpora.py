@@ -51,7 +51,6 @@ class Found:
 
 
 def find_corpora(patterns: list[str]) -> Found:
-    """`patterns` are absolute, and in the user's order, where the source side comes first."""
     ranks: dict[File, int] = {}
     for rank, pattern in enumerate(patterns):
         for file in list_files(pattern):
@@ -96,7 +95,9 @@ def _by_split(entries: list[Entry]) -> dict[str, list[Entry]]:
 
 def _formats_of_folders(files: list[File]) -> dict[str, str | None]:
     """Return the paths to read, with the format of those that the files beside them tell."""
-    folders = {posixpath.dirname(f.path): "mds" for f in files if is_mds(f)}
+    indexed = {posixpath.dirname(f.path) for f in files if plain_name(f.path) == "index.json"}
+    with_shards = {posixpath.dirname(each.path) for each in files if is_mds(each)}
+    folders = dict.fromkeys(sorted(indexed & with_shards), "mds")
     scps = (f.path for f in files if plain_name(f.path) in ("wav.scp", "feats.scp"))
     folders |= {posixpath.dirname(path): "kaldi" for path in scps}
     outermost = {f: kind for f, kind in folders.items() if not folders.keys() & _folders_above(f)}

@@ -5,6 +5,7 @@ import posixpath
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from seqfeed.errors import JobError
@@ -20,6 +21,16 @@ from seqfeed_service.job.shards import find_shards, format_by_name
 
 SIDES = ("src", "trg")
 RAW_IDS = re.compile(r".*\.(bin|npy|ds|u16|u32)")
+
+
+class Request(NamedTuple):
+    """What the user has asked for. All paths are absolute."""
+
+    patterns: list[str]  # They are in the user's order, where the source side comes first.
+    out: str
+    tokenizer: str | None
+    encoding: str | None
+    skips_bad_records: bool
 
 
 class Entry(NamedTuple):
@@ -71,12 +82,12 @@ class Corpus:
         sides = zip(*(each.paths for each in self.entries[::step]), strict=True)
         return self._by_side([list(map(Location, paths)) for paths in sides])
 
-    def shortest(self, patterns: list[str]) -> Any:
+    def shortest(self, request: Request) -> Any:
         """Return a value for `files` that has a pattern where one names just the same files."""
         sides = [list(paths) for paths in zip(*(e.paths for e in self.entries), strict=True)]
         if len(self.entries) == 1:
             return self._by_side([Location(paths[0]) for paths in sides])
-        found = [_pattern_of(paths, patterns) for paths in sides]
+        found = [_pattern_of(paths, request) for paths in sides]
         with suppress(JobError):
             if all(found) and (not self.is_parallel or self._pairs_alike(found)):
                 return self._by_side(found)
@@ -108,7 +119,7 @@ def common_folder(paths: list[str]) -> str:
     return common[: common.rfind("/") + 1]
 
 
-def _pattern_of(paths: list[str], patterns: list[str]) -> Location | None:
+def _pattern_of(paths: list[str], request: Request) -> Location | None:
     start = os.path.commonprefix(paths).rstrip("0123456789")  # noqa: RUF071
     backwards = os.path.commonprefix([path[len(start) :][::-1] for path in paths])  # noqa: RUF071
     end = re.sub(r"^[^./_-]*", "", backwards[::-1])
@@ -116,7 +127,10 @@ def _pattern_of(paths: list[str], patterns: list[str]) -> Location | None:
     made = [f"{start}*{end}"]
     if any("/" in path[len(folder) :] for path in paths):
         made.append(f"{folder}**/*{posixpath.basename(end)}")
-    for pattern in made + (patterns if len(patterns) <= len(SIDES) else []):
+    for pattern in made + (request.patterns if len(request.patterns) <= len(SIDES) else []):
+        # The job file is not there yet, and must not become one of its own shards.
+        if any(fnmatchcase(request.out, pattern.replace("**/", "") + e) for e in ("", "/*")):
+            continue
         with suppress(JobError):
             if {file.path for file in list_files(pattern)} == set(paths):
                 return Location(pattern)

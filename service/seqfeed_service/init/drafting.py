@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from seqfeed.errors import DataError, JobError
 from seqfeed_service.init.corpora import Found, find_corpora
-from seqfeed_service.init.corpus import Corpus, shown
+from seqfeed_service.init.corpus import Corpus, Request, shown
 from seqfeed_service.init.draft import Draft, Line, Table, check_writable
 from seqfeed_service.init.guess import Kind, TokenizerChoice
 from seqfeed_service.init.layout import NoRecords
@@ -27,17 +27,15 @@ class Drafted(NamedTuple):
     left_out: list[str]  # Each sentence names files that the job does not read, and says why.
 
 
-def draft_job(
-    patterns: list[str], tokenizer_name: str | None, encoding: str | None, skips_bad: bool
-) -> Drafted:
-    """All paths are absolute. It raises an Error that names the cause if no job comes of it."""
-    check_writable([*patterns, tokenizer_name or "", encoding or ""])
-    found = find_corpora(patterns)
-    tokenizer = TokenizerChoice(tokenizer_name)
-    sources = _named(_sources(found, patterns, tokenizer, encoding))
+def draft_job(request: Request) -> Drafted:
+    """Raise an Error that names the cause if no job comes of it."""
+    check_writable([*request.patterns, request.tokenizer or "", request.encoding or ""])
+    found = find_corpora(request.patterns)
+    tokenizer = TokenizerChoice(request.tokenizer)
+    sources = _named(_sources(found, request, tokenizer))
     kind = _common_kind(list(sources.values()), tokenizer)
     draft = Draft(top={"seed": Line(1)}, sources={name: s.keys for name, s in sources.items()})
-    if skips_bad:
+    if request.skips_bad_records:
         draft.top["on_error"] = Line("skip", "Bad records are left out, up to max_errors.")
     _add_fields(draft, sources)
     mix_and_stream(draft, kind, sources)
@@ -56,15 +54,14 @@ def draft_job(
     return Drafted(draft, kind, outcome, tokenizer.loaded.size, _left_out(found))
 
 
-def _sources(
-    found: Found, patterns: list[str], tokenizer: TokenizerChoice, encoding: str | None
-) -> list[Source]:
-    corpora = paired_by_content(found.corpora, encoding)
+def _sources(found: Found, request: Request, tokenizer: TokenizerChoice) -> list[Source]:
+    corpora = paired_by_content(found.corpora, request.encoding)
     sources, faults = [], []
     for corpus in corpora:
         try:
             sources += [
-                make_source(*part, patterns, tokenizer) for part in by_layout(corpus, encoding)
+                make_source(*part, request, tokenizer)
+                for part in by_layout(corpus, request.encoding)
             ]
         except NoRecords as fault:
             faults.append(fault)

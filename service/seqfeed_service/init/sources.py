@@ -11,7 +11,7 @@ from seqfeed_service.files.compression import compression_of
 from seqfeed_service.formats.records import Records, name_record
 from seqfeed_service.init.conversations import guess_conversations
 from seqfeed_service.init.corpora import SOURCES_MAX
-from seqfeed_service.init.corpus import SIDES, Corpus, Entry, shown
+from seqfeed_service.init.corpus import SIDES, Corpus, Entry, Request, shown
 from seqfeed_service.init.draft import Line, Table, values_of
 from seqfeed_service.init.guess import Guess, Kind, TokenizerChoice
 from seqfeed_service.init.layout import NoRecords, find_layout
@@ -95,11 +95,10 @@ def paired_by_content(corpora: list[Corpus], encoding: str | None) -> list[Corpu
 
 
 def make_source(
-    corpus: Corpus, layout: Table, patterns: list[str], tokenizer: TokenizerChoice
+    corpus: Corpus, layout: Table, request: Request, tokenizer: TokenizerChoice
 ) -> Source:
-    """`patterns` are the user's own, which the job keeps if one names just these files."""
     keys = {"files": Line(None)} | layout
-    keys["files"] = keys["files"]._replace(value=corpus.shortest(patterns))
+    keys["files"] = keys["files"]._replace(value=corpus.shortest(request))
     spec = Files.model_validate(values_of(keys))
     shards = find_shards(spec)
     count = count_records(spec, shards, _SMALL_BYTES) if len(shards) <= _SMALL_SHARDS else None

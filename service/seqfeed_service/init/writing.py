@@ -11,6 +11,7 @@ import numpy as np
 
 from seqfeed.errors import DataError, Error, JobError, readable
 from seqfeed_service.files.remote import is_url
+from seqfeed_service.init.corpus import Request
 from seqfeed_service.init.drafting import Drafted, draft_job
 from seqfeed_service.job.schema import is_tokenizer_file
 
@@ -39,8 +40,11 @@ def write_first_job(
         raise JobError("an empty name stands for no file; name files, folders, globs or URLs")
     if tokenizer and is_tokenizer_file(tokenizer):
         tokenizer = _absolute(tokenizer)
+    request = Request(
+        list(map(_absolute, files)), _absolute(str(out)), tokenizer, encoding, skips_bad
+    )
     try:
-        drafted = draft_job(list(map(_absolute, files)), tokenizer, encoding, skips_bad)
+        drafted = draft_job(request)
     except (JobError, DataError) as fault:
         keys = "|".join(sorted(_FLAGS, key=len, reverse=True))
         cause = re.sub(keys, lambda key: _FLAGS[key[0]], str(fault))

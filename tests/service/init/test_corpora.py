@@ -139,6 +139,12 @@ def test_shards_are_listed_where_a_glob_would_name_more():
     assert init("part0.jsonl", "part2.jsonl").source["files"] == ["part0.jsonl", "part2.jsonl"]
 
 
+def test_the_job_does_not_become_one_of_its_own_shards():
+    for name in ("train1", "train2"):
+        write_lines(name, EN)
+    assert len(init(".", out="train.toml").documents()) == 2 * 40
+
+
 def test_parallel_shards_keep_their_partners():
     for number in (1, 2, 10):
         write_pair(f"web/part{number}.{{}}", seed=number)

@@ -8,6 +8,7 @@ from support.jobs import SHARED, needs_shared, reference
 
 @needs_shared
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:source .sharegpt_tools.")  # Bytes have no template for tools.
 @pytest.mark.parametrize(
     ("files", "fields", "records"),
     [

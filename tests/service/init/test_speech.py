@@ -1,6 +1,7 @@
 """Manifests, Kaldi folders, cuts, NeMo's sets and archives of clips."""
 
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -105,6 +106,15 @@ def a_webdataset():
     return "a.tar"
 
 
+def returnns_oggzip():
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        entries = [{"file": f"{n}.ogg", "text": TEXTS[n], "duration": SECONDS[n]} for n in (0, 1)]
+        archive.writestr("a.txt", repr(entries))
+        for number, seconds in enumerate(SECONDS):
+            archive.writestr(f"a/{number}.ogg", encoded(noise(int(16000 * seconds)), kind="ogg"))
+    return "a.zip"
+
+
 def a_hugging_face_table():
     audio = [{"bytes": clip, "path": "gone.wav"} for clip in CLIPS]
     columns = {"file": ["gone.wav"] * 2, "speech": audio, "transcription": TEXTS}
@@ -126,6 +136,7 @@ def a_hugging_face_table():
         nemos_entries_as_one_array,
         a_tarred_nemo_set,
         a_webdataset,
+        returnns_oggzip,
         a_hugging_face_table,
     ],
 )
@@ -133,6 +144,15 @@ def test_each_kind_of_corpus_gives_filterbanks_and_transcripts(write):
     job = init(write(), out="jobs/first.toml")
     assert [np.shape(row) for row in job.rows("audio")] == [(each, 80) for each in FRAMES]
     assert job.texts("text") == TEXTS
+
+
+@pytest.mark.parametrize("write", [a_kaldi_folder, a_tarred_nemo_set])
+def test_many_clips_are_only_sampled_and_may_last_30_seconds(write, monkeypatch):
+    monkeypatch.setattr("seqfeed_service.init.sources._SMALL_CLIPS", 1)
+    job = init(write())
+    assert "It ran on a sample" in job.told
+    assert job.keys["fields"]["audio"]["max_seconds"] == 30
+    assert "streaming" not in job.source
 
 
 def test_kaldis_features_serve_where_there_is_no_audio():

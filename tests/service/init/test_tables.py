@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqfeed import DataError
+from support.containers import TEXT_WRITERS, write_texts
 from support.first_jobs import init, sentences, write_lines
 from support.jobs import write_jsonl
 
@@ -126,6 +127,13 @@ def test_texts_with_classes_are_not_packed():
     job = init("a.csv")
     assert job.texts("input_ids") == EN
     assert job.rows("labels") == [n % 2 for n in range(len(EN))]
+
+
+@pytest.mark.parametrize("name", sorted(TEXT_WRITERS.keys() - {"oggzip"}))
+def test_every_format_gives_a_job_that_reads_its_texts(tmp_path, name):
+    path, column = write_texts(tmp_path, name, EN)
+    fields = init(path).keys["fields"]
+    assert column in [keys.get("column", field) for field, keys in fields.items()]
 
 
 def test_any_other_table_gives_the_columns_that_a_batch_can_hold():
