@@ -1,44 +1,34 @@
-"""Fine-tunes SmolLM2 on packed conversations, with a loss on the answers alone.
+"""Fine-tunes a chat model, with a loss on the answers alone. With --out, it resumes.
 
 python examples/chat.py [JOB]
 """
 
-import argparse
-
 import torch
+from fine_tuning import fine_tune, make_parser
 from toy_data import toy_job
-from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
-
-import seqfeed
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-class SeqfeedTrainer(seqfeed.hf.TrainerMixin, Trainer):
-    pass
+TINY = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", nargs="?", help="with the chat field input_ids")
-    parser.add_argument("--steps", type=int, default=20)
+    parser = make_parser(__doc__, "the chat field input_ids", MODEL)
+    parser.add_argument("--tiny", action="store_true", help="train a tiny new model, for a CPU")
     args = parser.parse_args()
 
-    settings = TrainingArguments(
-        ".",
-        max_steps=args.steps,
-        logging_steps=1,
-        save_strategy="no",
-        report_to="none",
-        use_cpu=not torch.cuda.is_available(),
-    )
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    with seqfeed.local(args.job or toy_job("chat")) as train:
-        trainer = SeqfeedTrainer(model, settings, train_dataset=train)
-        trainer.train()
-    for logged in trainer.state.log_history if trainer.is_world_process_zero() else ():
-        if "loss" in logged:
-            print(f"step {logged['step']} loss {logged['loss']:.3f}")
+    torch.manual_seed(0)
+    if args.tiny:
+        vocabulary = AutoConfig.from_pretrained(args.model).vocab_size
+        model = LlamaForCausalLM(LlamaConfig(vocab_size=vocabulary, **TINY))
+    else:
+        model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
+    fine_tune(model, args.job or toy_job("chat"), args.steps, args.out)
 
 
 if __name__ == "__main__":

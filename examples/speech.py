@@ -1,12 +1,15 @@
-"""A CTC model under Lightning, on utterances that are joined on the fly.
+"""Trains a small CTC model under Lightning. With --out, it resumes.
 
 python examples/speech.py [JOB]
 """
 
 import argparse
+import sys
+from pathlib import Path
 
 import lightning
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor, nn
 from toy_data import toy_job
 
@@ -14,32 +17,42 @@ import seqfeed
 from seqfeed.torch import TorchBatch
 
 BINS, WIDTH, STRIDE = 40, 128, 3
-BLANK = 256  # The byte tokenizer's pad, which no text holds.
+STEPS_BETWEEN_SAVES = 10
 
 
 class Recogniser(lightning.LightningModule):
-    def __init__(self) -> None:
+    def __init__(self, vocabulary: int) -> None:
         super().__init__()
+        self.blank = vocabulary  # CTC needs one class more than the tokenizer has.
         self.layers = nn.Sequential(
             nn.Conv1d(BINS, WIDTH, 5, STRIDE, padding=2),
             nn.GELU(),
             nn.Conv1d(WIDTH, WIDTH, 9, padding=4),
             nn.GELU(),
-            nn.Conv1d(WIDTH, BLANK + 1, 1),
+            nn.Conv1d(WIDTH, vocabulary + 1, 1),
         )
 
+    def on_train_start(self) -> None:
+        if self.global_step:
+            self.print(f"resuming after step {self.global_step}", flush=True)
+
     def training_step(self, batch: TorchBatch) -> Tensor:
-        features, frames = batch["audio"], batch.lengths["audio"]
+        if batch["audio"].ndim != 3:
+            sys.exit("This model takes features. Add the transform fbank to the job.")
+        if (largest := batch.host["text"].max()) >= self.blank:
+            sys.exit(f"The data has the id {largest}. Give your tokenizer's size as --vocabulary.")
+        features = nn.functional.adaptive_avg_pool1d(batch["audio"], BINS)
+        frames = batch.lengths["audio"]
         means = features.sum(1, keepdim=True) / frames[:, None, None]
         features = (features - means) * batch.mask("audio")[..., None] / 4
         scores = self.layers(features.transpose(1, 2)).permute(2, 0, 1).log_softmax(-1)
         lengths = (frames + STRIDE - 1) // STRIDE, batch.lengths["text"]
         summed = nn.functional.ctc_loss(
-            scores, batch["text"], *lengths, blank=BLANK, reduction="sum", zero_infinity=True
+            scores, batch["text"], *lengths, blank=self.blank, reduction="sum", zero_infinity=True
         )
-        loss = summed * batch.loss_scale("text")
-        if batch.step % 20 == 0:
-            self.print(f"step {batch.step} loss {loss:.3f}")
+        loss, step = summed * batch.loss_scale("text"), batch.step + 1
+        if step == 1 or step % STEPS_BETWEEN_SAVES == 0 or step == self.trainer.max_steps:
+            self.print(f"step {step} loss {loss:.3f}", flush=True)
         return loss
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -48,22 +61,31 @@ class Recogniser(lightning.LightningModule):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", nargs="?", help="with the fields audio and text")
-    parser.add_argument("--steps", type=int, default=201)
-    parser.add_argument("--out", help="a folder for checkpoints; the last one is resumed")
+    parser.add_argument("job", nargs="?", help="a job file with the fields audio and text")
+    parser.add_argument("--vocabulary", type=int, default=259, help="the tokenizer's size")
+    parser.add_argument("--steps", type=int, default=200, help="the step to stop after")
+    parser.add_argument("--out", type=Path, help="a folder to save to, and to resume from")
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    saver = lightning.pytorch.callbacks.ModelCheckpoint(args.out, save_last=True)
+    saver = ModelCheckpoint(
+        args.out, "last", every_n_train_steps=STEPS_BETWEEN_SAVES, enable_version_counter=False
+    )
     trainer = lightning.Trainer(
         max_steps=args.steps,
         callbacks=[saver] if args.out else [],
         enable_checkpointing=bool(args.out),
+        enable_model_summary=False,
         enable_progress_bar=False,
         logger=False,
     )
+    last = args.out and args.out / "last.ckpt"
     data = seqfeed.lightning.DataModule(args.job or toy_job("speech"))
-    trainer.fit(Recogniser(), data, ckpt_path="last" if args.out else None)
+    trainer.fit(
+        Recogniser(args.vocabulary), data, ckpt_path=last if last and last.exists() else None
+    )
+    if last:
+        trainer.save_checkpoint(last)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
-"""A Transformer on a mixed corpus, on any number of ranks. With --checkpoint, it resumes.
+"""Trains a small Transformer on pairs, on any number of ranks. With --checkpoint, it resumes.
 
+python examples/translation.py [JOB]
 torchrun --standalone --nproc-per-node 2 examples/translation.py [JOB]
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 import torch
@@ -14,20 +16,24 @@ from toy_data import toy_job
 
 import seqfeed
 
+STEPS_BETWEEN_SAVES = 10
+
 
 class Translator(nn.Module):
     def __init__(self, vocabulary: int, width: int = 64, layers: int = 1) -> None:
         super().__init__()
         self.tokens = nn.Embedding(vocabulary, width)
-        self.places = nn.Embedding(1024, width)
         self.body = nn.Transformer(width, 4, layers, layers, 4 * width, 0.0, batch_first=True)
         self.output = nn.Linear(width, vocabulary)
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return self.tokens(tokens) + self.places.weight[: tokens.shape[1]]
+        """Add sinusoids to the tokens' embeddings, so that a row may be of any length."""
+        rates = torch.logspace(0, -4, self.tokens.embedding_dim // 2, device=tokens.device)
+        angles = torch.arange(tokens.shape[1], device=tokens.device)[:, None] * rates
+        return self.tokens(tokens) + torch.cat([angles.sin(), angles.cos()], 1)
 
     def forward(self, src: Tensor, src_mask: Tensor, trg: Tensor, labels: Tensor) -> Tensor:
-        """The loss, summed over the labels."""
+        """Return the loss, summed over the labels."""
         states = self.body(
             self.embed(src),
             self.embed(pad(trg, (1, -1))),
@@ -41,15 +47,19 @@ class Translator(nn.Module):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", nargs="?", help="with the fields src and trg")
+    parser.add_argument("job", nargs="?", help="a job file with the fields src and trg")
     parser.add_argument("--vocabulary", type=int, default=259, help="the tokenizer's size")
-    parser.add_argument("--steps", type=int, default=200)
-    parser.add_argument("--checkpoint", type=Path)
+    parser.add_argument("--steps", type=int, default=200, help="the step to stop after")
+    parser.add_argument("--checkpoint", type=Path, help="a file to save to, and to resume from")
     args = parser.parse_args()
 
-    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+    backend = "nccl" if torch.cuda.is_available() else "gloo"
+    if dist.is_torchelastic_launched():
+        dist.init_process_group(backend)
+    else:
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     if torch.cuda.is_available():
-        torch.cuda.set_device(dist.get_node_local_rank())
+        torch.cuda.set_device(dist.get_node_local_rank(0))
     torch.manual_seed(0)
     with seqfeed.torch.DeviceLoader(seqfeed.local(args.job or toy_job("translation"))) as loader:
         train(loader, Translator(args.vocabulary).to(loader.device), args.steps, args.checkpoint)
@@ -67,8 +77,11 @@ def train(
             parts[name].load_state_dict(state)
 
     step, step_loss = loader.state_dict()["step"], torch.zeros((), device=loader.device)
-    while step < steps:
+    if step and loader.rank == 0:
+        print(f"resuming after step {step}", flush=True)
+    while step < steps and not loader.finished:
         for batch in loader:
+            check_ids(batch.host, model.module.tokens.num_embeddings)
             with seqfeed.torch.accumulate(model, batch):
                 summed = model(batch["src"], batch.mask("src"), batch["trg"], batch.labels("trg"))
                 loss = summed * batch.loss_scale("trg")
@@ -79,17 +92,28 @@ def train(
             optimizer.step()
             optimizer.zero_grad()
             step += 1
-            if step == 1 or step % 10 == 0 or step == steps:
+            if step == 1 or step % STEPS_BETWEEN_SAVES == 0 or step == steps:
                 dist.all_reduce(step_loss)
+                if loader.rank == 0 and checkpoint:
+                    save({name: part.state_dict() for name, part in parts.items()}, checkpoint)
                 if loader.rank == 0:
                     print(f"step {step} loss {step_loss:.3f}", flush=True)
-                if loader.rank == 0 and checkpoint:
-                    partial = checkpoint.with_name(f"{checkpoint.name}.partial")
-                    torch.save({name: part.state_dict() for name, part in parts.items()}, partial)
-                    partial.replace(checkpoint)
             step_loss.zero_()
             if step == steps:
                 break
+
+
+def check_ids(batch: seqfeed.Batch, vocabulary: int) -> None:
+    if (largest := max(batch["src"].max(), batch["trg"].max())) >= vocabulary:
+        sys.exit(f"The data has the id {largest}. Give your tokenizer's size as --vocabulary.")
+
+
+def save(states: dict[str, object], checkpoint: Path) -> None:
+    """Write beside the checkpoint first, so that a kill never leaves half of one."""
+    partial = checkpoint.with_name(f"{checkpoint.name}.partial")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    torch.save(states, partial)
+    partial.replace(checkpoint)
 
 
 if __name__ == "__main__":

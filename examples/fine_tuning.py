@@ -1,0 +1,53 @@
+"""What chat.py and whisper.py share: a run of Hugging Face's Trainer that saves and resumes."""
+
+import argparse
+from pathlib import Path
+
+import torch
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers.trainer_utils import get_last_checkpoint
+
+import seqfeed
+
+
+class SeqfeedTrainer(seqfeed.hf.TrainerMixin, Trainer):
+    pass
+
+
+class PrintLoss(TrainerCallback):
+    def on_train_begin(self, args, state, control, **_) -> None:
+        if state.global_step and state.is_world_process_zero:
+            print(f"resuming after step {state.global_step}", flush=True)
+
+    def on_log(self, args, state, control, logs, **_) -> None:
+        if "loss" in logs and state.is_world_process_zero:
+            print(f"step {state.global_step} loss {logs['loss']:.3f}", flush=True)
+
+
+def make_parser(description: str, fields: str, model: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("job", nargs="?", help=f"a job file with {fields}")
+    parser.add_argument("--model", default=model, help="the model whose tokenizer the job has")
+    parser.add_argument("--steps", type=int, default=20, help="the step to stop after")
+    parser.add_argument("--out", type=Path, help="a folder to save to, and to resume from")
+    return parser
+
+
+def fine_tune(model: torch.nn.Module, job: str | Path, steps: int, out: Path | None) -> None:
+    settings = TrainingArguments(
+        str(out or "."),
+        max_steps=steps,
+        lr_scheduler_type="constant",  # A schedule would change if a resumed run had more steps.
+        logging_steps=1,
+        save_strategy="steps" if out else "no",
+        save_steps=10,
+        save_total_limit=1,
+        report_to="none",
+        disable_tqdm=True,
+        use_cpu=not torch.cuda.is_available(),
+    )
+    checkpoint = get_last_checkpoint(out) if out and out.exists() else None
+    with seqfeed.local(job) as loader:
+        trainer = SeqfeedTrainer(model, settings, train_dataset=loader, callbacks=[PrintLoss])
+        trainer.remove_callback(PrinterCallback)
+        trainer.train(resume_from_checkpoint=checkpoint)
