@@ -9,10 +9,14 @@ LOWEST_TESTS := \
 	$(addprefix tests/service/coordinator/test_,misconduct.py refused_keys.py) \
 	tests/deploy/test_deploy.py tests/release/test_streams.py tests/project/test_install.py
 
-.PHONY: demo test test-all test-lowest lint bench
+.PHONY: demo docs test test-all test-lowest lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/seqfeed demo
+
+# The manual as a site, from site/index.html on.
+docs: $(VENV)/.installed-docs
+	$(BIN)/mkdocs build
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -m "not slow"
@@ -46,6 +50,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet -e ".[dev]"
+	touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-docs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet -e ".[docs]"
 	touch $@ $(VENV)/.installed
 
 # Each dependency at the lowest version that is allowed and has a wheel, and all that those need at

@@ -14,7 +14,7 @@ from support.processes import run_seqfeed
 
 GUIDE = (ROOT / "CONTRIBUTING.md").read_text()
 EXAMPLES = re.findall(
-    r"Save \w+ as\s+`(\S+)`:\n\n```python\n(.*?)```\n\nAdd `(.*?)` to `(\w+)`", GUIDE, re.S
+    r"Save \w+ as\s+`(\S+)`:.*?```python\n(.*?)```\n\nAdd `(.*?)` to `(\w+)`", GUIDE, re.S
 )
 
 

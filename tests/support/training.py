@@ -13,6 +13,13 @@ DOCUMENTS = [_RANDOM.integers(1, 32, n).tolist() for n in _RANDOM.choice([2, 3, 
 VALIDATION = 13  # The first documents. The last step has one.
 # The weights that a callback sets after so many steps, and the step whose checkpoint is resumed.
 STEERING = {"calls": {"2": {"b": 0}, "6": {"a": 0, "b": 1}, "7": {"a": 3}}, "save": 6}
+QUIET = {
+    "OMP_NUM_THREADS": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+    "JAX_PLATFORMS": "cpu",
+}
 TORCHRUN = [
     *("-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"),
     "--local-addr=127.0.0.1",

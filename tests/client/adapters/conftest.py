@@ -8,15 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.processes import serving
-from support.training import Runs, make_plan, write_jobs
-
-_QUIET = {
-    "OMP_NUM_THREADS": "1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "CUDA_VISIBLE_DEVICES": "",
-    "JAX_PLATFORMS": "cpu",
-}
+from support.training import QUIET, Runs, make_plan, write_jobs
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +19,7 @@ def run_python(tmp_path_factory):
     def run(*arguments, **options):
         done = subprocess.run(
             [sys.executable, *map(str, arguments)],
-            env=os.environ | _QUIET | {"SEQFEED_CACHE": str(cache)},
+            env=os.environ | QUIET | {"SEQFEED_CACHE": str(cache)},
             capture_output=True,
             text=True,
             timeout=840,
