@@ -34,7 +34,10 @@ def cache(
         ),
     ] = None,
 ) -> None:
-    """List what the cache holds, or prune it. Safe while jobs run: blocks are built again."""
+    """List what the cache holds, or prune it.
+
+    Pruning is safe while jobs run, since they build the blocks again.
+    """
     from seqfeed_service.cache.cache import Cache
 
     if shared_cache:

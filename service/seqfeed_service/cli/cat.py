@@ -27,12 +27,15 @@ def cat(
     fields: Annotated[
         list[str] | None,
         typer.Option(
-            "--field", metavar="NAME", help="A column; repeat it for more.", show_default="all"
+            "--field",
+            metavar="NAME",
+            help="Write this field as a column. Repeat the option for more.",
+            show_default="all",
         ),
     ] = None,
     epoch: Annotated[
         int | None,
-        typer.Option(min=0, metavar="N", help="The epoch to start at.", show_default="0"),
+        typer.Option(min=0, metavar="N", help="Start at this epoch.", show_default="0"),
     ] = None,
     state: State = None,
     step: Step = None,
@@ -48,16 +51,26 @@ def cat(
         bool,
         typer.Option("--allow-changes", help="Go on from --save-state under a changed job."),
     ] = False,
-    epochs: Annotated[int, typer.Option(min=0, metavar="N", help="How many; 0 for no end.")] = 1,
-    header: Annotated[bool, typer.Option("--header", help="Start with the names.")] = False,
-    raw: Annotated[
-        bool, typer.Option("--raw", help="The text after the transforms, never tokenized.")
+    epochs: Annotated[
+        int,
+        typer.Option(min=0, metavar="N", help="Write this many epochs. With 0, there is no end."),
+    ] = 1,
+    header: Annotated[
+        bool, typer.Option("--header", help="Start with a line of the fields' names.")
     ] = False,
-    pieces: Annotated[bool, typer.Option("--pieces", help="The tokens, with spaces.")] = False,
+    raw: Annotated[
+        bool,
+        typer.Option("--raw", help="Write the text as the transforms leave it, never tokenized."),
+    ] = False,
+    pieces: Annotated[
+        bool, typer.Option("--pieces", help="Write the tokens, with spaces between them.")
+    ] = False,
     ids: Ids = False,
     workers: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Worker processes.", show_default="none"),
+        typer.Option(
+            min=1, metavar="N", help="Run this many worker processes.", show_default="none"
+        ),
     ] = None,
     order: Order = None,
     per_step: PerStep = None,

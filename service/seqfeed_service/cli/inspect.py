@@ -13,13 +13,13 @@ from seqfeed_service.inspect.prose import report_lines
 def inspect(
     job: JobFile,
     overrides: Set = None,
-    as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     steps: Annotated[
         int | None,
         typer.Option(
             min=0,
             metavar="N",
-            help="Steps to measure; 0 for the whole epoch.",
+            help="Measure this many steps. With 0, measure the whole epoch.",
             show_default="up to 100,000 examples or 256 MiB",
         ),
     ] = None,

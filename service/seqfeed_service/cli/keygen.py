@@ -10,7 +10,12 @@ from seqfeed.net.auth import Key, write_key
 
 
 def keygen(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.", show_default=False)],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="The key is written to this new file.", show_default=False
+        ),
+    ],
 ) -> None:
     """Make a key for a service, its workers and its trainers to share."""
     write_key(Key.generate(), file)

@@ -39,7 +39,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Length-sorted, padded batches for any number of trainers, in one repeatable order."""
+    """Serve length-sorted, padded batches to any number of trainers, in one repeatable order."""
 
 
 class _Printable(logging.Formatter):

@@ -9,9 +9,12 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 from seqfeed.errors import Error
 
 Jobs = Annotated[
-    list[Path], typer.Argument(metavar="JOB...", help="Job files.", show_default=False)
+    list[Path],
+    typer.Argument(metavar="JOB...", help="Each job file gives one stream.", show_default=False),
 ]
-JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file.", show_default=False)]
+JobFile = Annotated[
+    Path, typer.Argument(metavar="JOB", help="This job file is read.", show_default=False)
+]
 Set = Annotated[
     list[str] | None,
     typer.Option(
@@ -22,11 +25,16 @@ Set = Annotated[
         show_default=False,
     ),
 ]
-Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="The service's address.")]
+Address = Annotated[
+    str, typer.Argument(metavar="ADDRESS", help="The service listens at this address.")
+]
 Workers = Annotated[
     int | None,
     typer.Option(
-        min=1, metavar="N", help="Worker processes.", show_default="one a core, 16 at most"
+        min=1,
+        metavar="N",
+        help="Run this many worker processes.",
+        show_default="one a core, 16 at most",
     ),
 ]
 CacheFolder = Annotated[
@@ -34,7 +42,7 @@ CacheFolder = Annotated[
     typer.Option(
         "--cache",
         metavar="DIR",
-        help="Where prepared data is kept.",
+        help="Keep prepared data in this folder.",
         show_default="$SEQFEED_CACHE, or the user's cache folder",
     ),
 ]
@@ -43,7 +51,8 @@ CacheSize = Annotated[
     typer.Option(
         "--cache-size",
         metavar="SIZE",
-        help="A limit, which the cache remembers. What was least recently used goes first.",
+        help="Limit the cache to this size, such as 50GB. It remembers the limit, and first "
+        "removes what was least recently used.",
         show_default=False,
     ),
 ]
@@ -52,7 +61,7 @@ SharedCacheOption = Annotated[
     typer.Option(
         "--shared-cache",
         metavar="DIR_OR_URL",
-        help="A second cache that all nodes reach. What one has built, the others copy.",
+        help="Use a second cache that all nodes reach. What one has built, the others copy.",
         show_default="$SEQFEED_SHARED_CACHE, or none",
     ),
 ]
@@ -61,29 +70,40 @@ KeyFile = Annotated[
     typer.Option(
         "--key-file",
         metavar="FILE",
-        help="From `seqfeed keygen`: encrypts, and admits only those who hold the same.",
+        help="Encrypt with this key from `seqfeed keygen`. Only those who hold the same key are "
+        "admitted.",
         show_default=False,
     ),
 ]
 Order = Annotated[
     str | None,
-    typer.Option("--order", metavar="ORDER", help="Such as stored.", show_default="the job's"),
+    typer.Option(
+        "--order",
+        metavar="ORDER",
+        help="Read in this order, such as stored.",
+        show_default="the job's",
+    ),
 ]
 PerStep = Annotated[
     int | None,
-    typer.Option(min=1, metavar="N", help="Batches in a step.", show_default="the job's, or 1"),
+    typer.Option(
+        min=1, metavar="N", help="Put this many batches in a step.", show_default="the job's, or 1"
+    ),
 ]
 State = Annotated[
     Path | None,
     typer.Option(
-        "--state", metavar="FILE", help="Start at a saved state, as JSON.", show_default=False
+        "--state",
+        metavar="FILE",
+        help="Start at the state that is saved in this JSON file.",
+        show_default=False,
     ),
 ]
 Step = Annotated[
     int | None,
     typer.Option("--step", min=0, metavar="N", help="Start at this step.", show_default=False),
 ]
-Ids = Annotated[bool, typer.Option("--ids", help="Token ids in place of decoded text.")]
+Ids = Annotated[bool, typer.Option("--ids", help="Give token ids in place of decoded text.")]
 
 
 def parse_size(flag: str, text: str) -> int:

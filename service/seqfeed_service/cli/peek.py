@@ -12,10 +12,12 @@ from seqfeed_service.inspect.output import standard_output
 def peek(
     job: JobFile,
     overrides: Set = None,
-    batches: Annotated[int, typer.Option(min=1, metavar="N", help="Batches to show.")] = 2,
-    rows: Annotated[int, typer.Option(min=0, metavar="N", help="Rows to show of each.")] = 4,
+    batches: Annotated[int, typer.Option(min=1, metavar="N", help="Show this many batches.")] = 2,
+    rows: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Show this many rows of each batch.")
+    ] = 4,
     epoch: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="The epoch to look at.", show_default="0")
+        int | None, typer.Option(min=0, metavar="N", help="Look at this epoch.", show_default="0")
     ] = None,
     state: State = None,
     step: Step = None,

@@ -42,11 +42,14 @@ def prepare(
     shared_cache: SharedCacheOption = None,
     part: Annotated[
         str | None,
-        typer.Option(metavar="I/N", help="Only the I-th of N shares, counted from 0."),
+        typer.Option(metavar="I/N", help="Prepare only the I-th of N shares, counted from 0."),
     ] = None,
     ray: Annotated[
         bool,
-        typer.Option("--ray", help="Run a part on each CPU of a Ray cluster, or on --workers."),
+        typer.Option(
+            "--ray",
+            help="Prepare on a Ray cluster, in a part for each CPU or for each of --workers.",
+        ),
     ] = False,
 ) -> None:
     """Fill the cache now, so that the first batch need not wait for it."""

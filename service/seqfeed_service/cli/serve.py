@@ -38,14 +38,15 @@ def serve(
     jobs: Jobs,
     overrides: Set = None,
     bind: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Where trainers and workers connect.")
+        str,
+        typer.Option(metavar="ADDRESS", help="Listen for trainers and workers at this address."),
     ] = DEFAULT_ADDRESS,
     workers: Annotated[
         int | None,
         typer.Option(
             min=0,
             metavar="N",
-            help="Worker processes. With 0, it waits for `seqfeed worker`.",
+            help="Run this many worker processes. With 0, wait for `seqfeed worker`.",
             show_default="one a core, 16 at most",
         ),
     ] = None,
@@ -53,11 +54,14 @@ def serve(
     cache_size: CacheSize = None,
     shared_cache: SharedCacheOption = None,
     memory: Annotated[
-        str, typer.Option(metavar="SIZE", help="For batches that are built ahead.")
+        str,
+        typer.Option(metavar="SIZE", help="Use this much memory for batches that are built ahead."),
     ] = f"{MEMORY_BYTES >> 20}MiB",
     metrics: Annotated[
         str | None,
-        typer.Option(metavar="ADDRESS", help="HOST:PORT for Prometheus to scrape, as plain HTTP."),
+        typer.Option(
+            metavar="ADDRESS", help="Serve metrics for Prometheus at this HOST:PORT, as plain HTTP."
+        ),
     ] = None,
     key_file: KeyFile = None,
     insecure: Annotated[

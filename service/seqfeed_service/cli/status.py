@@ -26,7 +26,9 @@ _ROWS_MAX = 16
 def status(
     address: Address = DEFAULT_ADDRESS,
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON.")] = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Show it anew each second.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Show the status anew each second.")
+    ] = False,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait until every stream is prepared and has a worker.")
     ] = False,
@@ -35,7 +37,7 @@ def status(
         typer.Option(
             min=0,
             metavar="SECONDS",
-            help="How long to wait for an answer, or with --wait for progress.",
+            help="Wait this long for an answer, or with --wait for progress.",
             show_default=f"{_ANSWER_WAIT_S:g}; with --wait, {_READY_WAIT_S:g}",
         ),
     ] = None,

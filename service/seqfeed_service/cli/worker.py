@@ -32,7 +32,9 @@ def worker(
     key_file: KeyFile = None,
     ray: Annotated[
         bool,
-        typer.Option("--ray", help="Run them as actors of a Ray cluster. Paths are its nodes'."),
+        typer.Option(
+            "--ray", help="Run the workers as Ray actors. Paths are then those on Ray's nodes."
+        ),
     ] = False,
 ) -> None:
     """Run workers for a service. They wait for it to start, and rejoin it when it restarts."""
