@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from seqfeed.errors import JobError
-from seqfeed_service.job.batch_seconds import with_seconds_as_tokens
 from seqfeed_service.job.chat import LOSS_MASK
 from seqfeed_service.job.checks import check_job
 from seqfeed_service.job.explain import blaming, explain
@@ -52,15 +51,13 @@ def load_job(given: FileOrDict, overrides: Overrides | None = None) -> Loaded:
     overridden = Overridden(raw, origin, overrides)
     if overridden.names_function and os.getcwd() not in folders:
         folders.append(os.getcwd())
-    job = _checked(overridden)
-    return Loaded(_with_loss_masks(with_seconds_as_tokens(job)), name, overridden.label, folders)
+    return Loaded(_with_loss_masks(_checked(overridden)), name, overridden.label, folders)
 
 
 def _checked(overridden: Overridden) -> Job:
     try:
         with blaming(overridden.label):
-            job = Job.model_validate(overridden.raw)
-            check_job(job)
+            return check_job(Job.model_validate(overridden.raw))
     except ValidationError as invalid:
         # A misspelt key is also a missing one, and the first says more.
         problems = sorted(invalid.errors(), key=lambda each: each["type"] != "extra_forbidden")
@@ -69,7 +66,6 @@ def _checked(overridden: Overridden) -> Job:
             for each in problems[:_PROBLEMS_SHOWN]
         ]
         raise JobError("\n".join(lines)) from None
-    return job
 
 
 def _with_loss_masks(job: Job) -> Job:
