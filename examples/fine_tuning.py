@@ -5,7 +5,6 @@ from pathlib import Path
 
 import torch
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
-from transformers.trainer_utils import get_last_checkpoint
 
 import seqfeed
 
@@ -46,8 +45,13 @@ def fine_tune(model: torch.nn.Module, job: str | Path, steps: int, out: Path | N
         disable_tqdm=True,
         use_cpu=not torch.cuda.is_available(),
     )
-    checkpoint = get_last_checkpoint(out) if out and out.exists() else None
+    # The Trainer writes this file last, so a checkpoint that was cut short lacks it.
+    saved = out.glob("checkpoint-*/trainer_state.json") if out else ()
+    last = max((int(each.parent.name.removeprefix("checkpoint-")) for each in saved), default=0)
+    if last >= steps:
+        print(f"the run in {out} has made {last} steps already; raise --steps to go on")
+        return
     with seqfeed.local(job) as loader:
         trainer = SeqfeedTrainer(model, settings, train_dataset=loader, callbacks=[PrintLoss])
         trainer.remove_callback(PrinterCallback)
-        trainer.train(resume_from_checkpoint=checkpoint)
+        trainer.train(resume_from_checkpoint=f"{out}/checkpoint-{last}" if last else None)

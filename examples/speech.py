@@ -37,14 +37,15 @@ class Recogniser(lightning.LightningModule):
             self.print(f"resuming after step {self.global_step}", flush=True)
 
     def training_step(self, batch: TorchBatch) -> Tensor:
-        if batch["audio"].ndim != 3:
+        field = "feats" if "feats" in batch else "audio"  # Kaldi's stored features are feats.
+        if batch[field].ndim != 3:
             sys.exit("This model takes features. Add the transform fbank to the job.")
         if (largest := batch.host["text"].max()) >= self.blank:
             sys.exit(f"The data has the id {largest}. Give your tokenizer's size as --vocabulary.")
-        features = nn.functional.adaptive_avg_pool1d(batch["audio"], BINS)
-        frames = batch.lengths["audio"]
-        means = features.sum(1, keepdim=True) / frames[:, None, None]
-        features = (features - means) * batch.mask("audio")[..., None] / 4
+        features = nn.functional.adaptive_avg_pool1d(batch[field], BINS)
+        frames = batch.lengths[field]
+        means = features.sum(1, keepdim=True) / frames.clamp(min=1)[:, None, None]
+        features = (features - means) * batch.mask(field)[..., None] / 4
         scores = self.layers(features.transpose(1, 2)).permute(2, 0, 1).log_softmax(-1)
         lengths = (frames + STRIDE - 1) // STRIDE, batch.lengths["text"]
         summed = nn.functional.ctc_loss(
