@@ -47,6 +47,7 @@ nav:
       - audio-features.md
       - looking.md
       - trainers.md
+      - sweeps.md
       - steering.md
       - storage.md
       - large-corpora.md

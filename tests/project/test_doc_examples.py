@@ -50,8 +50,6 @@ def run_page(page, folder):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_a_page_runs_from_top_to_bottom(page, doc_files, tmp_path):
-    if page.name == "job-file.md" and not page.with_name("sweeps.md").exists():
-        pytest.skip("its parts of jobs are being made into whole ones")
     if page.name in ("README.md", "tutorial.md"):  # Their reader has a clone and nothing else.
         shutil.copytree(doc_files / "examples", tmp_path / "examples")
     else:
