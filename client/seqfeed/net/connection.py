@@ -6,12 +6,12 @@ expects.
 """
 
 import socket
+import struct
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from seqfeed.errors import Error
 from seqfeed.net.address import host_and_port, is_named
@@ -107,7 +107,7 @@ class Connection:
     def _follow_handshakes(self) -> None:
         event = None
         while _has_message(self._monitor):
-            latest = recv_monitor_message(self._monitor)["event"]
+            latest, _ = receive_event(self._monitor)
             if latest == zmq.EVENT_CONNECT_RETRIED:
                 if not self._knows_family:
                     soon_s = time.monotonic() + _OTHER_FAMILY_AFTER_S
@@ -137,6 +137,12 @@ class Connection:
         if mechanism == b"NULL" and self._key:
             return f"{service} has no key; start it with --key-file, or connect without one"
         return ""
+
+
+def receive_event(monitor: zmq.Socket[bytes]) -> tuple[int, int]:
+    """Return a monitor's next event and its value. pyzmq's own call would first import asyncio."""
+    event, value = struct.unpack("=HI", monitor.recv_multipart()[0])  # See zmq_socket_monitor(3).
+    return event, value
 
 
 def _has_message(own: zmq.Socket[bytes]) -> bool:

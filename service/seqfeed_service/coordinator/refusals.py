@@ -10,7 +10,8 @@ import socket
 from collections import Counter, defaultdict
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
+
+from seqfeed.net.connection import receive_event
 
 log = logging.getLogger(__name__)
 _ADDRESS = "inproc://handshakes"
@@ -57,8 +58,7 @@ class Refusals:
                 self._hosts |= self._unsure
                 self._unsure.clear()
                 return
-            message = recv_monitor_message(self.events)
-            event, value = message["event"], int(message["value"])
+            event, value = receive_event(self.events)
             if event == zmq.EVENT_ACCEPTED:
                 self._unsure[value] = _host_at(value)
             elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
