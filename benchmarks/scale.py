@@ -75,6 +75,7 @@ def report(runs: list[Run], base: list[Run]) -> dict[str, str]:
         "rate / that of 1M": spread(ratios(rates, [each.pairs_per_s for each in base]), ".2f"),
         "the service's private memory, MB": spread(private_mb, ".0f"),
         "launch to first batch, s": spread(first_s, ".2f"),
+        "that / that of 1M": spread(ratios(first_s, [each.first_s for each in base]), ".2f"),
         f"resume at step {EARLY_STEP}, s": spread(early_s, ".3f"),
         f"resume at step {LATE_STEP:,}, s": spread(late_s, ".3f"),
     }
@@ -95,6 +96,8 @@ def main() -> None:
             took_s, _ = prepare(folder / "ids.toml", folder / "cache")
             print(f"prepared {millions}M in {took_s:.0f} s", flush=True)
         runs: dict[int, list[Run]] = {millions: [] for millions in folders}
+        for folder in folders.values():
+            run(folder)  # This brings the cache into memory.
         for _ in range(options.rounds):
             for millions, folder in folders.items():
                 runs[millions].append(run(folder))

@@ -48,10 +48,14 @@ class Cache:
         self._prune_after_bytes = 0
 
     def path(self, kind: Kind, name: str) -> Path:
-        return self.root / kind / name
+        return Path(self._location(kind, name))
 
     def has(self, kind: Kind, name: str) -> bool:
-        return self.path(kind, name).exists()
+        try:
+            os.stat(self._location(kind, name))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
 
     def read(self, kind: Kind, name: str) -> Entry | None:
         """Return the entry, or None if it is missing or damaged.
@@ -110,7 +114,7 @@ class Cache:
     def touch(self, name: str) -> None:
         """Note that a block was used. Its summary is touched, since the block's times must stay."""
         with suppress(OSError):  # It may be gone, or another user's.
-            os.utime(self.path("summaries", name))
+            os.utime(self._location("summaries", name))
 
     def touch_streamed(self, name: str) -> None:
         with suppress(OSError):
@@ -127,6 +131,10 @@ class Cache:
         folder = self.root / kind
         folder.mkdir(parents=True, exist_ok=True)
         return folder
+
+    def _location(self, kind: Kind, name: str) -> str:
+        """Making a Path costs more than looking at its file, and a start looks at every entry."""
+        return f"{self.root}/{kind}/{name}"
 
     def _make_room(self, kind: Kind, name: str) -> None:
         """Evict old blocks for a new entry. That lists them all, so it is not done for each."""
