@@ -96,7 +96,7 @@ def cat(
     resolved = resolve(job, overrides)
     with (
         standard_output() as write,
-        open_job(resolved, cache, spec, workers, fields if raw else None) as (loader, job_fields),  # type: ignore[arg-type, unused-ignore]
+        open_job(resolved, cache, spec, workers, fields if raw else None) as (loader, job_fields),
     ):
         if epochs or not saved:  # The epochs count from the first run's start.
             start.go(loader)

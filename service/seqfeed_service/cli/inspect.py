@@ -33,7 +33,7 @@ def inspect(
     from seqfeed_service.job.resolve import resolve
 
     resolved = resolve(job, overrides)
-    with standard_output() as write, open_view(resolved, cache, order, per_step) as view:  # type: ignore[arg-type, unused-ignore]
+    with standard_output() as write, open_view(resolved, cache, order, per_step) as view:
         report = make_report(view, steps)
         if as_json:
             write(json.dumps(report, indent=2) + "\n")

@@ -36,7 +36,7 @@ def peek(
     start = Start.of(epoch, state, step)
     per_step = per_step or start.per_step
     resolved = resolve(job, overrides)
-    with standard_output() as write, open_view(resolved, cache, order, per_step) as view:  # type: ignore[arg-type, unused-ignore]
+    with standard_output() as write, open_view(resolved, cache, order, per_step) as view:
         preview = Preview(view, rows, ids=ids, full=full)
         start.go(view.loader)
         for batch in islice(view.loader, batches):

@@ -76,7 +76,7 @@ def status_report(
     is_cramped: bool,
     now_s: float,
 ) -> dict[str, Any]:
-    """Return what `seqfeed status --json` prints. docs/operations.md describes its entries."""
+    """Return what `seqfeed status --json` prints. docs/commands.md describes its entries."""
     workers = [_worker(worker) for worker in registry]
     readers = [_reader(each, now_s) for each in sessions.values() if each.group]
     streams = [

@@ -21,7 +21,7 @@ from seqfeed_service.inspect.cells import JobFields
 from seqfeed_service.inspect.output import messages_to_standard_error
 from seqfeed_service.inspect.tsv import TsvWriter
 from seqfeed_service.job.raw_text import with_raw_text
-from seqfeed_service.job.resolve import ResolvedJob, resolve
+from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.job.source_config import source_configs
 from seqfeed_service.launch.in_process import InProcessFeed
 from seqfeed_service.launch.local import LocalService
@@ -33,10 +33,13 @@ _STANDARD_ERROR = 2
 
 @contextmanager
 def open_job(
-    path: Path, cache: Path | None, spec: ReaderSpec, workers: int | None, raw: Sequence[str] | None
+    resolved: ResolvedJob,
+    cache: Path | None,
+    spec: ReaderSpec,
+    workers: int | None,
+    raw: Sequence[str] | None,
 ) -> Iterator[tuple[Loader, JobFields]]:
     """Unless `raw` is None, the batches also carry the text of those fields, or of all."""
-    resolved = resolve(path)
     if raw is not None:
         resolved = replace(resolved, job=with_raw_text(resolved.job, raw))
     with messages_to_standard_error():

@@ -12,6 +12,7 @@ from seqfeed.loader import Loader
 from seqfeed.net.protocol import Delivery, ReaderSpec
 from seqfeed_service.inspect.cells import JobFields
 from seqfeed_service.inspect.output import messages_to_standard_error
+from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.launch.in_process import InProcessFeed
 from seqfeed_service.plan.window_plan import WindowPlan
 from seqfeed_service.util.arrays import Mask
@@ -62,7 +63,7 @@ class View(JobFields):
 
 @contextmanager
 def open_view(
-    job: Path, cache: Path | None, order: str | None, per_step: int | None
+    job: ResolvedJob, cache: Path | None, order: str | None, per_step: int | None
 ) -> Iterator[View]:
     with messages_to_standard_error():
         feed = _WatchedFeed(job, cache, ReaderSpec(None, 0, 1, per_step, order))

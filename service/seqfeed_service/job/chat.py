@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 PLAIN = "plain"
 LOSS_MASK = ".loss_mask"  # A chat field's mask is a follower, named after it with this suffix.
-_ROLES = ("system", "user", "assistant", "tool")
-_FORMS = 'a column of turns, or a list of such columns and of turns such as { user = "{question}" }'
+ROLES = ("system", "user", "assistant", "tool")
+FORMS = 'a column of turns, or a list of such columns and of turns such as { user = "{question}" }'
 
 
 class TextTurn(NamedTuple):
@@ -29,7 +29,7 @@ def chat_items(chat: Any) -> list[ChatItem]:
     """Raise a ValueError that says what is wrong, unless this is a `chat`."""
     listed = chat if isinstance(chat, list) else [chat]
     if not listed or not all(each and isinstance(each, str | dict) for each in listed):
-        raise ValueError(f"should be {_FORMS}")
+        raise ValueError(f"should be {FORMS}")
     by_entry = ([e] if isinstance(e, str) else map(_text_turn, e, e.values()) for e in listed)
     return [item for items in by_entry for item in items]
 
@@ -40,8 +40,8 @@ def chat_columns(chat: Any) -> list[str]:
 
 
 def _text_turn(role: str, text: Any) -> TextTurn:
-    if role not in _ROLES or not isinstance(text, str):
-        raise ValueError(f"a turn is one of {', '.join(_ROLES)} with its text, and {role} is not")
+    if role not in ROLES or not isinstance(text, str):
+        raise ValueError(f"a turn is one of {', '.join(ROLES)} with its text, and {role} is not")
     turn = TextTurn(role, [""], [])
     try:
         for literal, column, form, conversion in Formatter().parse(text):

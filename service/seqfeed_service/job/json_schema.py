@@ -20,12 +20,12 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from seqfeed_service.job.built_ins import FORMATS, TRANSFORMS
-from seqfeed_service.job.chat import _FORMS, _ROLES
+from seqfeed_service.job.chat import FORMS, ROLES
 from seqfeed_service.job.key_paths import KeyPath, keys_of, type_at
 from seqfeed_service.job.schema import Concat, Names
 from seqfeed_service.job.tables.fields import FIELD_TYPES, not_true
 from seqfeed_service.job.tables.values import Expected, listed
-from seqfeed_service.job.where import _BOUNDS, _MEANT_AS_BOUNDS
+from seqfeed_service.job.where import BOUNDS, MEANT_AS_BOUNDS
 
 Schema = dict[str, Any]
 
@@ -163,8 +163,8 @@ def _checked_by_code(table: str, key: str) -> Schema | None:
         case "Field", "type":
             return {"enum": list(FIELD_TYPES)}
         case "FieldOverride", "chat":
-            turns = _closed({role: {"type": "string"} for role in _ROLES}) | {"minProperties": 1}
-            return _one_of(_FORMS, _TEXT, turns, _list({"anyOf": [_TEXT, turns]}), {"const": False})
+            turns = _closed({role: {"type": "string"} for role in ROLES}) | {"minProperties": 1}
+            return _one_of(FORMS, _TEXT, turns, _list({"anyOf": [_TEXT, turns]}), {"const": False})
         case "Files", "format":
             names = re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", "|".join(FORMATS))
             any_case = {"type": "string", "pattern": f"^({names})$"}
@@ -182,8 +182,8 @@ def _checked_by_code(table: str, key: str) -> Schema | None:
 
 def _definitions() -> Schema:
     """TOML reads a column's path, `meta.lang`, as a table in a table. So these two nest."""
-    bounds = _closed({key: {"type": "number"} for key in sorted(_BOUNDS)}) | {"minProperties": 1}
-    is_no_bound = {"not": {"enum": sorted(_BOUNDS | _MEANT_AS_BOUNDS)}}
+    bounds = _closed({key: {"type": "number"} for key in sorted(BOUNDS)}) | {"minProperties": 1}
+    is_no_bound = {"not": {"enum": sorted(BOUNDS | MEANT_AS_BOUNDS)}}
     nested = _by_column("condition") | {"propertyNames": is_no_bound, "minProperties": 1}
     files = TypeAdapter(Names).json_schema(schema_generator=_ForToml)
     return {

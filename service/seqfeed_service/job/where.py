@@ -7,14 +7,14 @@ from typing import Any
 Value = str | int | float | bool
 Condition = list[Value] | dict[str, float]  # The values that match, or a `min` and a `max`.
 
-_BOUNDS = {"min", "max"}
-_MEANT_AS_BOUNDS = {"gt", "ge", "gte", "lt", "le", "lte", "minimum", "maximum", "above", "below"}
+BOUNDS = {"min", "max"}
+MEANT_AS_BOUNDS = {"gt", "ge", "gte", "lt", "le", "lte", "minimum", "maximum", "above", "below"}
 
 
 def conditions(where: dict[str, Any]) -> dict[str, Condition]:
     """Return the condition for each column. Raise a ValueError for an entry that is none."""
     found: dict[str, Condition] = {}
-    for column, entry in by_path(where, _BOUNDS | _MEANT_AS_BOUNDS):
+    for column, entry in by_path(where, BOUNDS | MEANT_AS_BOUNDS):
         if isinstance(entry, dict):
             found[column] = _bounds(column, entry)
         else:
@@ -41,7 +41,7 @@ def _values(column: str, listed: list[Any]) -> list[Value]:
 
 
 def _bounds(column: str, table: dict[str, Any]) -> dict[str, float]:
-    if not table or table.keys() - _BOUNDS or not all(map(_is_number, table.values())):
+    if not table or table.keys() - BOUNDS or not all(map(_is_number, table.values())):
         raise ValueError(f"{column} should have just min, max or both, and those as numbers")
     if table.get("min", -math.inf) > table.get("max", math.inf):
         raise ValueError(f"the min of {column} is above its max, so nothing would be left")
