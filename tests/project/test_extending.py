@@ -64,15 +64,16 @@ def test_a_lazy_field_type(extended, tmp_path):
 
 
 def test_general_code_does_not_name_audio():
-    """The schema lists every key of the job file, and a few formats are made for audio."""
+    """The tables list every key, `init` knows all kinds of data, and some formats are for audio."""
     service = ROOT / "service/seqfeed_service"
     naming = {
         str(path.relative_to(service))
         for path in service.rglob("*.py")
-        if path.parent.name != "audio" and re.search("audio|fbank", path.read_text(), re.I)
+        if path.parent.name not in ("audio", "init")
+        and re.search("audio|fbank", path.read_text(), re.I)
     }
     formats = {f"formats/{name}.py" for name in ("oggzip", "kaldi", "lhotse", "nemo")}
-    assert naming == {"job/built_ins.py", "job/schema.py", *formats}
+    assert naming == {"job/built_ins.py", "job/tables/batch.py", "job/tables/fields.py", *formats}
 
 
 def test_checking_a_job_loads_no_heavy_library(tmp_path):
