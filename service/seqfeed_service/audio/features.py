@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from seqfeed.errors import JobError
-from seqfeed_service.job.built_ins import built_in_transform
+from seqfeed_service.job.built_ins import TRANSFORMS, built_in_transform
 from seqfeed_service.job.schema import Job
 from seqfeed_service.job.source_config import SourceConfig, configs_running
 from seqfeed_service.util.messages import hint
@@ -25,8 +25,8 @@ def holds_samples(job: Job, number: int) -> Iterator[tuple[bool, bool]]:
         on_it = [built_in_transform(t.call) for t in earlier if t.args.get("field") == name]
         is_changed = any(built_in and not built_in.keeps_samples for built_in in on_it)
         is_audio = name in config.fields and config.fields[name].type == "audio"
-        has_own = config.has_own_function_before(number) or bool(config.transforms("example"))
-        yield is_audio and not is_changed, has_own
+        has_own = any(each.call not in TRANSFORMS for _, each in config.transforms("example"))
+        yield is_audio and not is_changed, has_own or config.has_own_function_before(number)
 
 
 def check_samples(job: Job, number: int) -> None:

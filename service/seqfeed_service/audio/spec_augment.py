@@ -62,10 +62,12 @@ class _Args(Table):
 
 def _check(job: Job, number: int) -> None:
     check_args(job, number, _Args)
-    if any(samples and not may_differ for samples, may_differ in holds_samples(job, number)):
-        raise JobError(
-            f"transform[{number}].args.field: spec_augment masks features, so put fbank before it"
-        )
+    where, name = f"transform[{number}].args.field", job.transform[number].args["field"]
+    for has_samples, may_differ in holds_samples(job, number):
+        if has_samples and not may_differ:
+            raise JobError(f"{where}: spec_augment masks features, so put fbank before it")
+        if name in job.fields and job.fields[name].tokenizer and not may_differ:
+            raise JobError(f"{where}: spec_augment masks features, but {name!r} holds tokens")
 
 
 TRANSFORM = BuiltInTransform(spec_augment, "row", augments=True, check=_check)

@@ -17,6 +17,10 @@ from seqfeed_service.util.hashing import seed_of, uniform
 
 # Overlapping rows may make a window exceed one of these limits, but not both.
 _REPEATS_MAX, _ITEMS_MAX = 64, 1 << 30
+_IDLE_HOP = (
+    'chunk.hop has no effect with pick = "random", whose one chunk may start anywhere; leave it '
+    'out, or set pick = "all"'
+)
 
 
 def chunked(config: SourceConfig, rows: Rows, chunk: Chunk, drops: Drops) -> Rows:
@@ -24,6 +28,8 @@ def chunked(config: SourceConfig, rows: Rows, chunk: Chunk, drops: Drops) -> Row
     lengths = rows.lengths[chunk.field]
     spare = np.maximum(lengths - chunk.length, 0)
     if chunk.pick == "random":
+        if chunk.hop:  # The release took the two together, so they are not refused.
+            drops.warnings.append(("chunk.hop", _IDLE_HOP))
         stride = lcm(*strides.values())
         draws = uniform(seed_of("chunk", config.job.seed, config.name), rows.passes, rows.ids)
         which = np.arange(len(rows))

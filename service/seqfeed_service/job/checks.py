@@ -206,7 +206,7 @@ def _check_source(config: SourceConfig) -> None:
             raise JobError(f"concat.groups lists keys, so {where}key is needed")
     if config.grouped:
         reason = "does not go with concat.groups, which lists the keys"
-        _refuse(where, source, ["keep_keys", "drop_keys", "unique", "exclude"], reason)
+        _refuse(where, source, ["keep_keys", "drop_keys", "unique", "exclude", "where"], reason)
         counted = ["count_special"] * (not source.count_special)
         _refuse(where, source, counted, "= false does not go with concat.groups; leave it out")
     if config.grouped or source.draw == "stored":

@@ -282,6 +282,7 @@ class IndexBuilder:
             if unknown := [key for key in listed if key not in rows]:
                 why = f"source {self._config.name!r} has no key {unknown[0]!r}"
                 rule = f"keys are separated by {delimiter!r}"
+                rule += ", and a dropped record has none" * any(self._dropped.values())
                 self._errors.add([f"{path}, line {number}: {why} ({rule})"])
                 continue
             lines.append(number - 1)

@@ -106,6 +106,20 @@ def test_spec_augment_masks_whole_bands_anew_each_pass_and_never_in_evaluation(t
     ("keys", "message"),
     [
         ({"transform": [MASKS]}, "put fbank before it"),
+        (
+            {
+                "fields": {"text": {"tokenizer": "bytes"}},
+                "transform": [MASKS | {"args": {"field": "text"}}],
+            },
+            "'text' holds tokens",
+        ),
+        (
+            {
+                "fields": {"text": {}},
+                "transform": [{"call": "casing", "args": {"fields": ["text"]}}, MASKS],
+            },
+            "put fbank before it",
+        ),
         ({"transform": [FBANK, FBANK]}, "fbank needs samples"),
         ({"transform": [{"call": "fbank"}]}, r"args\.field"),
         ({"transform": [FBANK | {"args": {"field": "adio"}}]}, "'adio' is no field"),

@@ -177,6 +177,14 @@ def test_a_random_chunk_is_new_at_each_visit(tmp_path):
     assert all(short == [200, 201] for _, short in visits)
 
 
+def test_a_hop_that_a_random_chunk_has_no_use_for_is_warned_of_once(tmp_path):
+    chunk = {"field": "x", "length": 4, "pick": "random", "hop": 3}
+    job = job_of(tmp_path, documents(7), chunk=chunk)
+    with reference(job) as loader, pytest.warns(UserWarning, match="hop has no effect") as heard:
+        starts = {rows(loader, "x")[0][0] for _ in range(40)}
+    assert (len(heard), starts) == (1, {100, 101, 102, 103})
+
+
 def test_packing_runs_on_and_tells_where_documents_meet(tmp_path):
     (batch,) = read_epoch(job_of(tmp_path, documents(3, 0, 6, 2), pack={"field": "x", "length": 4}))
     assert batch["x"].tolist() == [[100, 101, 102, 300], [301, 302, 303, 304], [305, 400, 401, 0]]

@@ -70,3 +70,26 @@ def test_keep_keys_and_unique_keys(tmp_path):
     assert kept(keep_keys="keep", unique_keys=True) == [1, 5]
     (tmp_path / "keep").write_text("a\n")
     assert kept(keep_keys="keep") == [0, 2]
+
+
+def grouped_job(folder, source, **keys):
+    (folder / "groups.txt").write_text("0;1\n")
+    files = write_jsonl(folder / "a.jsonl", [{"n": n, "x": [n]} for n in range(2)])
+    sources, concat = {"a": {"files": files, "key": "n"} | source}, {"groups": "groups.txt"}
+    return write_job(folder, sources=sources, concat=concat, batch={"max_rows": 1}, **keys)
+
+
+@pytest.mark.parametrize(
+    "source", [{"where": {"n": 0}}, {"unique": "n"}, {"exclude": {"n": "groups.txt"}}], ids=str
+)
+def test_groups_list_the_examples_so_no_filter_of_records_goes_with_them(tmp_path, source):
+    with pytest.raises(seqfeed.JobError, match=f"{next(iter(source))} does not go with concat"):
+        read_epoch(grouped_job(tmp_path, source))
+
+
+def test_a_group_that_lists_a_dropped_record_says_so(tmp_path):
+    (tmp_path / "firsts.py").write_text(
+        "def keep(record, _): return None if record['n'] else record"
+    )
+    with pytest.raises(seqfeed.DataError, match=r"no key '1' .* a dropped record has none"):
+        read_epoch(grouped_job(tmp_path, {}, prepare=[{"call": "firsts:keep"}]))
