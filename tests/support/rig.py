@@ -1,9 +1,13 @@
 """A real coordinator core and real workers' cores, moved by hand, one event at a time."""
 
+import time
 from collections import defaultdict
+from functools import partial
 from types import SimpleNamespace
+from unittest.mock import patch
 
-from seqfeed.net.protocol import PROTOCOL_VERSION, Credit, Open
+from seqfeed import Loader, feed
+from seqfeed.net.protocol import PROTOCOL_VERSION, Credit, Open, ReaderSpec
 from seqfeed.net.wire import pack, unpack
 from seqfeed.state import Position
 from seqfeed_service.cache.cache import Cache
@@ -17,12 +21,12 @@ from seqfeed_service.worker.runner import Runner
 class Rig:
     """Messages arrive at once. A worker runs a task only when it is told to."""
 
-    def __init__(self, job, memory_bytes=MEMORY_BYTES):
+    def __init__(self, job, memory_bytes=MEMORY_BYTES, cache=None):
         self.now_s = 0.0
         self.core = Coordinator([resolve(job)], memory_bytes, 1, self.now_s)
         self.workers, self.signs, self.credits = {}, {}, {}
         self.inboxes = defaultdict(list)
-        self.runner = Runner(Cache(None))
+        self.runner = Runner(Cache(cache))
 
     def __enter__(self):
         return self
@@ -97,3 +101,45 @@ class Rig:
     def _send_heartbeat(self, name):
         self.workers[name].on_tick(self.now_s)
         self.send(name, self.workers[name].outbox.pop())
+
+
+def loader_on(rig, rank=0, world_size=1):
+    """A real Loader. While it waits, the rig's workers take turns at their tasks."""
+    with patch.object(feed, "Link", partial(_Link, rig)):
+        spec = ReaderSpec(None, rank, world_size, None, None)
+        return Loader(feed.RemoteFeed(f"rank {rank}", spec, 100, 0), rank, world_size)
+
+
+class _Link:
+    def __init__(self, rig, name, reader, _key):
+        self._rig, self._name, self._reader = rig, name, reader
+        self._started_s = time.monotonic()
+
+    def post(self, call):
+        call(self._reader)
+        self._exchange()
+
+    def wait(self, poll):
+        rig, reader = self._rig, self._reader
+        for _ in range(1000):
+            if (result := poll(reader)) is not None:
+                return result
+            if self._exchange():
+                continue
+            if not [rig.run(name) for name in rig.workers if rig.task(name)]:
+                rig.wait(1)
+                reader.on_tick(self._started_s + rig.now_s)
+        raise AssertionError(f"{self._name} is stuck, waiting for {reader.waiting_for}")
+
+    def close(self):
+        pass
+
+    def _exchange(self):
+        """Returns whether the reader has heard anything."""
+        reader, inbox = self._reader, self._rig.inboxes[self._name]
+        while reader.outbox:
+            self._rig.send(self._name, reader.outbox.pop(0))
+        heard, inbox[:] = inbox[:], []
+        for message in heard:
+            reader.on_message(message, self._started_s + self._rig.now_s)
+        return bool(heard)
