@@ -84,8 +84,7 @@ def test_output_is_compared_but_for_gaps_and_rounding():
 
 
 def test_every_block_is_accounted_for():
-    unmarked = [block.place for block in BLOCKS if block.kind is None]
-    assert [place for place in unmarked if not place.startswith("architecture.md")] == []
+    assert [block.place for block in BLOCKS if block.kind is None] == []
     fences = sum(len(re.findall(r"(?m)^[ >]*(```|~~~)", page.read_text())) for page in PAGES)
     assert fences == 2 * len(BLOCKS)
 
