@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from seqfeed_service.job.tables.fields import CHAT_KEYS
+
 
 class Idle(NamedTuple):
     changes: list[str]  # These are globs of a setting's change.
@@ -43,6 +45,12 @@ NO_DIFFERENCE = [
     Idle(["*.shuffle_span *", "*.interleave *"], ['*.a.files = "a.[bo]*', '*.files = "fewer*']),
     # With one document in a row, none runs on.
     Idle(["pack.split *"], ["pack.max_segments = 1"]),
+    # A source's own key also replaces the job's other ways of saying the same.
+    Idle(["fields.x.min_*"], ["sources.a.fields.x.min_*"]),
+    Idle(["fields.x.max_*"], ["sources.a.fields.x.max_*"]),
+    Idle([f"fields.x.{key} *" for key in ("chat", *CHAT_KEYS)], ["sources.a.fields.x.column *"]),
+    # The follower cuts the clip shorter still.
+    Idle(["*.x.end *", "*.x.duration *"], ["*.max_mismatch *"]),
     # A share means nothing where there is one source.
     Idle(["*.repeat *"], ["epoch_size *"]),
 ]
