@@ -18,7 +18,11 @@ from tokenizers import Tokenizer
 from harness import prepare, print_table, ratios, scratch_folder, spread
 from texts import distinct_texts, megabytes
 
-TOKENIZERS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+TOKENIZERS = [
+    "openai-community/gpt2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "HuggingFaceTB/SmolLM3-3B",  # It has Llama 3's tokenizer.
+]
 SHARDS = 8
 # Preparing so much starts the processes and loads the tokenizer, and is taken off as start-up.
 START_UP_SHARE = 0.04

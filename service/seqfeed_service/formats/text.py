@@ -7,6 +7,7 @@ from seqfeed.errors import DataError
 from seqfeed_service.formats.common.lines import Lines, read_lines
 from seqfeed_service.formats.common.shifts import shift_findings
 from seqfeed_service.formats.records import Piece, Reading, Records
+from seqfeed_service.job.schema import Source
 from seqfeed_service.job.shards import Shard
 
 
@@ -21,7 +22,8 @@ def read(shard: Shard, reading: Reading) -> Iterator[Piece]:
     done = 0
     while sides := [lines for lines in held if lines]:
         if len(sides) < len(held):
-            raise _unequal(shard, done, held, readers, is_streamed=bool(reading.piece_bytes))
+            is_streamed = isinstance(reading.spec, Source) and reading.spec.streaming
+            raise _unequal(shard, done, held, readers, is_streamed)
         count = min(lines.total for lines in sides)
         heads = [lines.only(slice(count)) for lines in sides]
         yield Piece(count, sum(head.size_bytes for head in heads), partial(_load, names, heads))
