@@ -78,9 +78,10 @@ def _encoded(texts: list[str]) -> list[np.ndarray]:
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    # The contenders run offline, and find these in the hub's cache.
-    names = ("tokenizer.json", "tokenizer_config.json", "config.json")
-    path, *_ = [hf_hub_download(TOKENIZER, name) for name in names]
+    from seqfeed_service.tokenizers import load_tokenizer
+
+    load_tokenizer(f"hf:{TOKENIZER}")  # The contenders run offline, from the hub's cache.
+    path = hf_hub_download(TOKENIZER, "tokenizer.json")
     encode = partial(Tokenizer.from_file(path).encode_batch_fast, add_special_tokens=False)
     runs = (encode(texts[first : first + 256]) for first in range(0, len(texts), 256))
     return [np.array(each.ids, np.int32) for run in runs for each in run]

@@ -147,7 +147,8 @@ def _cut(
         name = prepared.sources[rows.sources[order[constraints.over.argmax()]]].config.name
         layout.warnings.append(
             f"source {name!r} has rows that are over the batch limit by themselves; each is a "
-            "batch of one. Set max_length on the field, or in [concat] for joined rows"
+            "batch of one. Set max_length on the field, or in [concat] for joined rows, to no more "
+            "than that limit"
         )
     return layout
 

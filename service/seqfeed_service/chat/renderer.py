@@ -32,9 +32,11 @@ _REASONING = "last answer's reasoning"  # Templates leave out that of earlier an
 _PARTS = (SYSTEM, TOOLS, CALLS, RESULTS, _ANSWERS, _REASONING)
 _LEFT_OUT = (
     "the template of field {subject!r} leaves out the %s of {found:,} conversations, and what is "
-    "left of them is still trained; set template to one that writes that, or filter them out"
+    "left of them is still trained; set template to one that writes that, or filter them out "
+    "with where"
 )
 _WORDINGS = {part: _LEFT_OUT % part for part in _PARTS} | {
+    CALLS: _LEFT_OUT % CALLS + ". An answer that was only a call teaches a model to say nothing",
     _UNENDED: "the template of field {subject!r} ends an answer with no special token in "
     "{found:,} conversations, so a model does not learn to stop there; check that it is made for "
     "this tokenizer, and that its marks take in that token. Setting eos ends the last answer alone",

@@ -90,10 +90,10 @@ def _as_text(report: Report) -> str:
         lines += _stream(stream)
     lines += [f"memory: {decimal(memory['held_bytes'])} of {decimal(memory['budget_bytes'])}", ""]
     workers = sorted(report["workers"], key=lambda each: (not each["refused"], not each["slow"]))
-    heads = ("worker", "pid", "busy", "cpu", "memory", "tasks", "")
+    heads: Sequence[str] = ("worker", "pid", "busy", "cpu", "memory", "tasks", "")
     lines += _table(heads, map(_worker, workers)) or ["no workers; `seqfeed worker` starts some"]
     readers = sorted(report["readers"], key=lambda r: (-round(r["waiting"], 2), r["rank"]))
-    heads = ("reader", "rank", "epoch", "batches", "batches/s", "waiting", "")
+    heads = ("reader", "rank", "epoch", "batches", "batches/s", "waiting", "via", "")
     lines += ["", *(_table(heads, map(_reader, readers)) or ["no readers"])]
     return printable("\n".join(lines))
 
@@ -155,6 +155,7 @@ def _reader(reader: Report) -> Sequence[str]:
         f"{reader['batches']:,}",
         f"{reader['batches_per_s']:,.1f}",
         f"{reader['waiting']:.0%}",
+        "memory" if reader.get("shares_memory") else "socket",
         "failed" * reader["failed"],
     )
 

@@ -90,7 +90,7 @@ def status_report(
         "version": VERSION,
         "ready": all(each["state"] == "ready" and each["workers"] for each in streams),
         "waiting": _share(worst.waited.per_s) if worst else 0.0,
-        "verdict": _verdict(worst, schedulers, registry, buffer, is_cramped),
+        "verdict": _verdict(worst, schedulers, registry, buffer, is_cramped, now_s),
         "memory": {
             "held_bytes": buffer.held_bytes,
             "shared_bytes": buffer.shared_bytes,
@@ -110,6 +110,7 @@ def _verdict(
     registry: WorkerRegistry,
     buffer: ResultBuffer,
     is_cramped: bool,
+    now_s: float,
 ) -> str:
     if worst is None or worst.job is None:
         return "No trainer is reading."
@@ -126,6 +127,8 @@ def _verdict(
         cause = "Workers have no room to build ahead: raise --memory"
     elif worst.is_hungry:
         cause = f"It waits for {describe_wait(worst, registry, buffer)[1]}"
+    elif now_s - worst.joined_at_s < RECENT_S:
+        cause = "It has only just connected, so ask again"
     else:
         cause = "Its batches are built: look at the network, and at prefetch_bytes"
     return (
@@ -229,6 +232,7 @@ def _reader(session: Session, now_s: float) -> dict[str, Any]:
         "waited_s": session.waited.total,
         "waiting": _share(session.waited.per_s),
         "failed": session.failed,
+        "shares_memory": bool(session.request.machine),
         **session.traffic.report(),
     }
 

@@ -94,6 +94,7 @@ class Server:
             message = peer.limiter.limit(message, self._share_bytes())
         elif isinstance(message, Open | Heartbeat):
             peer.shares_memory = self._files.reaches(message.machine)
+            message = message if peer.shares_memory else replace(message, machine="")
         elif isinstance(message, Built) and message.places:
             payload = self._files.take_back(message)
             if payload is None:

@@ -28,6 +28,7 @@ from seqfeed_service.streaming.ledger import BlockKey, Ledger
 from seqfeed_service.util.time_left import TimeLeft
 
 log = logging.getLogger(__name__)
+job_warnings = log.getChild("warnings")  # Each reader is given these too.
 _DEATHS_AT_ONE_EXAMPLE_MAX = 3
 _DEATHS_MAX = 6
 _STALLS_MAX = 2
@@ -202,7 +203,7 @@ class ServedJob(Work):
         self.division.is_over = True
         log.info("stream %r is ready, with %s", self.name, catalog.size_in_words())
         for warning in catalog.warnings():
-            log.warning("%s", warning)
+            job_warnings.warning("%s", warning)
 
     def stream(self, order: str | None, per_step: int) -> Stream:
         assert self.catalog

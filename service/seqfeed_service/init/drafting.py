@@ -1,5 +1,6 @@
 """Goes from the user's files to a draft that has run."""
 
+import os
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +32,8 @@ def draft_job(request: Request) -> Drafted:
     """Raise an Error that names the cause if no job comes of it."""
     check_writable([*request.patterns, request.tokenizer or "", request.encoding or ""])
     found = find_corpora(request.patterns)
+    own = request.tokenizer and os.path.abspath(request.tokenizer)
+    found.others = [path for path in found.others if os.path.abspath(path) != own]
     tokenizer = TokenizerChoice(request.tokenizer)
     sources = _named(_sources(found, request, tokenizer))
     kind = _common_kind(list(sources.values()), tokenizer)

@@ -17,10 +17,14 @@ def source_lengths(source: Source, kept: int) -> dict[str, dict[str, Any]]:
     for start in range(0, kept if counts else 0, _EXAMPLES_AT_ONCE):
         examples = np.arange(start, min(start + _EXAMPLES_AT_ONCE, kept))
         for field, lengths in zip(counts, _lengths(source, examples).T, strict=True):
-            found, times = np.unique(lengths, return_counts=True)
-            counts[field].update(dict(zip(found.tolist(), times.tolist(), strict=True)))
+            distinct, times = np.unique(lengths, return_counts=True)
+            counts[field].update(dict(zip(distinct.tolist(), times.tolist(), strict=True)))
     masks = source.config.job.loss_masks
-    return {field: _describe(own) for field, own in counts.items() if own and field not in masks}
+    found = {field: _describe(own) for field, own in counts.items() if own and field not in masks}
+    for field, lazy in source.fields.lazy.items():
+        if field in found and lazy.rate:
+            found[field] |= {"rate": lazy.rate, "seconds": found[field]["mean"] * kept / lazy.rate}
+    return found
 
 
 def _lengths(source: Source, examples: Ints) -> Array:

@@ -1,6 +1,7 @@
 """The report of `seqfeed inspect`, for a person."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 from rich.filesize import decimal
@@ -69,6 +70,9 @@ def _source_lines(source: dict[str, Any]) -> Iterator[str]:
             f"lengths of {field}: {lengths['min']:,} to {lengths['max']:,}, median "
             f"{lengths['median']:,}, mean {lengths['mean']:,.1f}, 99% up to {lengths['p99']:,}"
         )
+        if rate := lengths.get("rate"):
+            in_all = timedelta(seconds=round(lengths["seconds"]))
+            yield f"  these are samples, {rate:,} to a second, and last {in_all} in all"
         yield from _histogram(lengths["histogram"])
 
 

@@ -269,7 +269,7 @@ def _check_streaming(job: Job) -> None:
     bare = [name for name, source in job.sources.items() if source.weight is None]
     bare = [name for name in bare if not any(means(name, pattern) for pattern in first or ())]
     if len(job.sources) > 1 and bare:
-        raise JobError(f"{streams}, so every source needs a weight; {quoted(bare)} has none")
+        raise JobError(f"{streams}, so every source needs a weight; set one on {quoted(bare)}")
 
 
 def _check_mix(job: Job) -> None:
@@ -282,7 +282,7 @@ def _check_mix(job: Job) -> None:
     if len(ways) > 1:
         raise JobError(f"{ways[0]} and {ways[1]} both set the shares; keep one")
     if weighted and (bare := [name for name in sources if name not in weighted]):
-        raise JobError(f"weights are relative, so every source needs one; {quoted(bare)} has none")
+        raise JobError(f"weights are relative, so every source needs one; set it on {quoted(bare)}")
     if weighted and not any(source.weight for source in sources.values()):
         raise JobError("every source has weight 0; at least one must be above 0")
     if mix.by != "examples" and not (weighted or mix.temperature or mix.schedule or job.phase):

@@ -17,7 +17,8 @@ def explain(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "extra_forbidden":
         return f"unknown key {key}; {key_hint(path)}"
     if problem["type"] == "missing":
-        return f"{key} is missing" + (_NEEDED.get(key) or "")
+        is_of_source = len(path) == 3 and path[::2] == ("sources", "files")
+        return f"{key} is missing" + (_FILES_NEEDED if is_of_source else _NEEDED.get(key, ""))
     text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if problem["type"] in ("model_type", "dict_type"):
         text = "should be a table"
@@ -26,6 +27,10 @@ def explain(problem: Mapping[str, Any]) -> str:
     return f"{key} is {repr(problem['input'])[:80]}, but {text[0].lower()}{text[1:]}"
 
 
+_FILES_NEEDED = (
+    ": every source needs its files. A job that extends another and has [sources] of its own "
+    "inherits none; to change just one key of a source, use --set or overrides"
+)
 _NEEDED = {
     "batch": ": add a [batch] table with a limit, such as max_tokens = 4096",
     "sources": ': add a table such as [sources.train] with files = "train.tsv"',

@@ -8,6 +8,7 @@ from pathlib import Path
 from seqfeed.errors import Error
 from seqfeed.net.auth import read_key
 from seqfeed_service.cache.shared import shared_location
+from seqfeed_service.coordinator.work import job_warnings
 from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.launch.local import remove_folder, try_lock
 from seqfeed_service.launch.service import Service
@@ -16,6 +17,7 @@ from seqfeed_service.launch.signals import stop_requests
 
 def main(folder: Path, workers: int, cache: Path) -> None:
     logging.basicConfig(format="seqfeed: %(message)s")
+    job_warnings.disabled = True  # The trainer has the same standard error, and gives them itself.
     job = ResolvedJob.unpack((folder / "job").read_bytes())
     hold = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     key = read_key(folder / "key") if (folder / "key").exists() else None

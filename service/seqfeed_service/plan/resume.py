@@ -44,7 +44,7 @@ def resume(stream: Stream, position: Position, world_size: int, *, allow_changes
     streaming = {*saved.epoch_start.cycles, *stream.job.streaming}
     _check_data(saved.fingerprints, stream.fingerprints, streaming)
     if not allow_changes:
-        _check_job(saved.fingerprints, stream.fingerprints, streaming)
+        _check_job(saved.fingerprints, stream.fingerprints, streaming, _other_keys(saved, stream))
     warnings: list[str] = []
     stream = stream.under(steering_today(stream, saved, warnings))
     settings = stream.settings.batch
@@ -106,7 +106,21 @@ def _check_data(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> 
             )
 
 
-def _check_job(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> None:
+def _other_keys(saved: WindowPlan, stream: Stream) -> list[str]:
+    """Name the batch settings that have changed. Of all other keys, a state holds only hashes."""
+    if saved.steering.phase is not None or stream.job.phase:
+        return []
+    then, now = saved.settings.model_dump(), stream.settings.batch.model_dump()
+    return [
+        f"{key} was {then[key]} and is {now[key]}"
+        for key in now
+        if key != "per_step" and then[key] != now[key]
+    ]
+
+
+def _check_job(
+    saved: Fingerprints, now: Fingerprints, streaming: set[str], batch_keys: list[str]
+) -> None:
     if saved == now:
         return
     before, after = ({each.name: each for each in side.sources} for side in (saved, now))
@@ -120,7 +134,9 @@ def _check_job(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> N
         changes.append(f"the seed, order, filters, fields or functions of {quoted(others)} differ")
         changes[-1] += ", or a streamed file does" * bool(streaming.intersection(others))
     if saved.batch != now.batch and list(before) == list(after):
-        changes.append("the batch settings differ, or the row transforms or their files do")
+        named = f": {', '.join(batch_keys)}"
+        others_may = ", or the row transforms or their files do"
+        changes.append(f"the batch settings differ{named if batch_keys else others_may}")
     raise StateError(
         f"this state was saved under another job: {'; '.join(changes)}. To go on from the same "
         'place in the data, load it with allow_changes=True, or "now" to change the mix at once'

@@ -237,7 +237,15 @@ class UserFunction:
             raise fault
         if isinstance(fault, OSError) and fault.errno:
             raise OSError(fault.errno, f"{self.call} on {subject}:\n{_traceback(fault)}") from None
-        return Raised(f"{self.call} raised an error:\n{_traceback(fault)}", fault)
+        return Raised(f"{self.call} raised an error:\n{_traceback(fault)}{_advice(fault)}", fault)
+
+
+def _advice(fault: BaseException) -> str:
+    """Recognise a batched function that was called on one example."""
+    is_of_array = isinstance(fault, AttributeError) and isinstance(fault.obj, np.ndarray)
+    if is_of_array and getattr(fault, "name", "") in ("values", "offsets", "keep_items"):
+        return "\nIf the function takes many examples at once, its transform needs batched = true."
+    return ""
 
 
 def _traceback(fault: BaseException) -> str:

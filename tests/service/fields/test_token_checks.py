@@ -51,9 +51,10 @@ def test_a_misfit_warns_once_from_a_cold_and_a_warm_cache(tmp_path, values, fiel
         assert wanted in text
 
 
-def test_the_warning_reaches_a_trainer_through_workers_and_the_commands(tmp_path):
+def test_the_warning_reaches_a_trainer_through_workers_and_the_commands(tmp_path, capfd):
     job = text_job(tmp_path, ["x y"])
     assert warned(lambda: seqfeed.local(job, workers=1)) == warned(lambda: reference(job)) != []
+    assert "are unknown" not in capfd.readouterr().err  # The service does not say it again.
     for command in ("peek", "prepare"):
         assert run_seqfeed(command, job).stderr.count("are unknown to its tokenizer") == 1
 

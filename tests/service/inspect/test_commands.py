@@ -236,4 +236,6 @@ def test_audio_and_its_features(tmp_path):
     assert "float32 [2, 48, 20]" in output("peek", job)
     found = report(job)
     assert found["sources"]["data"]["lengths"]["wav"]["max"] == 4000
+    assert found["sources"]["data"]["lengths"]["wav"]["seconds"] == 0.75
+    assert "samples, 8,000 to a second, and last 0:00:01 in all" in output("inspect", job)
     assert found["measured"]["padding"]["wav"] == pytest.approx(25 / 96)

@@ -79,6 +79,8 @@ def test_kept_batches_twins_and_a_far_reader_all_get_the_stream(job, shared_read
             memory = ask_status(daemon.address, 60)["memory"]
             assert memory["shared_bytes"] <= memory["budget_bytes"]
         assert memory["shared_bytes"] > 0
+        readers = ask_status(daemon.address, 60)["readers"]
+        assert sorted(each["shares_memory"] for each in readers) == [False, True, True]
         for loader in (*twins, far):
             loader.close()
         wait_until(lambda: ask_status(daemon.address, 60)["memory"]["held_bytes"] > 0)

@@ -213,7 +213,7 @@ def test_a_broken_state_is_refused(tmp_path, edit, message):
 def test_other_batch_settings_need_the_flag_and_lose_nothing(tmp_path):
     head, state = run_ranks(pairs_job(tmp_path), 2, rounds=2)
     job = pairs_job(tmp_path, batch={"max_rows": 3, "window": 33})
-    with pytest.raises(seqfeed.StateError, match=r"batch settings differ.*allow_changes"):
+    with pytest.raises(seqfeed.StateError, match=r"differ: max_\w+ was \w+ and is.*allow_changes"):
         run_ranks(job, 2, state)
     tail, _ = run_ranks(job, 2, state, allow_changes=True)
     assert sorted(ids(head + tail)) == list(range(200))

@@ -184,3 +184,8 @@ def test_sequences_do_as_lists_do(lists, data):
     assert listed(sequences.take(picked)) == [lists[n] for n in picked]
     assert listed(sequences.keep_items(values > 4)) == [[n for n in e if n > 4] for e in lists]
     assert sequences.take([]).lengths.tolist() == []
+
+
+def test_a_batched_function_that_is_not_marked_so_is_recognised(tmp_path):
+    with pytest.raises(seqfeed.Error, match="its transform needs batched = true"):
+        stream(job_of(tmp_path, each("add_in_place")))
