@@ -120,7 +120,7 @@ _FIELDS = [
     Setting("fields.links.optional = true", 'fields.links.column = "gappy"', _ALIGNED),
     *_each(
         'speeds = [0.5, 2]; offset = "from"; duration = "until"; end = "until"; channel = 1; '
-        'root = "elsewhere"; min_seconds = 0.0045; max_seconds = 0.007',
+        'root = "elsewhere"; min_seconds = 0.0055; max_seconds = 0.008',
         kinds=_AUDIO,
         prefix="fields.x.",
     ),
