@@ -23,19 +23,18 @@ class PrintLoss(TrainerCallback):
             print(f"step {state.global_step} loss {logs['loss']:.3f}", flush=True)
 
 
-def make_parser(description: str, fields: str, model: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("job", nargs="?", help=f"a job file with {fields}")
+def add_options(parser: argparse.ArgumentParser, model: str) -> None:
     parser.add_argument("--model", default=model, help="the model whose tokenizer the job has")
-    parser.add_argument("--steps", type=int, default=20, help="the step to stop after")
+    parser.add_argument("--learning-rate", type=float, default=5e-5, help="a resume keeps its own")
     parser.add_argument("--out", type=Path, help="a folder to save to, and to resume from")
-    return parser
 
 
-def fine_tune(model: torch.nn.Module, job: str | Path, steps: int, out: Path | None) -> None:
+def fine_tune(model: torch.nn.Module, loader: seqfeed.Loader, args: argparse.Namespace) -> None:
+    steps, out = args.steps, args.out
     settings = TrainingArguments(
         str(out or "."),
         max_steps=steps,
+        learning_rate=args.learning_rate,
         lr_scheduler_type="constant",  # A schedule would change if a resumed run had more steps.
         logging_steps=1,
         save_strategy="steps" if out else "no",
@@ -51,7 +50,7 @@ def fine_tune(model: torch.nn.Module, job: str | Path, steps: int, out: Path | N
     if last >= steps:
         print(f"the run in {out} has made {last} steps already; raise --steps to go on")
         return
-    with seqfeed.local(job) as loader:
-        trainer = SeqfeedTrainer(model, settings, train_dataset=loader, callbacks=[PrintLoss])
-        trainer.remove_callback(PrinterCallback)
-        trainer.train(resume_from_checkpoint=f"{out}/checkpoint-{last}" if last else None)
+    trainer = SeqfeedTrainer(model, settings, train_dataset=loader, callbacks=[PrintLoss])
+    trainer.allow_changes = args.allow_changes
+    trainer.remove_callback(PrinterCallback)
+    trainer.train(resume_from_checkpoint=f"{out}/checkpoint-{last}" if last else None)

@@ -3,15 +3,15 @@
 python examples/speech.py [JOB]
 """
 
-import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
 import lightning
 import torch
+from command_line import make_parser, open_loader, run
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor, nn
-from toy_data import toy_job
 
 import seqfeed
 from seqfeed.torch import TorchBatch
@@ -36,7 +36,7 @@ class Recogniser(lightning.LightningModule):
         if self.global_step:
             self.print(f"resuming after step {self.global_step}", flush=True)
 
-    def training_step(self, batch: TorchBatch) -> Tensor:
+    def summed_loss(self, batch: TorchBatch) -> Tensor:
         field = "feats" if "feats" in batch else "audio"  # Kaldi's stored features are feats.
         if batch[field].ndim != 3:
             sys.exit("This model takes features. Add the transform fbank to the job.")
@@ -48,24 +48,29 @@ class Recogniser(lightning.LightningModule):
         features = (features - means) * batch.mask(field)[..., None] / 4
         scores = self.layers(features.transpose(1, 2)).permute(2, 0, 1).log_softmax(-1)
         lengths = (frames + STRIDE - 1) // STRIDE, batch.lengths["text"]
-        summed = nn.functional.ctc_loss(
+        return nn.functional.ctc_loss(
             scores, batch["text"], *lengths, blank=self.blank, reduction="sum", zero_infinity=True
         )
-        loss, step = summed * batch.loss_scale("text"), batch.step + 1
+
+    def training_step(self, batch: TorchBatch) -> Tensor:
+        loss, step = self.summed_loss(batch) * batch.loss_scale("text"), batch.step + 1
         if step == 1 or step % STEPS_BETWEEN_SAVES == 0 or step == self.trainer.max_steps:
             self.print(f"step {step} loss {loss:.3f}", flush=True)
         return loss
+
+    def validation_step(self, batch: TorchBatch) -> None:
+        count = int((batch.labels("text") != -100).sum())  # It is 0 in a filler.
+        self.log("loss", self.summed_loss(batch) / max(count, 1), batch_size=count, sync_dist=True)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), 3e-3)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", nargs="?", help="a job file with the fields audio and text")
+    parser = make_parser(__doc__, "the fields audio and text", steps=200)
     parser.add_argument("--vocabulary", type=int, default=259, help="the tokenizer's size")
-    parser.add_argument("--steps", type=int, default=200, help="the step to stop after")
     parser.add_argument("--out", type=Path, help="a folder to save to, and to resume from")
+    parser.add_argument("--val", metavar="JOB", help="a job whose loss is printed at the end")
     args = parser.parse_args()
 
     torch.manual_seed(0)
@@ -81,13 +86,16 @@ def main() -> None:
         logger=False,
     )
     last = args.out and args.out / "last.ckpt"
-    data = seqfeed.lightning.DataModule(args.job or toy_job("speech"))
-    trainer.fit(
-        Recogniser(args.vocabulary), data, ckpt_path=last if last and last.exists() else None
-    )
+    model, train = Recogniser(args.vocabulary), partial(open_loader, args, "speech")
+    data = seqfeed.lightning.DataModule(train, allow_changes=args.allow_changes)
+    trainer.fit(model, data, ckpt_path=last if last and last.exists() else None)
     if last:
         trainer.save_checkpoint(last)
+    if args.val:
+        held_out = seqfeed.lightning.DataModule(val=args.val)
+        (result,) = trainer.validate(model, held_out, verbose=False)
+        trainer.print(f"validation loss {result['loss']:.3f}")
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

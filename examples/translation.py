@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from command_line import make_parser, open_loader, run
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
-from toy_data import toy_job
 
 import seqfeed
 
@@ -46,10 +46,8 @@ class Translator(nn.Module):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", nargs="?", help="a job file with the fields src and trg")
+    parser = make_parser(__doc__, "the fields src and trg", steps=200)
     parser.add_argument("--vocabulary", type=int, default=259, help="the tokenizer's size")
-    parser.add_argument("--steps", type=int, default=200, help="the step to stop after")
     parser.add_argument("--checkpoint", type=Path, help="a file to save to, and to resume from")
     args = parser.parse_args()
 
@@ -61,20 +59,21 @@ def main() -> None:
     if torch.cuda.is_available():
         torch.cuda.set_device(dist.get_node_local_rank(0))
     torch.manual_seed(0)
-    with seqfeed.torch.DeviceLoader(seqfeed.local(args.job or toy_job("translation"))) as loader:
-        train(loader, Translator(args.vocabulary).to(loader.device), args.steps, args.checkpoint)
+    with seqfeed.torch.DeviceLoader(open_loader(args, "translation")) as loader:
+        train(loader, Translator(args.vocabulary).to(loader.device), args)
     dist.destroy_process_group()
 
 
-def train(
-    loader: seqfeed.torch.DeviceLoader, model: nn.Module, steps: int, checkpoint: Path | None
-) -> None:
+def train(loader: seqfeed.torch.DeviceLoader, model: nn.Module, args: argparse.Namespace) -> None:
+    steps, checkpoint = args.steps, args.checkpoint
     model = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
     parts = {"model": model, "optimizer": optimizer, "data": loader}
     if checkpoint and checkpoint.exists():
-        for name, state in torch.load(checkpoint, map_location="cpu").items():
-            parts[name].load_state_dict(state)
+        saved = torch.load(checkpoint, map_location="cpu")
+        model.load_state_dict(saved["model"])
+        optimizer.load_state_dict(saved["optimizer"])
+        loader.load_state_dict(saved["data"], allow_changes=args.allow_changes)
 
     step, step_loss = loader.state_dict()["step"], torch.zeros((), device=loader.device)
     if step and loader.rank == 0:
@@ -117,4 +116,4 @@ def save(states: dict[str, object], checkpoint: Path) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

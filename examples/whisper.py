@@ -4,18 +4,21 @@ python examples/whisper.py [JOB]
 """
 
 import torch
-from fine_tuning import fine_tune, make_parser
-from toy_data import toy_job
+from command_line import make_parser, open_loader, run
+from fine_tuning import add_options, fine_tune
 from transformers import WhisperForConditionalGeneration
 
 MODEL = "openai/whisper-tiny"
 
 
 def main() -> None:
-    args = make_parser(__doc__, "the fields input_features and labels", MODEL).parse_args()
+    parser = make_parser(__doc__, "the fields input_features and labels", steps=20)
+    add_options(parser, MODEL)
+    args = parser.parse_args()
     model = WhisperForConditionalGeneration.from_pretrained(args.model, dtype=torch.float32)
-    fine_tune(model, args.job or toy_job("whisper"), args.steps, args.out)
+    with open_loader(args, "whisper") as loader:
+        fine_tune(model, loader, args)
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

@@ -32,8 +32,10 @@ Schema = dict[str, Any]
 # `load.py` has carried this key out before the Job is made, so the Job does not declare it.
 EXTENDS = """\
 This job starts from another job file, its base, and overrides it key by key. Tables are merged, and
-any other value is replaced as a whole. [Extending a job](job-file.md#extending-a-job) says what is
-not inherited."""
+any other value is replaced as a whole. A job with its own `[sources]` inherits none of its base's.
+So to change only a weight, use an [override](sweeps.md#overrides) such as
+`--set sources.web.weight=0.5`. [Extending a job](job-file.md#extending-a-job) says what else is not
+inherited."""
 
 _TEXT: Schema = {"type": "string", "minLength": 1}
 # In a JSON Schema, \w stands for ASCII alone, whereas a module's name may have any letters.

@@ -9,6 +9,7 @@ from itertools import islice
 import pytest
 
 from support.jobs import ROOT, SHARED, needs_shared, read_epoch, write_job
+from support.processes import serving
 from support.training import TORCHRUN
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -36,9 +37,18 @@ def own_job(examples, name, folder, saved_as="train", **keys):
     return write_job(folder, saved_as, extends=str(examples / f"{name}.toml"), **keys)
 
 
-def test_translation_learns(run_python, examples):
-    """The tutorial and the guide to translation run it under torchrun, and resume it."""
-    falls(run_python(examples / "translation.py", "--steps=20"), to=0.6)
+def test_translation_learns_and_resumes_from_a_service_under_a_new_mix(
+    run_python, examples, tmp_path
+):
+    """The tutorial and the guide to translation run it under torchrun."""
+    script = [examples / "translation.py", "--checkpoint", tmp_path / "saved.pt"]
+    falls(run_python(*script, "--steps=20", "--set", "sources.short.weight=0.5"), to=0.6)
+    with serving(examples / "translation.toml", workers=1) as service:
+        with pytest.raises(AssertionError, match="that is --allow-changes") as refusal:
+            run_python(*script, service.address, "--steps=22")
+        assert "Traceback" not in str(refusal.value)
+        resumed = run_python(*script, service.address, "--steps=22", "--allow-changes")
+    assert list(losses(resumed)) == [22]
 
 
 @needs_shared
@@ -122,6 +132,12 @@ def test_the_language_model_learns(run_python, examples, tmp_path, data):
 @pytest.mark.parametrize(("name", "steps"), [("chat", 6), ("preferences", 5), ("pretraining", 30)])
 def test_the_language_models_learn(run_python, examples, name, steps):
     falls(run_python(examples / f"{name}.py", f"--steps={steps}", cwd=examples), to=0.8)
+
+
+def test_chat_refuses_a_job_with_another_tokenizer(run_python, examples):
+    keys = ["--set=fields.input_ids.tokenizer=bytes", "--set=fields.input_ids.template=plain"]
+    with pytest.raises(AssertionError, match="tokenizer is not that of"):
+        run_python(examples / "chat.py", "--tiny", *keys)
 
 
 def test_whisper_learns(run_python, examples):
