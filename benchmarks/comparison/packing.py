@@ -29,7 +29,7 @@ WEIGHTS = {name: count / sum(SHARDS.values()) for name, count in SHARDS.items()}
 _JOB = f"""
 [fields.input_ids]
 column = "{{column}}"
-tokenizer = "hf:{TOKENIZER}"
+tokenizer = {{tokenizer}}
 pad = {PAD}
 
 [pack]
@@ -48,7 +48,7 @@ def make_text(documents: Path, folder: Path, scale: float) -> Data:
         lines = (json.dumps({"text": text}) + "\n" for text in texts[shard::TEXT_SHARDS])
         (folder / f"web/{shard}.jsonl").write_text("".join(lines))
     source = '[sources.web]\nfiles = "web/*.jsonl"\nstreaming = true\n'
-    (folder / "job.toml").write_text(_JOB.format(column="text") + source)
+    _write_job(folder, "text", source)
     title = f"{megabytes(texts):.0f} MB of distinct text in JSONL, streamed and packed"
     return Data(title, Corpus(folder, _expected(_encoded(texts))))
 
@@ -67,22 +67,31 @@ def make_ids(documents: Path, folder: Path, scale: float) -> Data:
         f'[sources.{name}]\nfiles = "{name}/*.parquet"\nweight = {weight}\n'
         for name, weight in WEIGHTS.items()
     )
-    (folder / "job.toml").write_text(_JOB.format(column="input_ids") + "".join(sources))
+    _write_job(folder, "input_ids", "".join(sources))
     expected = _expected([ids[number] for number in picks.flat])
     title = f"{expected['units'] / 1e6:.1f}M tokens of ids, three sources packed to {LENGTH:,}"
     return Data(title, Corpus(folder, expected))
 
 
+def _tokenizer_file() -> str:
+    """Download it, with the files that name its eos. The contenders run offline."""
+    from huggingface_hub import hf_hub_download  # The peers' venv imports this module too.
+
+    names = ("tokenizer.json", "tokenizer_config.json", "config.json")
+    path, *_ = [hf_hub_download(TOKENIZER, name) for name in names]
+    return path
+
+
+def _write_job(folder: Path, column: str, sources: str) -> None:
+    job = _JOB.format(column=column, tokenizer=json.dumps(_tokenizer_file()))
+    (folder / "job.toml").write_text(job + sources)
+
+
 def _encoded(texts: list[str]) -> list[np.ndarray]:
-    # These are imported here, since the peers' venv imports this module too.
-    from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    from seqfeed_service.tokenizers import load_tokenizer
-
-    load_tokenizer(f"hf:{TOKENIZER}")  # The contenders run offline, from the hub's cache.
-    path = hf_hub_download(TOKENIZER, "tokenizer.json")
-    encode = partial(Tokenizer.from_file(path).encode_batch_fast, add_special_tokens=False)
+    model = Tokenizer.from_file(_tokenizer_file())
+    encode = partial(model.encode_batch_fast, add_special_tokens=False)
     runs = (encode(texts[first : first + 256]) for first in range(0, len(texts), 256))
     return [np.array(each.ids, np.int32) for run in runs for each in run]
 

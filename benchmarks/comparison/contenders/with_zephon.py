@@ -47,6 +47,9 @@ class FastIdsOnly(IdsOnly):
         super().__init__()
         self._fast = Tokenizer.from_json_str(self._model.to_str())
 
+    def __deepcopy__(self, _memo: object) -> "FastIdsOnly":
+        return self  # Zephon copies its operators, and this library's objects cannot be copied.
+
     def __call__(self, texts: list[str], **_options: object) -> dict[str, list[list[int]]]:
         return {"input_ids": [each.ids for each in self._fast.encode_batch(texts)]}
 
