@@ -22,7 +22,7 @@ from seqfeed.net.shared_memory import MemoryFile, Place, mapped
 from seqfeed.net.wire import Frame
 from seqfeed_service.protocol.tasks import BuildTask, Built
 
-_FILES_MAX = 96  # Each takes three descriptors, and a process often may have only 1,024.
+_FILES_MAX = 128  # Each takes up to three descriptors.
 _IDLE_MAX_S = 5.0
 
 

@@ -16,6 +16,7 @@ from seqfeed_service.job.resolve import ResolvedJob
 from seqfeed_service.launch.pool import Pool
 from seqfeed_service.launch.progress import ProgressBars
 from seqfeed_service.util.heap import keep_freed_memory
+from seqfeed_service.util.open_files import allow_open_files
 
 _TURN_S = 0.05
 _REPORT_EVERY_S = 1.0
@@ -35,6 +36,7 @@ class Service:
         shared_cache: str = "",
     ) -> None:
         keep_freed_memory()
+        allow_open_files()  # Each peer takes a descriptor, and so does each memory file.
         with ExitStack() as stack:
             self._server = stack.enter_context(Server(jobs, address, memory_bytes, key))
             self.address, self.core = self._server.address, self._server.core

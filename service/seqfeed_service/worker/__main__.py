@@ -7,12 +7,10 @@ input closes, which happens however the supervisor ends. The shared cache comes 
 
 import logging
 import os
-import resource
 import select
 import socket
 import sys
 import threading
-from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
@@ -24,6 +22,7 @@ from seqfeed_service.cache.cache import Cache
 from seqfeed_service.protocol.tasks import REFUSED_STATUS
 from seqfeed_service.util.activity import activity
 from seqfeed_service.util.heap import keep_freed_memory
+from seqfeed_service.util.open_files import allow_open_files
 from seqfeed_service.worker.core import Worker
 from seqfeed_service.worker.runner import Runner
 
@@ -32,7 +31,7 @@ def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
     logging.basicConfig(format="seqfeed worker: %(message)s")
     secret = bytes.fromhex(sys.stdin.readline())
     keep_freed_memory()
-    _allow_open_files()
+    allow_open_files()  # Each unit that streams keeps a file open.
     activity.share(int(note_descriptor))
     trainers_path = os.environ.get("SEQFEED_MODULE_PATH", "").split(os.pathsep)
     sys.path.extend(folder for folder in trainers_path if folder and folder not in sys.path)
@@ -49,13 +48,6 @@ def main(address: str, name: str, cache: str, note_descriptor: str) -> None:
             _leave(str(refusal), REFUSED_STATUS)
         link.post(partial(Worker.finish, result=result))
         del result  # Its buffers are free once sent.
-
-
-def _allow_open_files() -> None:
-    """Lift the soft limit, which is often 1,024, since each unit that streams keeps a file open."""
-    with suppress(ValueError, OSError):
-        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _exit_when_told(worker: Worker) -> None:
