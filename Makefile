@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST := $(VENV)-lowest
+PARALLEL := --numprocesses auto --maxprocesses 8 --dist worksteal
 # Between them, these use every dependency but Ray and torch.
 LOWEST_TESTS := \
 	$(addprefix tests/service/,audio cache chat cli fields files formats inspect job prepare) \
@@ -19,14 +20,16 @@ docs: $(VENV)/.installed-docs
 	$(BIN)/mkdocs build
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest $(PARALLEL) -m "not slow and not long"
 
+# The slow tests run one at a time, since some of them share a daemon or a network of the machine.
 test-all: test $(VENV)/.installed-all
+	$(BIN)/pytest $(PARALLEL) -m "long and not slow"
 	$(BIN)/pytest -m slow
 
 # What is left out is slow, and tries our own code more than that of a dependency.
 test-lowest: $(LOWEST)/.installed
-	$(LOWEST)/bin/pytest -m "not slow" $(LOWEST_TESTS) \
+	$(LOWEST)/bin/pytest $(PARALLEL) -m "not slow" $(LOWEST_TESTS) \
 		--ignore tests/service/formats/test_fuzz.py --ignore tests/service/audio/test_parts.py
 	$(LOWEST)/bin/pytest tests/service/files/test_s3.py -k "not gz-5"
 
@@ -64,7 +67,8 @@ $(LOWEST)/.installed: pyproject.toml Makefile tests/setup/seaweedfs.sh
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python --compile-bytecode \
 		--resolution lowest-direct --only-binary :all: --no-binary seqfeed \
 		-e ".[audio,hdf,lmdb,s3,tfrecord]"
-	$(LOWEST)/bin/pip install --quiet hypothesis kaldi-native-fbank pytest pytest-timeout tomli-w
+	$(LOWEST)/bin/pip install --quiet hypothesis kaldi-native-fbank pytest pytest-timeout \
+		pytest-xdist tomli-w
 	bash tests/setup/seaweedfs.sh $(abspath $(LOWEST))
 	touch $@
 

@@ -52,6 +52,7 @@ def test_half_a_rank_is_refused(monkeypatch):
         find_rank(None, None, None)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("in_process", [True, False])
 @pytest.mark.parametrize("dtype", ["int32", "uint16", "float32"])
 def test_arrays_are_aligned_writable_and_the_trainers_to_keep(tmp_path, in_process, dtype):

@@ -36,6 +36,7 @@ def loader(request, served):
         yield own
 
 
+@pytest.mark.long
 def test_an_interrupted_loop_goes_on_with_nothing_lost_or_repeated(loader, wanted):
     """Each round is hit at a later point: in a bundle, between two, and at an epoch's end."""
     start, hits = loader.state_dict(), 0
@@ -69,6 +70,7 @@ def test_an_interrupted_build_in_the_caller_is_begun_again(served, wanted):
     assert point > 1000
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("call", ["load_state_dict", "set_epoch", "reset", "count_steps"])
 def test_an_interrupted_call_has_happened_wholly_or_not_at_all(loader, wanted, call):
     start = loader.state_dict()
@@ -89,6 +91,7 @@ def test_an_interrupted_call_has_happened_wholly_or_not_at_all(loader, wanted, c
     assert point > 20
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("call", "argument"), [("skip", 4), ("set_weights", {"a": 2})])
 def test_interrupted_steering_has_happened_wholly_or_not_at_all(loader, call, argument):
     list(islice(loader, 1))
@@ -122,6 +125,7 @@ def test_an_interrupted_close_can_be_finished(served):
     assert point > 10
 
 
+@pytest.mark.long
 def test_hundreds_of_real_signals_cost_no_batch(tmp_path):
     job = pairs_job(tmp_path, {"a": 3000}, {"max_rows": 1, "window": 100})
     with reference(job) as plain:

@@ -47,6 +47,7 @@ def private_tmp():
         yield Path(folder), os.environ | {"TMPDIR": folder}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ending", ["end of script", signal.SIGINT, signal.SIGKILL])
 def test_a_private_service_ends_with_its_trainer(tmp_path, private_tmp, ending):
     folder, environment = private_tmp
@@ -97,6 +98,7 @@ def test_a_forked_child_is_refused_and_harms_nothing(tmp_path):
         assert re.fullmatch(r"this Loader belongs to the process .*\n200\n", trainer.log())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_a_services_workers_end_with_it_and_a_restart_works_at_once(tmp_path, number):
     job = pairs_job(tmp_path)
@@ -124,6 +126,7 @@ def test_a_dead_worker_is_replaced(tmp_path):
         assert len(service.children()) == 1
 
 
+@pytest.mark.long
 def test_workers_may_join_a_service_that_has_none(tmp_path):
     with serving(pairs_job(tmp_path), workers=0) as service:
         with (

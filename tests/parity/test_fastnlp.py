@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from support.jobs import examples, needs_shared, read_epoch, write_job, write_jsonl
 from support.recorded import compare, recorded
 
@@ -35,6 +37,7 @@ def job_of(folder, case, window, sources=None):
     )
 
 
+@pytest.mark.long
 def test_every_mode_ratio_and_drop_last(tmp_path):
     data = recorded("fastnlp")
 

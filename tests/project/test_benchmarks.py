@@ -10,6 +10,7 @@ import pytest
 from support.jobs import ROOT, SHARED, needs_shared
 
 
+@pytest.mark.long
 @needs_shared
 def test_the_comparison_checks_and_times_seqfeed_and_the_loop(tmp_path):
     figures, venv = tmp_path / "figures.json", tmp_path / "venv"

@@ -20,6 +20,7 @@ def check_demo(result):
     assert float(re.search(r"padding +([\d.]+)%", result.stdout)[1]) < 5
 
 
+@pytest.mark.long
 def test_the_demo():
     check_demo(run_seqfeed("demo"))
 

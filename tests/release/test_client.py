@@ -33,6 +33,7 @@ print(json.dumps([seqfeed.__file__, found]))
 """
 
 
+@pytest.mark.long
 def test_the_released_client_reads_and_resumes(data, tmp_path):
     environment, key_file = release.unpack_release(tmp_path), tmp_path / "key"
     key_file.write_bytes((release.STORED / "key-v1.txt").read_bytes())
@@ -51,6 +52,7 @@ def test_the_released_client_reads_and_resumes(data, tmp_path):
     assert found == {name: [streams[name], states[name]["tails"]["3"]] for name in NAMES}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "keys",
     [{"phase": [{"name": "p"}]}, {"pack": {"field": "ids", "length": 8, "full_steps": True}}],

@@ -49,6 +49,7 @@ def sample(folder, name):
         return {"head": head(loader), "state": loader.state_dict(), "tail": tail(loader)}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", JOBS)
 def test_the_stream_is_as_released_and_so_is_a_resume(tmp_path, name):
     stored, job = json.loads(SAMPLES.read_text())[name], documents_job(tmp_path, **JOBS[name])

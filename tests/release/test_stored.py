@@ -29,6 +29,7 @@ def test_a_saved_state_goes_on_as_it_did_when_saved(version):
     ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", release.JOBS)
 def test_a_state_of_each_kind_of_job_goes_on_as_released(data, name):
     """With the `per_step` that it was saved with, and with one that cuts its window anew."""

@@ -72,6 +72,7 @@ def folder(tmp_path_factory):
     return write_data(tmp_path_factory.mktemp("streaming"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", JOBS)
 def test_the_stream_is_as_released_and_so_is_a_resume(folder, name):
     stored, job = (

@@ -30,6 +30,7 @@ def test_the_stream_is_as_released(data, name):
     assert stream_of(data, name) == STREAMS[name]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", release.LARGE_JOBS)
 def test_default_windows_and_blocks_are_as_released(large_data, name):
     assert stream_of(large_data, name) == STREAMS[name]

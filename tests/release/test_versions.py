@@ -10,6 +10,7 @@ from support.jobs import pairs_job
 from support.processes import run_seqfeed, serving
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("older", ["worker", "coordinator"])
 def test_the_release_and_this_version_refuse_each_other(tmp_path, older):
     environments = {"worker": os.environ, "coordinator": os.environ}

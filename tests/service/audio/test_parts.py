@@ -69,6 +69,7 @@ def test_a_service_gives_the_reference_stream(tmp_path):
                 assert snapshots(loader) == expected
 
 
+@pytest.mark.long
 def test_a_decoder_that_kills_its_worker_is_blamed_with_the_example(tmp_path):
     (tmp_path / "crash.py").write_text(
         "import os, soxr\n"

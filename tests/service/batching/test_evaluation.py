@@ -34,6 +34,7 @@ def evaluation(folder, src=None, texts=TEXTS, child=None, **keys):
     return write_job(folder, "test", extends="train.toml", evaluate=True, **(child or {}))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("keys", "wanted"),
     [
@@ -101,6 +102,7 @@ def test_rows_that_start_with_one_example_come_back_in_the_order_chosen(tmp_path
     assert text == b"acccbb" + b"a" + b"abb" + b"bbccc" + b"bba"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("keys", "wanted"),
     [

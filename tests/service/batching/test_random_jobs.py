@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -101,6 +102,7 @@ def refusal_for(keys):
     return None
 
 
+@pytest.mark.long
 @settings(max_examples=150)
 @given(jobs(), st.integers(1, 3), st.integers(1, 2), st.integers(1, 4), st.data())
 def test_quotas_limits_equal_counts_and_resuming(job, world_size, accumulated, other_world, data):

@@ -50,6 +50,7 @@ def test_every_pair_comes_once_with_sentencepieces_own_tokens(tmp_path):
             assert (batch[field][~batch.mask(field)] == model.pad_id()).all()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("window", [700, 100_000])
 def test_one_worker_gives_the_bytes_of_the_reference(tmp_path, window):
     job = mt_job(tmp_path, window=window)
@@ -57,6 +58,7 @@ def test_one_worker_gives_the_bytes_of_the_reference(tmp_path, window):
         assert snapshots(got, epochs=2) == snapshots(expected, epochs=2)
 
 
+@pytest.mark.long
 def test_four_ranks_of_a_service_get_the_bytes_of_the_reference(tmp_path):
     job = mt_job(tmp_path, window=700)
     with (

@@ -123,6 +123,7 @@ def test_the_work_of_a_frozen_worker_is_done_again(tmp_path, monkeypatch):
         assert len(ids(read_epoch(job))) == 200
 
 
+@pytest.mark.long
 def test_ten_thousand_shards_make_one_block_and_hold_no_file_open(tmp_path, root):
     (tmp_path / "d").mkdir()
     for shard in range(10_000):
@@ -213,6 +214,7 @@ def test_a_span_shuffle_is_a_permutation_for_any_range():
     assert whole[:8].tolist() == [38, 37, 6, 41, 40, 31, 46, 48]
 
 
+@pytest.mark.long
 def test_a_corpus_several_times_the_cache_streams_without_thrashing(
     tmp_path, root, monkeypatch, builds
 ):

@@ -46,6 +46,7 @@ def wanted(job, tmp_path):
         return snapshots(loader, 1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["blocks", "indexes"])
 @pytest.mark.parametrize(
     "damage", [overwrite, cut_short, then_evicted(overwrite), then_evicted(cut_short), Path.unlink]

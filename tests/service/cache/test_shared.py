@@ -49,6 +49,7 @@ def test_the_variable_names_it_too(tmp_path, monkeypatch):
     assert len(noted(tmp_path)) == RECORDS
 
 
+@pytest.mark.long
 @both_modes
 @pytest.mark.parametrize("harm", ["flipped", "cut", "emptied", "swapped", "removed"])
 def test_a_harmed_entry_is_built_again_and_mended(tmp_path, monkeypatch, mode, harm):
@@ -108,6 +109,7 @@ def many_units(folder):
     return streaming_job(folder, [30] * 120, own, sources=sources, **keys)
 
 
+@pytest.mark.long
 def test_parts_together_prepare_all_and_none_twice(tmp_path):
     job, counts = many_units(tmp_path), []
     for part in range(3):
@@ -121,6 +123,7 @@ def test_parts_together_prepare_all_and_none_twice(tmp_path):
     assert found == stream(job, "alone", "")
 
 
+@pytest.mark.long
 def test_prepare_shares_what_a_node_had_before(tmp_path):
     job = many_units(tmp_path)
     expected = stream(job, "one", "")
@@ -130,6 +133,7 @@ def test_prepare_shares_what_a_node_had_before(tmp_path):
     assert len(noted(tmp_path)) == 3600
 
 
+@pytest.mark.long
 def test_prepare_fails_if_it_cannot_fill_the_shared_cache(tmp_path):
     (tmp_path / "file").touch()
     done = run_seqfeed("prepare", many_units(tmp_path), "--shared-cache", tmp_path / "file/shared")
@@ -137,6 +141,7 @@ def test_prepare_fails_if_it_cannot_fill_the_shared_cache(tmp_path):
     assert "cannot write to the shared cache" in done.stderr.splitlines()[-1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("flags", "told"),
     [
@@ -153,6 +158,7 @@ def test_mistaken_flags_are_explained(tmp_path, flags, told):
     assert told in done.stderr
 
 
+@pytest.mark.long
 def test_nodes_divide_the_work_of_both_kinds_of_source(tmp_path):
     job = many_units(tmp_path)
     with serving(job, workers=0) as service, ExitStack() as stack:

@@ -92,6 +92,7 @@ def check(folder, steps, trained="A <E>"):
     assert checked
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("stage", STAGES)
 @pytest.mark.parametrize("streaming", [False, True], ids=["prepared", "streaming"])
 @pytest.mark.parametrize("field", [{}, {"max_length": 20, "too_long": "crop"}], ids=["", "crop"])
@@ -136,6 +137,7 @@ def test_plain_text_and_token_files_that_are_mixed_in_are_trained_whole(tmp_path
     check(tmp_path, ([batch] for batch in batches), "A <E> T </s>")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize(
     ("field", "keys"),
@@ -194,6 +196,7 @@ def test_a_preference_pair_is_two_fields_that_stay_together(tmp_path):
     assert shown(job, "rejected") == [f"{prompt}⟦{'C' * (9 - n)}<E>⟧" for n in range(9)]
 
 
+@pytest.mark.long
 def test_peek_shows_what_is_trained_and_inspect_its_share(tmp_path):
     job = job_of(tmp_path, records=[dialogue("qq", "AAAA")])
     peeked = run_seqfeed("peek", job).stdout

@@ -103,6 +103,7 @@ def test_each_answer_and_its_end_are_trained(tmp_path, template, right):
 TRAPS = ["A1", "assistant", "<|start|>assistant\n", "<|end|>", "\n", " ", "é", "語", "😀", "zq"]
 
 
+@pytest.mark.long
 @settings(max_examples=25)
 @given(st.lists(st.lists(st.sampled_from(TRAPS), max_size=4).map("".join), min_size=2, max_size=7))
 def test_no_content_misleads_it(tmp_path_factory, texts):
@@ -232,6 +233,7 @@ def test_a_template_that_cannot_serve_is_refused(tmp_path, template, message):
         read_epoch(chat_job(tmp_path, [TWO], template))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("fault", "message"),
     [

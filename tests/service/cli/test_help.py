@@ -5,6 +5,7 @@ import pytest
 from support.processes import run_seqfeed
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("arguments", "status", "told"),
     [(["--help"], 0, "keygen"), (["serve", "--help"], 0, "ADDRESS"), (["serve"], 2, "Missing")],

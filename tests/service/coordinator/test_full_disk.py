@@ -129,6 +129,7 @@ def test_storage_that_hung_at_preparing_is_tried_again(tmp_path):
         assert rig.got("late", Delivery)
 
 
+@pytest.mark.long
 def test_serve_outlasts_a_full_disk(job):
     with running([*IMPATIENT, "serve", job, "--bind", "127.0.0.1:0", "--workers", 1]) as service:
         service.wait_for_log(FULL)

@@ -189,6 +189,7 @@ def test_an_ipc_socket_is_private_whatever_the_umask(tmp_path_factory):
         assert os.umask(before) == 0
 
 
+@pytest.mark.long
 def test_a_reader_is_refused_only_while_the_service_has_another_key(tmp_path_factory):
     folder = tmp_path_factory.mktemp("k")
     job, key, address = pairs_job(folder), new_key(folder / "key"), f"ipc://{folder}/s"

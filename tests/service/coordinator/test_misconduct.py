@@ -153,6 +153,7 @@ def heavy_job(folder, rows, row_items, batch):
     return write_job(folder, sources={"a": {"files": "a.parquet"}}, batch=batch)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("trick", ["claims to have read", "opens session after session"])
 def test_a_reader_that_never_reads_stays_within_the_memory(tmp_path, trick):
     job, memory_bytes = heavy_job(tmp_path, 64, 1 << 16, {"max_rows": 2, "window": 16}), 32 << 20

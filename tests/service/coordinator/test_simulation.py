@@ -22,6 +22,7 @@ def library(tmp_path_factory):
         yield library
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("first", SEEDS[::20])
 def test_faults_never_change_the_stream(library, first):
     for seed in range(first, first + 20):
@@ -34,6 +35,7 @@ def test_a_seed_replays(library):
         assert (first.now_s, first.random.getstate()) == (second.now_s, second.random.getstate())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("owner", "method", "right", "wrong", "symptom"),
     [

@@ -15,6 +15,7 @@ from support.jobs import ROOT, pairs_job, read_epoch, write_job, write_pairs
 from support.processes import SEQFEED, run_seqfeed, running, serving, wait_until
 
 
+@pytest.mark.long
 def test_status_shows_workers_readers_and_the_mix(tmp_path):
     job = pairs_job(tmp_path, {"a": (100, {"weight": 3}), "b": (100, {"weight": 1})})
     with serving(job, workers=1) as service:
@@ -78,6 +79,7 @@ def test_a_metrics_address_needs_host_and_port(address):
         split_address(address)
 
 
+@pytest.mark.long
 def test_wait_gives_up_on_a_service_that_makes_no_progress(tmp_path):
     with serving(pairs_job(tmp_path), workers=0) as service:
         ask_status(service.address, 30)
@@ -87,6 +89,7 @@ def test_wait_gives_up_on_a_service_that_makes_no_progress(tmp_path):
     assert "not ready, and made no progress in 2 s" in done.stderr
 
 
+@pytest.mark.long
 def test_status_takes_the_key(tmp_path):
     key = tmp_path / "key"
     run_seqfeed("keygen", key, check=True)

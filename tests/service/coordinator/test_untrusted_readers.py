@@ -80,6 +80,7 @@ def check_unharmed(rig):
     json.dumps(rig.core.report(rig.now_s), allow_nan=False)
 
 
+@pytest.mark.long
 @settings(max_examples=150)
 @given(data=st.data(), order=st.sampled_from([None, "sorted"]), allow_changes=st.booleans())
 def test_any_value_anywhere_in_a_position(job, positions, data, order, allow_changes):
@@ -103,6 +104,7 @@ def steered(tmp_path_factory):
         return job, from_state(loader.state_dict())[0]
 
 
+@pytest.mark.long
 @settings(max_examples=200)
 @given(
     data=st.data(),

@@ -295,6 +295,7 @@ def test_skipped_records_keep_their_ids_and_are_named(tmp_path):
         reference(job_of(tmp_path, records, fields))
 
 
+@pytest.mark.long
 @needs_shared
 def test_sampling_differs_by_pass_repeats_exactly_and_keeps_the_text(tmp_path):
     import sentencepiece

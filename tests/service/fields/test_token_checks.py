@@ -51,6 +51,7 @@ def test_a_misfit_warns_once_from_a_cold_and_a_warm_cache(tmp_path, values, fiel
         assert wanted in text
 
 
+@pytest.mark.long
 def test_the_warning_reaches_a_trainer_through_workers_and_the_commands(tmp_path, capfd):
     job = text_job(tmp_path, ["x y"])
     assert warned(lambda: seqfeed.local(job, workers=1)) == warned(lambda: reference(job)) != []
@@ -59,6 +60,7 @@ def test_the_warning_reaches_a_trainer_through_workers_and_the_commands(tmp_path
         assert run_seqfeed(command, job).stderr.count("are unknown to its tokenizer") == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("field", [{}, {"eos": 7}, {"bos": "<unk>"}])
 def test_a_few_unknown_tokens_are_only_reported_and_added_ones_do_not_count(tmp_path, field):
     job = text_job(tmp_path, ["a " * 19 + "x"], **field)

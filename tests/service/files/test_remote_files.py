@@ -63,6 +63,7 @@ def test_a_passing_fault_is_waited_out(tmp_path):
         assert lines(tmp_path, f"{server.url}/a.txt") == ["one"]
 
 
+@pytest.mark.long
 def test_a_signed_url_is_sent_as_typed_and_never_shown(tmp_path):
     with web_server({"a.jsonl.gz": gzip.compress(b'{"text": "one"}\nbad\n')}) as server:
         server.refuse = lambda request: None if request.endswith(SIGNATURE) else 403
@@ -96,6 +97,7 @@ def test_an_edit_of_the_same_size_in_the_same_second_is_seen(tmp_path, has_etags
         assert lines(tmp_path, f"{server.url}/a.txt") == ["two"]
 
 
+@pytest.mark.long
 def test_an_edit_on_the_hub_is_seen_and_an_unchanged_file_is_not_read_again(tmp_path):
     with web_server({"data/a.txt": b"one\n"}, Hub) as server:
         job = job_for(tmp_path, "hf://datasets/team/corpus/data/*.txt")

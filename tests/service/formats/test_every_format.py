@@ -176,6 +176,7 @@ def write_classes(folder, name, labels):
     return saved(folder, f"classes{TEXT_WRITERS[name][0]}", content), column
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["tfrecord", "webdataset", "lmdb", "recordio"])
 def test_data_stored_class_after_class_is_mixed_in_every_batch(tmp_path, name):
     labels = np.repeat(np.arange(20), 1000)

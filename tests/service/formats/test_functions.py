@@ -67,6 +67,7 @@ def test_it_reads_compressed_and_remote_files(folder, function, streaming):
             assert found == {"ids": LISTS}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("streaming", [False, True])
 def test_a_service_resumes_the_same_stream(folder, streaming):
     keys = {"order": "shuffle", "batch": {"max_tokens": 40, "window": 50}}
@@ -114,6 +115,7 @@ def test_a_failure_is_never_skipped(folder, name, content, function, message):
         read_fields(folder, path, IDS, {"on_error": "skip"}, format=f"own:{function}")
 
 
+@pytest.mark.long
 def test_a_crash_names_the_record(folder):
     job = files_job(folder, saved(folder, "a", "1\n2\ncrash\n"), IDS, format="own:lines")
     assert f"own:lines on {folder}/a, record 3" in run_seqfeed("prepare", job).stderr

@@ -90,6 +90,7 @@ def lying_arrow(folder):
     )
 
 
+@pytest.mark.long
 def test_huge_lines_bombs_and_lying_lengths_are_refused_under_a_memory_cap(tmp_path, monkeypatch):
     line, record, short = "longer than 64 MiB", "past the limit of 256 MiB", "cut short"
     tfrecord_length = checksummed(struct.pack("<Q", TEN_GB))

@@ -89,6 +89,7 @@ def test_an_arrow_map_and_a_tars_json_member(tmp_path):
     }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize("files", ["", "/data", "/data/train-*.parquet", "@main/data/*"])
 def test_a_dataset_on_the_hub(tmp_path, streaming, files):

@@ -108,6 +108,7 @@ def examples(content):
         at += size + 16
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "count", "refused"),
     [

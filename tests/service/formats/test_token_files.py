@@ -42,6 +42,7 @@ def stream(job, **options):
         return snapshots(loader, 2)
 
 
+@pytest.mark.long
 @every_kind
 @either_way
 @pytest.mark.parametrize("field", [{}, {"bos": 70_000, "prefix": [1, 2], "eos": 3}], ids=str)
@@ -54,6 +55,7 @@ def test_documents_come_back_whole(tmp_path, monkeypatch, kind, streaming, field
     assert found == [[70_000, 1, 2, *each, 3] if field else each for each in written]
 
 
+@pytest.mark.long
 @every_kind
 @pytest.mark.parametrize("keys", [{}, PACKED], ids=["sorted", "packed"])
 def test_the_stream_is_that_of_the_same_ids_in_jsonl(tmp_path, kind, keys):
@@ -80,6 +82,7 @@ def test_a_remote_copy_gives_the_same_stream_and_takes_a_local_state(tmp_path, k
             assert snapshots(there, 2) == snapshots(here, 2)
 
 
+@pytest.mark.long
 @every_kind
 @either_way
 @pytest.mark.parametrize("field", [{}, {"eos": 3}], ids=str)

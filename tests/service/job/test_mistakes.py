@@ -120,6 +120,7 @@ def only_message(result):
     return line
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("command", "text", "message"),
     [
@@ -140,6 +141,7 @@ def test_local_raises_at_once_and_leaves_nothing(job):
         seqfeed.local(job)
 
 
+@pytest.mark.long
 def test_a_port_in_use_and_an_address_with_no_service(job):
     job.write_text(JOB)
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -67,6 +67,7 @@ def test_a_revived_service_has_the_job_that_it_was_started_with(tmp_path, monkey
         assert head + snapshots(loader, epochs=2) == expected
 
 
+@pytest.mark.long
 def test_remote_workers_get_the_overridden_job(tmp_path):
     (here := tmp_path / "here").mkdir()
     (tmp_path / "beside.py").write_text(DOUBLING)
@@ -87,6 +88,7 @@ def test_each_command_that_takes_a_job_takes_set(tmp_path, command):
     assert "override sources.b.key: " in str(ran.exception)
 
 
+@pytest.mark.long
 def test_cat_writes_what_the_edited_file_gives(tmp_path):
     edited = run_seqfeed("cat", pairs_job(tmp_path, order="reverse"))
     overridden = run_seqfeed("cat", pairs_job(tmp_path), "--set", "order=reverse")

@@ -68,6 +68,7 @@ def test_a_function_that_hangs_with_the_gil_is_named(tmp_path, own):
             list(loader)
 
 
+@pytest.mark.long
 def test_a_module_that_ends_its_process_when_imported_is_named(tmp_path):
     (tmp_path / "mine.py").write_text("import os\nos._exit(3)\n")
     ran = run_seqfeed(

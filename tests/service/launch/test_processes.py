@@ -111,6 +111,7 @@ def read_until_a_worker_is_caught(job, loaders):
     return got, psutil.Process(int(caught[0].name.partition("-")[2]))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_workers_work_moves_and_no_byte_changes(job, blow):
     wanted = expected(job)
@@ -156,6 +157,7 @@ def test_a_frozen_worker_elsewhere_rejoins_when_it_thaws(job):
         assert [each["pid"] for each in ask_status(service.address, 60)["workers"]] == [worker.pid]
 
 
+@pytest.mark.long
 def test_a_killed_coordinator_changes_no_byte(job, address):
     """The worker is up before the first coordinator, and outlives it."""
     wanted, got = expected(job), [[], []]

@@ -57,6 +57,7 @@ def test_a_tiny_share_is_not_rounded_away(tmp_path):
         assert counts(batch for _ in range(100) for batch in loader)["tiny"] == 30
 
 
+@pytest.mark.long
 def test_two_hundred_sources(tmp_path):
     sizes = {f"s{n}": (5 + n % 7, {"weight": n + 1}) for n in range(200)}
     job = pairs_job(tmp_path, sizes, {"max_tokens": 2000, "window": 7000}, epoch_size=20_100)

@@ -60,6 +60,7 @@ def test_head_plus_tail_is_the_unbroken_run(tmp_path, per_step):
     check_every_stop(lambda: reference(job, 1, 2, per_step=per_step), expected)
 
 
+@pytest.mark.long
 def test_the_prefetch_depth_does_not_show_in_a_state(tmp_path):
     job = pairs_job(tmp_path, {"a": 40}, {"max_tokens": 100, "window": 15})
     with reference(job) as loader:

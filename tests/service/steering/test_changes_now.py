@@ -56,6 +56,7 @@ def assert_nothing_lost_or_repeated(folder, ranks, kind, sources):
         assert max(times) - min(times) <= 1
 
 
+@pytest.mark.long
 @each_kind
 @each_mode
 def test_new_weights_and_a_new_source_act_at_the_next_step(tmp_path, kind, streaming):
@@ -69,6 +70,7 @@ def test_new_weights_and_a_new_source_act_at_the_next_step(tmp_path, kind, strea
         assert_nothing_lost_or_repeated(tmp_path, ranks, kind, "abc")
 
 
+@pytest.mark.long
 @each_kind
 @each_mode
 @pytest.mark.parametrize("kept", ["a", "bc"])
@@ -82,6 +84,7 @@ def test_a_removed_source_repeats_nothing_of_the_others(tmp_path, kind, streamin
         assert_nothing_lost_or_repeated(tmp_path, ranks, kind, kept)
 
 
+@pytest.mark.long
 def test_workers_remove_a_source_as_the_in_process_stream_does(tmp_path):
     with seqfeed.local(job_of(tmp_path, "sorted", False, a=1, b=1, c=1), workers=2) as loader:
         take_steps(loader, 2)
@@ -114,6 +117,7 @@ def test_a_removal_that_cannot_be_exact_is_refused_with_a_way_out(tmp_path, lost
         assert next(iter(loader)).step == 0
 
 
+@pytest.mark.long
 @each_kind
 @each_mode
 @settings(max_examples=4)

@@ -19,6 +19,7 @@ def full_job(folder, streaming=False, **keys):
     return documents_job(folder, **{"sources": {"a": source}, "batch": BATCH, "pack": PACK} | keys)
 
 
+@pytest.mark.long
 @each_mode
 @pytest.mark.parametrize("window", [6, 24, 1000])
 def test_every_step_is_full_and_the_rest_goes_into_the_next_epoch(tmp_path, streaming, window):
@@ -34,6 +35,7 @@ def test_every_step_is_full_and_the_rest_goes_into_the_next_epoch(tmp_path, stre
     assert all(batch.mask("ids").shape == (3, 16) and batch.mask("ids").all() for batch in batches)
 
 
+@pytest.mark.long
 @each_mode
 def test_a_resume_anywhere_equals_the_unbroken_run(tmp_path, streaming):
     job = full_job(tmp_path, streaming)

@@ -83,6 +83,7 @@ def test_a_phase_ends_with_the_first_step_that_reaches_it(tmp_path, streaming, u
     assert count(own[:-3]) < goal <= count(own)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("streaming", ["", "a", "b", "ab"])
 @pytest.mark.parametrize("keys", [{}, {"pack": {"field": "ids", "length": 16}}], ids=["", "packed"])
 @pytest.mark.parametrize("other", [0, 1])
@@ -101,6 +102,7 @@ def test_a_phase_of_whole_passes_has_each_token_just_so_often(tmp_path, streamin
         assert list(times_seen(tmp_path, of_phase, "a").values()) == [{times}] * 70
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("streaming", [False, True])
 def test_a_resume_after_any_batch_equals_the_unbroken_run(tmp_path, streaming):
     job = documents_job(tmp_path, sources(streaming), phase=CURRICULUM, epoch_size=100)

@@ -96,6 +96,7 @@ def run(ranks, calls, *, skips):
     return seen
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", JOBS)
 @settings(max_examples=6)
 @given(calls=CALLS)
@@ -137,6 +138,7 @@ def assert_only_a_step_is_left_over(folder, batches, sources):
     assert lacking < 2 * 3 * 8
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["sorted", "packed", "phases, full steps", "streaming full steps"])
 @settings(max_examples=3)
 @given(calls=CALLS)

@@ -35,6 +35,7 @@ def shares(batches):
     return {name: count / counts.total() for name, count in counts.items()}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize(
     "keys", [{"batch": {"max_rows": 16}}, {"batch": {"max_tokens": 500}}, PACKED]
@@ -83,6 +84,7 @@ def test_the_next_steps_of_real_documents_have_the_new_shares_of_tokens(tmp_path
             assert first / tokens == pytest.approx(share, abs=0.04)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("streaming", [False, True])
 def test_frequent_changes_favour_neither_short_documents_nor_large_shares(tmp_path, streaming):
     """Long documents are put back in part, and the rare source has less than one in a stretch."""
@@ -221,6 +223,7 @@ def test_drop_last_drops_no_more_for_a_change(tmp_path):
     assert len(seen) == len(set(seen)) == 68
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("keys", [{"batch": {"max_tokens": 500}}, PACKED], ids=["sorted", "packed"])
 def test_the_state_stays_small_through_a_thousand_changes(tmp_path, keys):
     random, sizes = np.random.default_rng(0), []

@@ -77,6 +77,7 @@ def huge_ids(path):
     path.write_bytes(gzip.compress(b'{"n": 1, "src": [9000000000], "trg": [1]}\n'))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("spoil", "told"),
     [
@@ -195,6 +196,7 @@ def test_a_file_that_changes_before_it_is_reached_is_an_error(tmp_path, change):
             snapshots(loader)
 
 
+@pytest.mark.long
 @needs_shared
 @pytest.mark.parametrize("corpus", ["ntrex", "geneval", "tatoeba"])
 def test_real_pairs_that_are_out_of_step_warn_before_their_first_batch(tmp_path, corpus):

@@ -130,6 +130,7 @@ def test_ignored_labels_count_though_the_sample_has_none(tmp_path):
     assert [each.loss_scale("y") for each in batches] == [1 / 32] * 4 + [1 / 16] * 4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", TEXT_WRITERS)
 @pytest.mark.parametrize("place", ["local", "gzip", "remote"])
 def test_every_format_streams(tmp_path, name, place):

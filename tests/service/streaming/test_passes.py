@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("_small_blocks")
 FIELDS = {"n": {}, "src": {}, "trg": {}}
 
 
+@pytest.mark.long
 @settings(max_examples=40)
 @given(
     sizes=st.lists(st.integers(0, 50), min_size=1, max_size=9).filter(sum),
@@ -85,6 +86,7 @@ def longer(example, context):
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("source", "keys"),
     [
@@ -167,6 +169,7 @@ def test_set_epoch_walks_to_an_epoch_of_a_mix(tmp_path):
             next(iter(jumping))
 
 
+@pytest.mark.long
 def test_shares_by_tokens_hold_though_lengths_differ_between_shards(tmp_path):
     write_shards(tmp_path, "a", [300] * 4, longest=4)
     long = write_shards(tmp_path, "long", [300] * 4, longest=60)
@@ -202,6 +205,7 @@ def test_a_mix_without_epoch_size_is_endless(tmp_path):
             loader.set_epoch(1)
 
 
+@pytest.mark.long
 def test_steps_are_estimated_and_not_counted(tmp_path):
     job = streaming_job(tmp_path, [200] * 30)
     with reference(job) as loader:
@@ -219,6 +223,7 @@ def test_an_evaluation_tells_what_it_left_out(tmp_path):
     assert f"evaluate leaves out {165 - kept} examples (src is too short)" in str(warning.message)
 
 
+@pytest.mark.long
 def test_classes_that_are_stored_in_turn_meet_in_batches(tmp_path):
     def classes_in_a_batch(interleave):
         source, batch = {"interleave": interleave}, {"max_rows": 128, "window": 128}

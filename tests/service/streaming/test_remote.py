@@ -53,6 +53,7 @@ def write(folder, kind):
     return {f"a/{path.name}": path.read_bytes() for path in sorted(folder.glob("a/*"))}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "ratio_max"), [("jsonl.gz", 1), ("csv", 1), ("jsonl", 1.1), ("parquet", None)]
 )

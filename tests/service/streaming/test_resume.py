@@ -30,6 +30,7 @@ JOBS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", JOBS)
 def test_a_resume_at_any_batch_is_exact(tmp_path, name):
     job, states, expected = JOBS[name](tmp_path), [], []
@@ -49,6 +50,7 @@ def test_a_resume_at_any_batch_is_exact(tmp_path, name):
             )
 
 
+@pytest.mark.long
 @settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(0, 6)), min_size=1, max_size=4))
 @pytest.mark.filterwarnings("ignore:per_step was")
@@ -65,6 +67,7 @@ def test_other_world_sizes_finish_the_pass(tmp_path_factory, runs):
     assert sorted(seen) == list(range(165))
 
 
+@pytest.mark.long
 def test_a_resume_tokenizes_none_of_what_it_passes(tmp_path):
     job = streaming_job(tmp_path, [2000] * 3, prepare=[noting(tmp_path)])
     with reference(job) as loader:
@@ -217,6 +220,7 @@ def test_a_forged_cycle_is_refused(tmp_path, forged):
             go_on()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("is_emptied", [False, True])
 def test_a_run_goes_on_once_a_cut_shard_is_written_again(tmp_path, is_emptied):
     job, seen = streaming_job(tmp_path, [200] * 12, batch=BATCH), []

@@ -27,6 +27,7 @@ BATCH = {"max_rows": 500, "window": 4000}
 SIZES = [9000, 3000, 0, 12000, 500, 6000]  # The larger shards have several blocks.
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("workers", [1, 3])
 def test_workers_give_the_reference_stream(tmp_path, workers):
     job = streaming_job(tmp_path, SIZES, batch=BATCH, prepare=[noting(tmp_path)])
@@ -41,6 +42,7 @@ def test_workers_give_the_reference_stream(tmp_path, workers):
             assert snapshots(loader, 2) == found[rank]
 
 
+@pytest.mark.long
 def test_a_mix_is_the_same_through_seeks_and_questions(tmp_path):
     job = mixed_job(tmp_path, epoch_size=150, mix={"by": "src"})
 
@@ -56,6 +58,7 @@ def test_a_mix_is_the_same_through_seeks_and_questions(tmp_path):
         assert run(served) == run(ours)
 
 
+@pytest.mark.long
 def test_killing_workers_changes_no_byte(tmp_path):
     job = streaming_job(tmp_path, SIZES * 2, batch=BATCH)
     with reference(job, cache=tmp_path / "other") as loader:
@@ -71,6 +74,7 @@ def test_killing_workers_changes_no_byte(tmp_path):
         assert found + snapshots(loader) == expected
 
 
+@pytest.mark.long
 def test_a_corpus_far_over_the_limit_streams_with_flat_disk_and_descriptors(tmp_path):
     cache, limit_bytes = tmp_path / "cache", 60_000
     cache_folder(cache, limit_bytes)
@@ -97,6 +101,7 @@ def test_without_a_limit_streamed_blocks_have_one_of_their_own(tmp_path, monkeyp
     assert any(each.path.parent.name == "blocks" for each in blocks), "prepared ones are spared"
 
 
+@pytest.mark.long
 def test_status_tells_the_share_read_the_reach_and_the_limit(tmp_path):
     job = streaming_job(tmp_path, [1000] * 60, batch={"max_rows": 500, "window": 1000})
     with serving(job) as service, seqfeed.connect(service.address, prefetch_bytes=0) as loader:
@@ -115,6 +120,7 @@ def test_status_tells_the_share_read_the_reach_and_the_limit(tmp_path):
     assert "3,000 examples of 3 of its 60 units" in text
 
 
+@pytest.mark.long
 def test_inspect_says_that_it_saw_a_sample(tmp_path):
     job = streaming_job(tmp_path, [1000] * 60, batch={"max_rows": 500, "window": 1000})
     report = json.loads(run_seqfeed("inspect", job, "--json", "--steps", 6).stdout)

@@ -95,6 +95,7 @@ def test_an_outage_that_outlasts_the_librarys_own_retries_changes_nothing(hub):
     assert hub.load(MEND_AT_OUR_FIRST_WAIT) == RIGHT
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("file", "status", "error"),
     [

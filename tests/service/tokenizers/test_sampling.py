@@ -43,6 +43,7 @@ def theirs(kind, texts, amount):
     return model.encode(texts, enable_sampling=amount > 0, alpha=amount, nbest_size=-1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("amount", [0.1, 0.5])
 def test_each_split_is_as_likely_as_in_the_library(kind, amount):
@@ -59,6 +60,7 @@ def test_without_dropout_the_merges_give_the_librarys_split(kind):
     assert ours(kind, texts, 0.0) == theirs(kind, texts, 0.0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 @given(texts=st.lists(st.lists(st.sampled_from([*WORDS[:9], " ", "語", "<2de>"])).map("".join)))
 def test_a_row_keeps_its_text_and_does_not_depend_on_its_neighbours(kind, texts):
@@ -86,6 +88,7 @@ def job_of(folder, kind, job=(), **field):
     return write_job(folder, **tables | {"batch": {"max_rows": 16}} | dict(job))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "keys"),
     [

@@ -74,6 +74,7 @@ def trained(**options):
     return model.getvalue()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("options", [{}, {"byte_fallback": True}, {"required_chars": "<>"}])
 def test_sampling_keeps_symbols_whole_and_draws_the_rest_as_the_library_does(options):
     content, text, count = trained(**options), "<2de> abba dead<mask>", 2000

@@ -101,6 +101,7 @@ def test_prepare_sees_raw_records_once_and_may_drop_them(folder, monkeypatch):
     assert not (folder / "__pycache__").exists()
 
 
+@pytest.mark.long
 def test_draws_differ_by_example_and_pass_and_not_by_worker_count(folder):
     job = pairs_job(folder, fields=PAIR | {"draw": {}, "pass": {}}, transform=calls("noise"))
     with reference(job) as loader:
@@ -179,6 +180,7 @@ def test_laplace_uses_the_lengths_after_a_transform(folder):
         assert batch.lengths["src"].tolist() == sorted(batch.lengths["src"], reverse=number % 2)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("table", ["prepare", "transform"])
 def test_a_function_that_raises_is_named_on_every_rank(folder, table):
     job = pairs_job(folder, **{table: calls("fail")})

@@ -257,6 +257,7 @@ def test_noise_goes_by_example_and_pass_and_never_by_window_or_by_other_function
     assert two_passes(evaluate=True)[0][0] == [record["src"] for record in RECORDS]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("streaming", [False, True])
 def test_workers_two_ranks_and_a_resume_give_the_same_noise(tmp_path, streaming):
     side = {"tokenizer": model_file(tmp_path), "online": True, "sampling": 0.2}

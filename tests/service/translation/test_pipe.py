@@ -119,6 +119,7 @@ def test_a_saved_state_counts_the_epochs_from_the_first_run(tmp_path):
     assert "nothing is left to write" in done.stderr
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "end", ["the reader leaves", signal.SIGTERM, signal.SIGINT, signal.SIGKILL]
 )
