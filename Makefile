@@ -68,7 +68,7 @@ $(LOWEST)/.installed: pyproject.toml Makefile tests/setup/seaweedfs.sh
 		--resolution lowest-direct --only-binary :all: --no-binary seqfeed \
 		-e ".[audio,hdf,lmdb,s3,tfrecord]"
 	$(LOWEST)/bin/pip install --quiet hypothesis kaldi-native-fbank pytest pytest-timeout \
-		pytest-xdist tomli-w
+		pytest-xdist jsonschema tomli-w
 	bash tests/setup/seaweedfs.sh $(abspath $(LOWEST))
 	touch $@
 
