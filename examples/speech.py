@@ -84,6 +84,7 @@ def main() -> None:
         enable_model_summary=False,
         enable_progress_bar=False,
         logger=False,
+        limit_val_batches=0,  # It validates only at the end.
     )
     last = args.out and args.out / "last.ckpt"
     model, train = Recogniser(args.vocabulary), partial(open_loader, args, "speech")
@@ -92,6 +93,7 @@ def main() -> None:
     if last:
         trainer.save_checkpoint(last)
     if args.val:
+        trainer.limit_val_batches = 1.0
         held_out = seqfeed.lightning.DataModule(val=args.val)
         (result,) = trainer.validate(model, held_out, verbose=False)
         trainer.print(f"validation loss {result['loss']:.3f}")

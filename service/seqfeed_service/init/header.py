@@ -40,6 +40,8 @@ def _uses(names: list[str], columns: list[Column]) -> list[str]:
     if not known or len(names) == 1:
         return []
     said = [f"This takes {' and '.join(known)}. To take others, move those names."]
+    if unused := [name for name in names if re.fullmatch(r"column\d+", name)]:
+        said.append(f"These columns are not used, and you may rename them: {quoted(unused)}.")
     if "audio" in names and sum(each.holds == "numeral" for each in columns) > 1:
         said.append(
             "Each recording is taken whole. If columns tell where a clip lies in it, name them in "

@@ -137,7 +137,7 @@ class _ForToml(GenerateJsonSchema):
     def dict_schema(self, schema: Any) -> Schema:
         """It has no least size, since its entries may be inherited."""
         most = {"maxProperties": schema["max_length"]} if "max_length" in schema else {}
-        values = self.generate_inner(schema["values_schema"])
+        values = self.generate_inner(schema.get("values_schema", {"type": "any"}))
         return {"type": "object", "additionalProperties": values or True} | most
 
     def str_schema(self, schema: Any) -> Schema:

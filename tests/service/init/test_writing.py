@@ -93,3 +93,10 @@ def test_a_name_that_toml_cannot_hold_is_refused():
 def test_a_tokenizer_that_is_not_there_is_named_with_the_forms_that_serve():
     with pytest.raises(Error, match=r"--tokenizer: there is no file .*gpt2; .* hf:NAME"):
         init(write_lines("a.txt", EN), "--tokenizer", "gpt2")
+
+
+def test_the_unused_columns_of_a_table_without_a_header_are_named():
+    lines = [f"{number}\t{text}\t{text}" for number, text in enumerate(EN)]
+    assert "you may rename them: 'column1'" in " ".join(
+        init(write_lines("a.tsv", lines)).told.split()
+    )
