@@ -31,7 +31,7 @@ HEADER_BYTES = 64  # Frames start at multiples of this too, so that their arrays
 # batches gets copies past this many.
 _LOCKS_MAX = 24
 # Mapping pages costs as much as copying them, so a map is kept for its file's next use.
-_MAPS_MAX, _MAP_KEPT_S = 8, 1.0
+_MAPS_MAX, _MAP_KEPT_S = 16, 1.0
 
 Place = Sequence[int]  # A frame's offset in a file, and its size.
 

@@ -63,7 +63,8 @@ class MemoryFiles:
 
     def lend(self, task: BuildTask, now_s: float) -> MemoryFile | None:
         """Return a file for a build, or None if its result had better come through the socket."""
-        file = next((each for each in self._files if each.is_idle and _renew(each)), None)
+        # The latest comes first, so that few files are in use, and readers have those mapped.
+        file = next((each for each in self._files[::-1] if each.is_idle and _renew(each)), None)
         if file:
             self._files.remove(file)
         elif len(self._files) < _FILES_MAX and self.spare_bytes <= self._spare_bytes_max:
