@@ -125,7 +125,7 @@ WORK = Work(
             "torch",
             "DataLoader, calling seqfeed's fbank",
             "with_torch_speech:our_fbank",
-            "torch soundfile msgpack pydantic pyzmq",
+            "torch soundfile backports.zstd fsspec msgpack pydantic pyzmq xxhash zlib-ng",
         ),
         Contender(
             "torch-kaldi",
