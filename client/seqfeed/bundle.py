@@ -149,7 +149,7 @@ class Bundle:
 
     def encode(self) -> list[wire.Frame]:
         padded = self.sequences.items()
-        sequences = {name: (wire.OnlyRead(items), *rest) for name, (items, *rest) in padded}
+        sequences = {name: (wire.ReadOnly(items), *rest) for name, (items, *rest) in padded}
         return wire.encode(self.as_dict() | {"sequences": sequences})
 
     @staticmethod

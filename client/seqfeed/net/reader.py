@@ -52,7 +52,7 @@ class Reader:
     ) -> None:
         """`first_serial` should be random, so that no two readers' sessions share a number.
 
-        The last two come from `shared_memory`. Without them, all comes through the socket.
+        Without `machine` and `read_shared`, from `shared_memory`, all comes through the socket.
         """
         self.outbox: list[Message] = []
         self.spec = spec

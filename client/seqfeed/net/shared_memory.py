@@ -8,7 +8,7 @@ Files are used again, since fresh pages cost as much as a socket does. Two thing
 
 - Whoever writes to a file, or has frames that lie in it, holds a shared lock on it. The coordinator
   gives a file a new use only under an exclusive lock.
-- A file opens with the serial number of its use. So a message that comes too late is refused.
+- A file starts with the serial number of its use. So a message that comes too late is refused.
 """
 
 import fcntl
@@ -50,7 +50,12 @@ class MemoryFile(NamedTuple):
 
 
 class _Locked(np.ndarray[Any, Any]):
-    # A map keeps its descriptor's lock. It is freed by no Python, in which Ctrl-C would be lost.
+    """A file's bytes, which hold its lock until they and all views of them are gone.
+
+    A tiny map of the locked descriptor keeps the lock. A finalizer would do too, but Python loses
+    a Ctrl-C that arrives while one runs.
+    """
+
     lock: mmap.mmap
 
 

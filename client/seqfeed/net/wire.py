@@ -27,11 +27,11 @@ FRAME_BYTES_MAX = 32 << 20
 _FRAGMENTS = "#pieces"
 # ZeroMQ copies smaller frames anyway.
 _OWN_FRAME_BYTES_MIN = 64 * 1024
-_ARRAY, _ONLY_READ = 1, 2
+_ARRAY, _READ_ONLY = 1, 2
 
 
 @dataclass(frozen=True)
-class OnlyRead:
+class ReadOnly:
     """Marks an array that its receiver only reads, so that it is not copied to be writable."""
 
     array: np.ndarray[Any, Any]
@@ -42,7 +42,7 @@ def encode(value: object) -> list[Frame]:
     frames: list[Frame] = []
 
     def extend(item: object) -> object:
-        item, code = (item.array, _ONLY_READ) if isinstance(item, OnlyRead) else (item, _ARRAY)
+        item, code = (item.array, _READ_ONLY) if isinstance(item, ReadOnly) else (item, _ARRAY)
         if isinstance(item, np.generic):
             return item.item()
         if not isinstance(item, np.ndarray):
@@ -67,7 +67,7 @@ def decode(frames: Sequence[Frame]) -> Any:
         dtype, shape, content = msgpack.unpackb(packed)
         raw = frames[content] if isinstance(content, int) else content
         array = np.frombuffer(raw, dtype).reshape(shape)
-        return np.require(array, requirements=("A",) if code == _ONLY_READ else ("A", "W"))
+        return np.require(array, requirements=("A",) if code == _READ_ONLY else ("A", "W"))
 
     return msgpack.unpackb(frames[0], ext_hook=restore, strict_map_key=False)
 

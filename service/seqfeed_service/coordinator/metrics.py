@@ -23,7 +23,7 @@ _OF_SERVICE = [
 ]
 _OF_MEMORY = [
     ("memory_held_bytes", "held_bytes", "Batches that the coordinator holds."),
-    ("memory_shared_bytes", "shared_bytes", "The part of those that is in shared memory."),
+    ("memory_shared_bytes", "shared_bytes", "The size of the memory that it shares."),
     ("memory_budget_bytes", "budget_bytes", "The value of --memory."),
 ]
 _OF_STREAM = [

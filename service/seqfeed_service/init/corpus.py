@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 from seqfeed.errors import JobError
 from seqfeed_service.files.listing import File
 from seqfeed_service.files.remote import without_query
-from seqfeed_service.files.speech_sets import (
-    plain_name,
-)
+from seqfeed_service.files.speech_sets import plain_name
 from seqfeed_service.init.draft import Location
 from seqfeed_service.init.names import Side
 from seqfeed_service.job.schema import Files

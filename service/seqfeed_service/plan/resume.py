@@ -44,7 +44,7 @@ def resume(stream: Stream, position: Position, world_size: int, *, allow_changes
     streaming = {*saved.epoch_start.cycles, *stream.job.streaming}
     _check_data(saved.fingerprints, stream.fingerprints, streaming)
     if not allow_changes:
-        _check_job(saved.fingerprints, stream.fingerprints, streaming, _other_keys(saved, stream))
+        _check_job(saved, stream, streaming)
     warnings: list[str] = []
     stream = stream.under(steering_today(stream, saved, warnings))
     settings = stream.settings.batch
@@ -106,7 +106,7 @@ def _check_data(saved: Fingerprints, now: Fingerprints, streaming: set[str]) -> 
             )
 
 
-def _other_keys(saved: WindowPlan, stream: Stream) -> list[str]:
+def _changed_batch_keys(saved: WindowPlan, stream: Stream) -> list[str]:
     """Name the batch settings that have changed. Of all other keys, a state holds only hashes."""
     if saved.steering.phase is not None or stream.job.phase:
         return []
@@ -118,9 +118,8 @@ def _other_keys(saved: WindowPlan, stream: Stream) -> list[str]:
     ]
 
 
-def _check_job(
-    saved: Fingerprints, now: Fingerprints, streaming: set[str], batch_keys: list[str]
-) -> None:
+def _check_job(plan: WindowPlan, stream: Stream, streaming: set[str]) -> None:
+    saved, now = plan.fingerprints, stream.fingerprints
     if saved == now:
         return
     before, after = ({each.name: each for each in side.sources} for side in (saved, now))
@@ -134,9 +133,10 @@ def _check_job(
         changes.append(f"the seed, order, filters, fields or functions of {quoted(others)} differ")
         changes[-1] += ", or a streamed file does" * bool(streaming.intersection(others))
     if saved.batch != now.batch and list(before) == list(after):
-        named = f": {', '.join(batch_keys)}"
-        others_may = ", or the row transforms or their files do"
-        changes.append(f"the batch settings differ{named if batch_keys else others_may}")
+        if keys := _changed_batch_keys(plan, stream):
+            changes.append(f"the batch settings differ: {', '.join(keys)}")
+        else:
+            changes.append("the batch settings differ, or the row transforms or their files do")
     raise StateError(
         f"this state was saved under another job: {'; '.join(changes)}. To go on from the same "
         'place in the data, load it with allow_changes=True, or "now" to change the mix at once'
